@@ -1,0 +1,111 @@
+// Package journal writes logs to the systemd journal, with each attribute as a field, so that
+// "journalctl VOLUME=db" finds one volume's story.
+package journal
+
+import (
+	"context"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/coreos/go-systemd/v22/journal"
+)
+
+// New returns a logger for the journal if systemd started this process, or else for standard error.
+func New(level slog.Level) *slog.Logger {
+	if ours, _ := journal.StderrIsJournalStream(); !ours {
+		return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
+	}
+	return slog.New(&handler{level: level, send: journal.Send})
+}
+
+type handler struct {
+	level  slog.Level
+	send   func(message string, priority journal.Priority, fields map[string]string) error
+	attrs  []slog.Attr
+	prefix string
+}
+
+func (h *handler) Enabled(_ context.Context, level slog.Level) bool { return level >= h.level }
+
+func (h *handler) WithAttrs(attrs []slog.Attr) slog.Handler {
+	with := *h
+	with.attrs = slices.Clone(h.attrs)
+	for _, attr := range attrs {
+		with.attrs = append(with.attrs, slog.Attr{Key: h.prefix + attr.Key, Value: attr.Value})
+	}
+	return &with
+}
+
+func (h *handler) WithGroup(name string) slog.Handler {
+	with := *h
+	with.prefix += name + "_"
+	return &with
+}
+
+// Handle writes "VOLUME: PORTAL: message (key=value): cause", since most people read only that.
+func (h *handler) Handle(_ context.Context, record slog.Record) error {
+	attrs := slices.Clone(h.attrs)
+	for attr := range record.Attrs {
+		attrs = append(attrs, slog.Attr{Key: h.prefix + attr.Key, Value: attr.Value})
+	}
+	fields := map[string]string{"SYSLOG_IDENTIFIER": filepath.Base(os.Args[0])}
+	var subject, cause string
+	var details []string
+	for _, attr := range attrs {
+		value := printable(attr.Value.Resolve().String())
+		fields[fieldName(attr.Key)] = value
+		switch attr.Key {
+		case "volume", "portal":
+			subject += value + ": "
+		case "error", "reason":
+			cause += ": " + value
+		case "target": // long, and the same on every line of a volume
+		default:
+			details = append(details, attr.Key+"="+value)
+		}
+	}
+	message := subject + printable(record.Message)
+	if len(details) > 0 {
+		message += " (" + strings.Join(details, ", ") + ")"
+	}
+	return h.send(message+cause, priority(record.Level), fields)
+}
+
+func priority(level slog.Level) journal.Priority {
+	switch {
+	case level >= slog.LevelError:
+		return journal.PriErr
+	case level >= slog.LevelWarn:
+		return journal.PriWarning
+	case level >= slog.LevelInfo:
+		return journal.PriInfo
+	}
+	return journal.PriDebug
+}
+
+// printable keeps text from forging a line or driving a terminal.
+func printable(text string) string {
+	var b strings.Builder
+	for _, r := range text {
+		if unicode.IsPrint(r) {
+			b.WriteRune(r)
+		} else {
+			b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return b.String()
+}
+
+func fieldName(key string) string {
+	return strings.Map(func(r rune) rune {
+		if 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' {
+			return r
+		}
+		return '_'
+	}, strings.ToUpper(key))
+}

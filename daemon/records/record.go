@@ -1,0 +1,169 @@
+// Package records keeps what each volume is meant to be, on disk, so that its name is enough
+// after any crash. Nothing that the kernel numbers is relied on to find anything.
+package records
+
+import (
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+
+	"github.com/lund-storage/lund/daemon/fencing"
+	"github.com/lund-storage/lund/daemon/volume"
+)
+
+// Format is the version of the record layout. Any new field or value needs a new one.
+const Format = 1
+
+// Phase is the direction that a volume is going in.
+type Phase string
+
+// The phases of a record.
+const (
+	Attaching Phase = "attaching"
+	Attached  Phase = "attached"
+	Detaching Phase = "detaching"
+	// Undoing takes back a failed attach, and leaves whatever that attach found.
+	Undoing Phase = "undoing"
+	Dormant Phase = "dormant"
+)
+
+// Record is the intent for one volume, and what is needed to undo it.
+type Record struct {
+	Format   int         `json:"format"`
+	Spec     volume.Spec `json:"spec"`
+	Declared bool        `json:"declared,omitempty"` // it came from volumes.d
+	// Declaration is a keyed hash of the file's spec as it was last applied.
+	Declaration string `json:"declaration,omitempty"`
+	// Previous is set until an update has proved itself.
+	Previous *Previous `json:"previous,omitempty"`
+
+	Phase Phase       `json:"phase"`
+	Boot  string      `json:"boot"`            // the boot that Phase and Presence speak of
+	Wait  volume.Wait `json:"wait"`            // of the attach; with no timeout it never gives up
+	Force bool        `json:"force,omitempty"` // of the detach
+	// Established is set by the first attach that succeeds. From then on only a detach
+	// deletes the record.
+	Established bool `json:"established,omitempty"`
+
+	WWID       string          `json:"wwid,omitempty"`
+	Size       uint64          `json:"size,omitempty"`
+	Mapped     bool            `json:"mapped,omitempty"` // the device is a multipath map
+	Discovered []volume.Portal `json:"discovered,omitempty"`
+
+	Filesystem Filesystem `json:"filesystem,omitzero"`
+	Mounts     []Mount    `json:"mounts,omitempty"`
+	// Unneeded is set, with auto_detach, by the save that drops the last mount.
+	Unneeded bool `json:"unneeded,omitempty"`
+
+	// Fenced is the holder that an exclusive volume has lost its LUN to. Only a detach clears it.
+	Fenced string `json:"fenced,omitempty"`
+	// Visit marks a record that only reaches a LUN, for one call. It does not outlast its process.
+	Visit bool `json:"visit,omitempty"`
+
+	Presence Presence `json:"presence,omitzero"`
+}
+
+// Previous is what an update has replaced.
+type Previous struct {
+	Spec       volume.Spec     `json:"spec"`
+	Discovered []volume.Portal `json:"discovered,omitempty"`
+}
+
+// TakeBack undoes an update that has not proved itself.
+func (r *Record) TakeBack() {
+	if r.Previous != nil {
+		r.Spec, r.Discovered, r.Previous = r.Previous.Spec, r.Previous.Discovered, nil
+	}
+}
+
+// Filesystem is what the disk has been seen to hold. It outlasts reboots.
+type Filesystem struct {
+	Type       string `json:"type"`
+	UUID       string `json:"uuid"`
+	Formatting bool   `json:"formatting,omitempty"` // lund began to make it, and did not see that end
+	Grow       bool   `json:"grow,omitempty"`       // a resize is waiting for a writable mount
+}
+
+// Mount is a wanted mount.
+type Mount struct {
+	volume.Mount
+	Declared bool `json:"declared,omitempty"` // it came from volumes.d
+	Fresh    bool `json:"fresh,omitempty"`    // it has never been mounted, so a failure drops it
+	Leaving  bool `json:"leaving,omitempty"`
+	Lazy     bool `json:"lazy,omitempty"` // it leaves although it is in use
+	// Dormant marks one from before a reboot, or one with Once that has gone. It is kept so that an unmount still finds the volume.
+	Dormant bool `json:"dormant,omitempty"`
+}
+
+// Presence is what a volume may have on the host. A reboot empties it.
+type Presence struct {
+	// Routes holds every route that may have a session or a disk, wanted or no longer.
+	Routes []Route `json:"routes,omitempty"`
+	// Surveyed is set once the disk's identity is known and the two fields below are filled.
+	// Until then lund has made no map.
+	Surveyed      bool `json:"surveyed,omitempty"`
+	FoundMap      bool `json:"found_map,omitempty"`
+	FoundReadOnly bool `json:"found_read_only,omitempty"`
+	// Shielded is set while lund may have made a writable volume read-only for its mounts' sake.
+	Shielded bool `json:"shielded,omitempty"`
+	// Key is set once an exclusive volume has acquired its LUN.
+	Key fencing.Key `json:"key,omitempty"`
+}
+
+// Route is one way to the LUN.
+type Route struct {
+	Portal    volume.Portal  `json:"portal"`
+	Address   netip.AddrPort `json:"address,omitzero"` // not valid until a host name is resolved
+	Target    string         `json:"target"`
+	LUN       uint64         `json:"lun"`
+	Interface string         `json:"interface,omitempty"`
+	Label     string         `json:"label"` // the iface name of lund's own session
+
+	// Found marks a disk that was there before lund came.
+	Found bool `json:"found,omitempty"`
+	// Incoming marks a new route that must work before any old one is drained.
+	Incoming bool `json:"incoming,omitempty"`
+
+	// Admitted is the number of the session that has the key. The target knows a path by that
+	// number, so a session with another one has no key.
+	Admitted int `json:"admitted,omitempty"`
+	// Registering is set from before the key is sent until the target has answered for it.
+	Registering bool `json:"registering,omitempty"`
+}
+
+// Clone returns a copy whose routes and lists can be changed freely.
+func (r Record) Clone() Record {
+	r.Spec.Labels = maps.Clone(r.Spec.Labels)
+	r.Mounts = slices.Clone(r.Mounts)
+	r.Discovered = slices.Clone(r.Discovered)
+	r.Presence.Routes = slices.Clone(r.Presence.Routes)
+	return r
+}
+
+func (r Record) check() error {
+	if !slices.Contains([]Phase{Attaching, Attached, Detaching, Undoing, Dormant}, r.Phase) {
+		return fmt.Errorf("unknown phase %s", volume.Quote(string(r.Phase)))
+	}
+	if r.WWID != "" {
+		if _, err := volume.ParseWWID(r.WWID); err != nil {
+			return err
+		}
+	}
+	for _, route := range r.Presence.Routes {
+		if err := volume.CheckISCSIName("target name", route.Target); err != nil {
+			return err
+		}
+	}
+	if r.Previous != nil {
+		if err := r.Previous.Spec.Check(); err != nil {
+			return err
+		}
+	}
+	for _, mount := range r.Mounts {
+		if err := volume.CheckDirectory(mount.Directory); err != nil {
+			return err
+		}
+	}
+	return r.Spec.Check()
+}

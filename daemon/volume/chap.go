@@ -1,0 +1,106 @@
+package volume
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"unicode/utf8"
+)
+
+// maxCredential is the size of open-iscsi's buffers; a longer value overruns one in 2.1.8.
+const maxCredential = 255
+
+// Secret is text that formatting never reveals. Convert it to a string to use it.
+type Secret string
+
+// Format implements fmt.Formatter.
+func (Secret) Format(f fmt.State, _ rune) { _, _ = io.WriteString(f, "(secret)") }
+
+// CHAP holds credentials. The In pair is what the target must prove, for mutual CHAP.
+type CHAP struct {
+	User     string `json:"user"`
+	Secret   Secret `json:"secret"`
+	UserIn   string `json:"user_in,omitempty"`
+	SecretIn Secret `json:"secret_in,omitempty"`
+}
+
+// Check refuses what open-iscsi cannot carry. prefix goes before the option names in errors.
+func (c CHAP) Check(prefix string) error {
+	for _, field := range []struct{ option, value string }{
+		{"chap_user", c.User}, {"chap_secret", string(c.Secret)},
+		{"chap_user_in", c.UserIn}, {"chap_secret_in", string(c.SecretIn)},
+	} {
+		switch option := prefix + field.option; {
+		case len(field.value) > maxCredential:
+			return Errorf(InvalidArgs, "%s is longer than %d bytes", option, maxCredential)
+		case strings.ContainsAny(field.value, "\x00\n\r"):
+			return Errorf(InvalidArgs, "%s holds a line break or a NUL", option)
+		case !utf8.ValidString(field.value):
+			return Errorf(InvalidArgs, "%s is not valid UTF-8", option)
+		case strings.Trim(field.value, " \t\v\f") != field.value:
+			return Errorf(InvalidArgs, "%s begins or ends with white space, which open-iscsi would drop", option)
+		case field.value == "<empty>" || field.value == "<NULL>" || field.value == "(null)":
+			return Errorf(InvalidArgs, "%s is a word that open-iscsi reads as no value", option)
+		}
+	}
+	switch {
+	case (c.User == "") != (c.Secret == ""):
+		return Errorf(InvalidArgs, "%[1]schap_user and %[1]schap_secret must be given together", prefix)
+	case (c.UserIn == "") != (c.SecretIn == ""):
+		return Errorf(InvalidArgs, "%[1]schap_user_in and %[1]schap_secret_in must be given together", prefix)
+	case c.UserIn != "" && c.User == "":
+		return Errorf(InvalidArgs, "%[1]schap_user_in needs %[1]schap_user: mutual CHAP goes both ways", prefix)
+	}
+	return nil
+}
+
+// ReadSecret reads a secret, without the final line break that editors add.
+func ReadSecret(r io.Reader) (Secret, error) {
+	data, err := io.ReadAll(io.LimitReader(r, maxCredential+int64(len("\r\n"))+1))
+	if err != nil {
+		return "", err
+	}
+	text := strings.TrimSuffix(strings.TrimSuffix(string(data), "\n"), "\r")
+	switch {
+	case text == "":
+		return "", errors.New("it is empty")
+	case len(text) > maxCredential:
+		return "", fmt.Errorf("it is longer than %d bytes", maxCredential)
+	}
+	return Secret(text), nil
+}
+
+// ReadSecretFile reads a secret for the daemon, which has no working directory to speak of
+// and must not wait on a pipe or a device.
+func ReadSecretFile(path string) (Secret, error) {
+	secret, err := readRegular(path)
+	if err != nil {
+		var withPath *os.PathError
+		if errors.As(err, &withPath) {
+			err = withPath.Err
+		}
+		return "", Errorf(InvalidArgs, "cannot read a secret from %s: %w", Quote(path), err)
+	}
+	return secret, nil
+}
+
+func readRegular(path string) (Secret, error) {
+	if !filepath.IsAbs(path) {
+		return "", errors.New("the path must be absolute")
+	}
+	if info, err := os.Stat(path); err != nil {
+		return "", err
+	} else if !info.Mode().IsRegular() {
+		return "", errors.New("it is not a regular file")
+	}
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	return ReadSecret(file)
+}

@@ -1,0 +1,86 @@
+package volume
+
+import "time"
+
+// State is what lund is doing with a volume.
+type State string
+
+// The states of a volume.
+const (
+	Attaching State = "attaching"
+	Attached  State = "attached"
+	Detaching State = "detaching"
+	Dormant   State = "dormant"
+)
+
+// Health is how a volume is.
+type Health string
+
+// The healths of a volume.
+const (
+	Healthy  Health = "healthy"
+	Degraded Health = "degraded"
+	Down     Health = "down"
+	Evicted  Health = "fenced" // another host has taken the LUN
+	Broken   Health = "failed" // needs a person
+)
+
+// PathState is how one path is.
+type PathState string
+
+// The states of a path. Up, standby and flapping paths count as up.
+const (
+	PathConnecting PathState = "connecting" // on its way up, with no failure so far
+	PathUp         PathState = "up"
+	PathStandby    PathState = "standby"  // sound, but the array serves I/O elsewhere
+	PathFlapping   PathState = "flapping" // up now, but it keeps failing
+	PathDown       PathState = "down"
+	PathDraining   PathState = "draining" // no longer wanted
+)
+
+// Status is a volume as it was last seen. It holds no secret, and is never changed once made.
+type Status struct {
+	Name       string
+	Target     string
+	LUN        uint64
+	Portals    []Portal
+	WWID       string
+	Device     string // empty until the device exists
+	Size       uint64 // bytes
+	ReadOnly   bool
+	Exclusive  bool
+	Persistent bool
+	Labels     map[string]string
+
+	RideOut        RideOut
+	RideOutInForce string // spelled like RideOut; empty while unknown
+
+	State  State
+	Health Health
+	Reason string // empty while healthy
+
+	PathsUp     int
+	PathsWanted int
+	Paths       []PathStatus
+
+	// As last read from the target, for an exclusive volume.
+	Holder string   // for a person, such as "this host (key 0x...)"; empty while unknown
+	Keys   []string // one for each registration, such as "0x6c40123456789abc"
+
+	AutoDetach bool
+	Mounts     []MountStatus
+}
+
+// PathStatus is one path as it was last seen.
+type PathStatus struct {
+	Portal        Portal
+	CurrentPortal string // the peer now, which differs after a redirect; empty while down
+	Target        string
+	LUN           uint64
+	Interface     string
+	State         PathState
+	Disk          string // such as "sdc"
+	Since         time.Time
+	LastError     string
+	NextTry       time.Time // zero if nothing is waiting
+}
