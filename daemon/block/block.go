@@ -1,0 +1,180 @@
+// Package block handles block devices whatever is behind them: who uses them, their caches
+// and mounts, and the links under which callers find them.
+package block
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lund-storage/lund/daemon/devmapper"
+	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/sysfs"
+)
+
+// Devices implements host.Devices.
+type Devices struct {
+	sys, proc, dev, udevData string
+
+	status   func(uuid string) (devmapper.Device, error)
+	numberOf func(path string) string // "MAJOR:MINOR" if path leads to a block device
+	unmount  func(path string, flags int) error
+	gate     sysfs.Gate
+}
+
+var _ host.Devices = (*Devices)(nil)
+
+// New returns the machine's block devices.
+func New() *Devices {
+	return &Devices{
+		sys: "/sys", proc: "/proc", dev: "/dev", udevData: "/run/udev/data",
+		status: devmapper.System.Status, numberOf: numberOf, unmount: unix.Unmount,
+	}
+}
+
+func numberOf(path string) string {
+	var stat unix.Statx_t
+	// Cached attributes will do, and a dead file server would never send fresh ones.
+	err := unix.Statx(unix.AT_FDCWD, path, unix.AT_STATX_DONT_SYNC|unix.AT_NO_AUTOMOUNT, unix.STATX_TYPE, &stat)
+	if err != nil || stat.Mode&unix.S_IFMT != unix.S_IFBLK {
+		return ""
+	}
+	return fmt.Sprintf("%d:%d", stat.Rdev_major, stat.Rdev_minor)
+}
+
+func (d *Devices) dir(device string) string { return filepath.Join(d.sys, "class/block", device) }
+
+// member is a device, or another view of its data.
+type member struct {
+	name    string
+	number  string // "MAJOR:MINOR"
+	uuid    string // empty unless it is device-mapper's
+	holders []string
+}
+
+// family is some devices and their views, each after the device that it is on.
+type family []member
+
+func (f family) hasName(name string) bool {
+	return slices.ContainsFunc(f, func(m member) bool { return m.name == name })
+}
+
+// byNumber returns the name of a member, or "".
+func (f family) byNumber(number string) string {
+	for _, m := range f {
+		if m.number == number {
+			return m.name
+		}
+	}
+	return ""
+}
+
+// family finds the devices that exist, their partitions, and if asked their multipath maps and gates.
+func (d *Devices) family(devices []string, withMaps bool) family {
+	var found family
+	var visit func(name string)
+	visit = func(name string) {
+		if !sysfs.PlainWord(name) || found.hasName(name) {
+			return
+		}
+		dir := d.dir(name)
+		m := member{name: name, number: sysfs.Text(dir, "dev"), uuid: sysfs.Text(dir, "dm/uuid")}
+		if m.number == "" {
+			return
+		}
+		m.holders, _ = sysfs.List(dir, "holders")
+		found = append(found, m)
+		entries, _ := sysfs.List(dir)
+		for _, entry := range entries {
+			if strings.HasPrefix(entry, name) && sysfs.Inode(dir, entry, "partition") != 0 {
+				visit(entry)
+			}
+		}
+		for _, holder := range m.holders {
+			uuid := sysfs.Text(d.dir(holder), "dm/uuid")
+			if devmapper.IsPartition(uuid) || withMaps && (strings.HasPrefix(uuid, devmapper.MapPrefix) || strings.HasPrefix(uuid, devmapper.GatePrefix)) {
+				visit(holder)
+			}
+		}
+	}
+	for _, device := range devices {
+		visit(device)
+	}
+	return found
+}
+
+// each opens a device and its partitions, from the top down.
+func (d *Devices) each(device string, use func(fd int) error) error {
+	for _, m := range slices.Backward(d.family([]string{device}, false)) {
+		// Read-only, since udev probes a device anew whenever a writer closes it.
+		fd, err := unix.Open(filepath.Join(d.dev, m.name), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+		if err == nil {
+			err = use(fd)
+			sysfs.Close(fd)
+		}
+		// An offline disk fails to open just as one that is gone does.
+		if err != nil && sysfs.Inode(d.dir(m.name)) != 0 {
+			return fmt.Errorf("%s: %w", m.name, err)
+		}
+	}
+	return nil
+}
+
+// key names a device for the gate, so that a stuck call does not hold up its successor.
+func (d *Devices) key(action, device string) string {
+	return fmt.Sprint(action, " ", device, " ", sysfs.Inode(d.dir(device)))
+}
+
+// Flush implements host.Devices.
+func (d *Devices) Flush(ctx context.Context, device string) error {
+	err := d.gate.Do(ctx, d.key("flush", device), func() error {
+		return d.each(device, func(fd int) error {
+			// The ioctl syncs a filesystem too, but only fsync reports errors and reaches the
+			// target's cache.
+			if err := unix.IoctlSetInt(fd, unix.BLKFLSBUF, 0); err != nil {
+				return err
+			}
+			return unix.Fsync(fd)
+		})
+	})
+	if err != nil {
+		return fmt.Errorf("cannot flush: %w", err)
+	}
+	return nil
+}
+
+// SetReadOnly implements host.Devices.
+func (d *Devices) SetReadOnly(device string, on bool) error {
+	// Opening a disk waits for the kernel's error handling on its host.
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	defer cancel()
+	value := 0
+	if on {
+		value = 1
+	}
+	err := d.gate.Do(ctx, d.key("protect", device), func() error {
+		return d.each(device, func(fd int) error { return unix.IoctlSetPointerInt(fd, unix.BLKROSET, value) })
+	})
+	if err != nil {
+		return fmt.Errorf("cannot change the write protection: %w", err)
+	}
+	return nil
+}
+
+// Announce implements host.Devices.
+func (d *Devices) Announce(device string) error {
+	action := "change"
+	if _, err := os.Stat(filepath.Join(d.udevData, "b"+sysfs.Text(d.dir(device), "dev"))); err != nil {
+		action = "add"
+	}
+	if err := sysfs.Write(action, d.dir(device), "uevent"); err != nil && !sysfs.Gone(err) {
+		return fmt.Errorf("cannot announce the device to udev: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,114 @@
+package events
+
+import (
+	"context"
+	"errors"
+	"path/filepath"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/sysfs"
+)
+
+// pollEvery is well inside the 5 s for which a session holds I/O under multipathd.
+const pollEvery = time.Second
+
+// states polls the state of sessions and disks, since the kernel (6.1) announces no change
+// of either. The files stay open, which makes each look one system call.
+type states struct {
+	sys    string
+	notify func(host.Event)
+	stale  atomic.Bool
+	files  map[string]*stateFile
+}
+
+type stateFile struct {
+	fd    int
+	event host.Event
+	last  string // empty until it is first read
+}
+
+func newStates(sys string, notify func(host.Event)) *states {
+	s := &states{sys: sys, notify: notify, files: map[string]*stateFile{}}
+	s.relist()
+	return s
+}
+
+// relist has the next poll look for new files.
+func (s *states) relist() { s.stale.Store(true) }
+
+func (s *states) run(ctx context.Context) {
+	for {
+		s.poll()
+		if sysfs.Sleep(ctx, pollEvery) != nil {
+			break
+		}
+	}
+	for _, file := range s.files {
+		sysfs.Close(file.fd)
+	}
+}
+
+// poll also reports a file that is new, whose state may have changed since its uevent.
+func (s *states) poll() {
+	if s.stale.Swap(false) {
+		s.list()
+	}
+	var buffer [32]byte
+	for path, file := range s.files {
+		n, err := unix.Pread(file.fd, buffer[:], 0)
+		switch {
+		case errors.Is(err, unix.EINVAL): // access_state, until a handler is attached
+			continue
+		case err != nil:
+			sysfs.Close(file.fd)
+			delete(s.files, path)
+			s.relist() // a successor may have the same path
+		case string(buffer[:n]) == file.last:
+			continue
+		default:
+			file.last = string(buffer[:n])
+		}
+		notifyLUN(s.notify, file.event)
+	}
+}
+
+func (s *states) list() {
+	names, err := sysfs.List(s.sys, "class/iscsi_session")
+	if err != nil {
+		s.relist()
+	}
+	for _, name := range names {
+		id, ok := sysfs.Numbered(name, "session")
+		if !ok {
+			continue
+		}
+		dir := sysfs.SessionDir(s.sys, id)
+		s.open(dir+"/state", host.Event{Kind: host.SessionChanged, Session: id})
+		disks, _ := filepath.Glob(filepath.Join(dir, "device/target*/*:*"))
+		for _, disk := range disks {
+			if lun, ok := lunOf(disk); ok {
+				s.open(disk+"/state", host.Event{Kind: host.DiskChanged, Session: id, LUN: lun})
+				// ALUA's state, if the kernel has a handler for it.
+				if access := disk + "/access_state"; sysfs.Inode(access) != 0 {
+					s.open(access, host.Event{Kind: host.LUNChanged, Session: id, LUN: lun})
+				}
+			}
+		}
+	}
+}
+
+func (s *states) open(path string, event host.Event) {
+	if s.files[path] != nil {
+		return
+	}
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		s.relist() // it is half made or half gone
+		return
+	}
+	s.files[path] = &stateFile{fd: fd, event: event}
+}

@@ -1,0 +1,246 @@
+package fencing
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/volume"
+)
+
+const (
+	// Window is how long a holder has to remove a challenger's key. All hosts must agree on it.
+	Window = 15 * time.Second
+
+	pollInterval = 500 * time.Millisecond
+	// A longer silence may be the array's, which would have kept the holder from defending too.
+	longestGap = 3 * time.Second
+	// After this long with no answer, another path has better chances.
+	giveUpAfter = 10 * time.Second
+	// Only a crowd of challengers could keep the key list from coming clean in so many rounds.
+	maxRounds = 16
+)
+
+// Terms say which of lund's holders a claim may replace. A parked one always may be, and one of
+// this host's own, from before a reboot or a crash, is challenged.
+type Terms struct {
+	Takeover volume.Takeover
+	Expected *HostTag // if set, a holder that is not parked must bear it
+	// Returning accepts only a holder of this host's. Nobody has asked for the LUN since the
+	// host went down, so any other sign means that it has been given away.
+	Returning bool
+	// Vacant accepts no holder but a parked one.
+	Vacant bool
+	// Parked claims the LUN for nobody.
+	Parked bool
+	// Challenging, if set, is told when the wait for a holder begins.
+	Challenging func(Holder)
+}
+
+// Claim is an attempt on a LUN. One that fails or is dropped is not undone: its key may have
+// won after all, and unregistering would then free the LUN for a host that was evicted. At worst
+// the key looks like a dead holder.
+type Claim struct {
+	Key    Key
+	Holder Holder // as it was found
+
+	path Path
+}
+
+// Acquire makes a new key the LUN's holder and its only key.
+func Acquire(ctx context.Context, p Path, terms Terms) (*Claim, error) {
+	claim, err := Challenge(ctx, p, terms)
+	if err == nil {
+		err = claim.Seize(ctx)
+	}
+	// A holder that has left of its own accord meanwhile is no reason to fail.
+	if changed, ok := errors.AsType[*changedError](err); ok && changed.vacant() {
+		if claim, err = Challenge(ctx, p, terms); err == nil {
+			err = claim.Seize(ctx)
+		}
+	}
+	return claim, err
+}
+
+// changedError says that the LUN has changed hands during a claim.
+type changedError struct {
+	Holder
+	self HostTag
+}
+
+func (e *changedError) Error() string { return "the LUN has just passed to " + e.Describe(e.self) }
+
+func (e *changedError) vacant() bool { return !e.Exists() || e.LundKey().IsParked() }
+
+func (p Path) changed(holder Holder) error {
+	return volume.Errorf(volume.Reserved, "%w", &changedError{holder, p.Self})
+}
+
+// Challenge registers a new key, and waits for the holder to remove it. It evicts nobody.
+func Challenge(ctx context.Context, p Path, terms Terms) (*Claim, error) {
+	c := &Claim{Key: NewKey(p.Self), path: p}
+	if terms.Parked {
+		c.Key = c.Key.Parked()
+	}
+	err := p.checkSupport(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if c.Holder, err = p.Holder(ctx); err != nil {
+		return nil, err
+	}
+	if err := terms.check(c.Holder, p.Self); err != nil {
+		return nil, err
+	}
+	if err := p.register(ctx, c.Key); err != nil {
+		return nil, err
+	}
+	if !c.Holder.Exists() || c.Holder.LundKey().IsParked() || terms.Takeover == volume.Force {
+		return c, nil
+	}
+	if terms.Challenging != nil {
+		terms.Challenging(c.Holder)
+	}
+	return c, c.outlast(ctx)
+}
+
+func (t Terms) check(holder Holder, self HostTag) error {
+	key, who := holder.LundKey(), holder.Describe(self)
+	switch {
+	case t.Returning && !key.Bears(self):
+		return &LostError{holder}
+	case !holder.Exists() || key.IsParked():
+	case key == 0:
+		return volume.Errorf(volume.Reserved, "the LUN is reserved by %s; lund takes only its own reservations", who)
+	case t.Vacant:
+		return volume.Errorf(volume.Reserved, "the LUN is held by %s; detach it there or, if that holder is dead, fence it first", who)
+	case t.Expected != nil && !key.Bears(*t.Expected):
+		return volume.Errorf(volume.Reserved, "the LUN is held by %s, not by the expected host %04x", who, uint16(*t.Expected))
+	case t.Takeover == volume.Never && !key.Bears(self):
+		return volume.Errorf(volume.Reserved, "the LUN is held by %s; detach it there or, if that host is dead, take over or fence it", who)
+	}
+	return nil
+}
+
+// checkSupport refuses a target that cannot keep the promise, and changes nothing on it.
+func (p Path) checkSupport(ctx context.Context) error {
+	unsupported := func(why string) error {
+		return volume.Errorf(volume.Unsupported, "the target cannot fence: %s", why)
+	}
+	switch can, err := p.Host.Capabilities(ctx, p.Disk); {
+	case volume.KindOf(err) == volume.Unsupported:
+		return unsupported("it has no SCSI-3 persistent reservations, or does not report what they can do")
+	case err != nil:
+		return err
+	case !can.RegistrantsOnly:
+		return unsupported("it has no reservation of type Write Exclusive, Registrants Only")
+	case !can.CanPersist:
+		return unsupported("it does not keep reservations through a restart (no APTPL), so it could let an evicted host write again")
+	}
+	// No path has this key, so the answer is a conflict wherever the command is known.
+	unknown := NewKey(p.Self)
+	err := p.try(ctx, host.Abort, unknown, unknown)
+	if volume.KindOf(err) == volume.Unsupported {
+		return unsupported("it cannot abort an evicted host's writes (no PREEMPT AND ABORT)")
+	}
+	return err
+}
+
+// outlast returns once the key has been seen to survive a whole window. It never registers
+// again, since the key's survival is the evidence.
+func (c *Claim) outlast(ctx context.Context) error {
+	p := c.path
+	since, last := time.Now(), time.Now()
+	for answered := last; ; {
+		asked := time.Now()
+		keys, err := p.keys(ctx)
+		now := time.Now()
+		switch {
+		case err != nil && (ctx.Err() != nil || now.Sub(answered) > giveUpAfter):
+			return err
+		case err != nil:
+			last = time.Time{}
+		case !slices.Contains(keys, c.Key) || !slices.Contains(keys, Key(c.Holder.Key)):
+			return c.rebuffed(ctx)
+		case now.Sub(last) > longestGap:
+			since, last, answered = now, now, now
+		case asked.Sub(since) >= Window:
+			return nil
+		default:
+			last, answered = now, now
+		}
+		if err := pause(ctx, pollInterval); err != nil {
+			return err
+		}
+	}
+}
+
+func (c *Claim) rebuffed(ctx context.Context) error {
+	switch holder, err := c.path.Holder(ctx); {
+	case err != nil:
+		return err
+	case holder.LundKey() == c.Key:
+		// The holder was this very path, from before a reboot, and registering has replaced its key.
+		return nil
+	case holder != c.Holder:
+		return c.path.changed(holder)
+	}
+	return volume.Errorf(volume.Reserved, "the LUN is held by %s, which is alive and defends it; detach it there", c.Holder.Describe(c.path.Self))
+}
+
+// Seize evicts the holder and every other key, with their commands. Once it has returned, no
+// write of theirs reaches the LUN.
+func (c *Claim) Seize(ctx context.Context) error {
+	p := c.path
+	var err error
+	if c.Holder.Exists() {
+		err = p.try(ctx, host.Abort, c.Key, Key(c.Holder.Key))
+	} else {
+		// LIO may answer with an error of any kind if a rival has removed the key.
+		err = p.try(ctx, host.Reserve, c.Key, 0)
+	}
+	for range maxRounds {
+		keys, failed := p.keys(ctx)
+		if failed == nil {
+			failed = p.Holds(ctx, c.Key)
+		}
+		if lost, ok := errors.AsType[*LostError](failed); ok && lost.Holder != c.Holder {
+			return p.changed(lost.Holder)
+		} else if ok && err == nil {
+			return c.rebuffed(ctx)
+		} else if failed != nil || err != nil {
+			return cmp.Or(err, failed)
+		}
+		others := slices.DeleteFunc(volume.Unique(keys), func(k Key) bool { return k == c.Key })
+		if len(others) == 0 {
+			return nil
+		}
+		for _, other := range others {
+			err = cmp.Or(err, p.try(ctx, host.Abort, c.Key, other))
+		}
+	}
+	return volume.Errorf(volume.Failed, "other keys keep being registered on the LUN")
+}
+
+// Release frees a parked LUN for other software. It takes the LUN first, so that it can free no
+// reservation but its own.
+func Release(ctx context.Context, p Path) error {
+	if holder, err := p.Holder(ctx); err != nil || !holder.Exists() {
+		return err
+	}
+	claim, err := Acquire(ctx, p, Terms{Vacant: true, Parked: true})
+	if err != nil {
+		return err
+	}
+	if err := p.try(ctx, host.Register, claim.Key, 0); err != nil {
+		return err
+	}
+	holder, err := p.Holder(ctx)
+	if err == nil && holder.Exists() {
+		return p.changed(holder)
+	}
+	return err
+}

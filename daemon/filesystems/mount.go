@@ -1,0 +1,217 @@
+package filesystems
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lund-storage/lund/daemon/sysfs"
+	"github.com/lund-storage/lund/daemon/volume"
+)
+
+// attribute is what one of mount(8)'s own options does to a mount's attributes.
+type attribute struct{ clear, set int }
+
+var attributes = map[string]attribute{
+	"nosuid": {set: unix.MOUNT_ATTR_NOSUID}, "suid": {clear: unix.MOUNT_ATTR_NOSUID},
+	"nodev": {set: unix.MOUNT_ATTR_NODEV}, "dev": {clear: unix.MOUNT_ATTR_NODEV},
+	"noexec": {set: unix.MOUNT_ATTR_NOEXEC}, "exec": {clear: unix.MOUNT_ATTR_NOEXEC},
+	"nodiratime": {set: unix.MOUNT_ATTR_NODIRATIME}, "diratime": {clear: unix.MOUNT_ATTR_NODIRATIME},
+	"nosymfollow": {set: unix.MOUNT_ATTR_NOSYMFOLLOW},
+	"noatime":     {unix.MOUNT_ATTR__ATIME, unix.MOUNT_ATTR_NOATIME},
+	"strictatime": {unix.MOUNT_ATTR__ATIME, unix.MOUNT_ATTR_STRICTATIME},
+	"relatime":    {clear: unix.MOUNT_ATTR__ATIME}, "atime": {clear: unix.MOUNT_ATTR__ATIME},
+	// These come with lines from fstab, and ask for nothing here.
+	"ro": {}, "rw": {}, "defaults": {}, "auto": {}, "noauto": {}, "nofail": {}, "nouser": {}, "_netdev": {},
+}
+
+// sortOptions parts the mount's attributes from the options that the filesystem reads.
+func sortOptions(mount volume.Mount) (attrs int, options []string) {
+	if mount.IsReadOnly() {
+		attrs = unix.MOUNT_ATTR_RDONLY
+	}
+	for _, option := range mount.Options {
+		if a, ok := attributes[option]; ok {
+			attrs = attrs&^a.clear | a.set
+		} else {
+			options = append(options, option)
+		}
+	}
+	return attrs, options
+}
+
+// Mount implements host.Filesystems. The mount is built apart from the tree and then moved onto
+// a descriptor, so it appears whole, and no link can send it elsewhere. Each option reaches the
+// kernel by itself.
+func (f *Filesystems) Mount(ctx context.Context, device, fs string, mount volume.Mount) error {
+	return f.gate.Do(ctx, "mount "+mount.Directory, func() error {
+		var tree int
+		var err error
+		if mount.Block {
+			tree, err = f.bindDevice(device, mount)
+		} else {
+			tree, err = f.mountFilesystem(device, fs, mount)
+		}
+		if err != nil {
+			return err
+		}
+		defer sysfs.Close(tree)
+		point, err := openMountPoint(mount, true)
+		if err != nil {
+			return err
+		}
+		defer sysfs.Close(point)
+		if err := unix.MoveMount(tree, "", point, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH); err != nil {
+			return fmt.Errorf("cannot put the mount in place: %w", err)
+		}
+		return nil
+	})
+}
+
+// bindDevice sets no attributes: a read-only mount would not keep anyone from writing to a
+// device, so that is left to the device itself.
+func (f *Filesystems) bindDevice(device string, mount volume.Mount) (int, error) {
+	if mount.IsReadOnly() && !f.readOnly(device) {
+		return 0, errors.New("the device is not read-only")
+	}
+	tree, err := unix.OpenTree(unix.AT_FDCWD, filepath.Join(f.dev, device), unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+	if err != nil {
+		return 0, fmt.Errorf("cannot bind the device: %w", err)
+	}
+	return tree, nil
+}
+
+func (f *Filesystems) readOnly(device string) bool {
+	return sysfs.Number(f.sys, "class/block", device, "ro") != 0
+}
+
+func (f *Filesystems) mountFilesystem(device, fs string, mount volume.Mount) (int, error) {
+	attrs, options := sortOptions(mount)
+	readOnly := f.readOnly(device)
+	if readOnly {
+		options = append(options, "ro")
+	} else if err := f.makeWritable(device); err != nil {
+		return 0, err
+	}
+	config, err := configure(fs, append(options, "source="+f.source(device)))
+	if err != nil {
+		return 0, err
+	}
+	defer sysfs.Close(config)
+	switch err := unix.FsconfigCreate(config); {
+	case err == nil:
+		return unix.Fsmount(config, unix.FSMOUNT_CLOEXEC, attrs)
+	case errors.Is(err, unix.EROFS) && readOnly:
+		return 0, errors.New("its journal needs replaying, which would write; mount it writable once, or give the option norecovery to see it as it is")
+	case errors.Is(err, unix.EBUSY):
+		return 0, volume.Errorf(volume.Busy, "something else holds the device, or has it mounted in another way")
+	default:
+		return 0, fmt.Errorf("the kernel refused the filesystem or its options (%w); see dmesg", err)
+	}
+}
+
+// CheckOptions implements host.Filesystems.
+func (*Filesystems) CheckOptions(fs string, mount volume.Mount) error {
+	_, options := sortOptions(mount)
+	config, err := configure(fs, options)
+	if err == nil {
+		sysfs.Close(config)
+	}
+	return err
+}
+
+// configure returns a descriptor for a filesystem that is yet to be mounted with these options.
+func configure(fs string, options []string) (int, error) {
+	config, err := unix.Fsopen(fs, unix.FSOPEN_CLOEXEC)
+	if err != nil {
+		return 0, volume.Errorf(volume.HostNotReady, "the kernel cannot mount %s: %w", fs, err)
+	}
+	for _, option := range options {
+		if key, value, has := strings.Cut(option, "="); has {
+			err = unix.FsconfigSetString(config, key, strings.Trim(value, `"`))
+		} else {
+			err = unix.FsconfigSetFlag(config, key)
+		}
+		if err != nil {
+			sysfs.Close(config)
+			return 0, volume.Errorf(volume.InvalidArgs, "options: %s does not take %s", fs, volume.Quote(option))
+		}
+	}
+	return config, nil
+}
+
+// source is the name that df and findmnt will show.
+func (f *Filesystems) source(device string) string {
+	if name := sysfs.Text(f.sys, "class/block", device, "dm/name"); sysfs.PlainWord(name) {
+		// udev's link may be stale, so it is used only if it leads to this device.
+		link := filepath.Join(f.dev, "mapper", name)
+		if to, _ := filepath.EvalSymlinks(link); to == filepath.Join(f.dev, device) {
+			return link
+		}
+	}
+	return filepath.Join(f.dev, device)
+}
+
+// makeWritable turns a filesystem that so far has only read-only mounts writable. Those mounts
+// stay read-only by their own attribute.
+func (f *Filesystems) makeWritable(device string) error {
+	table, err := f.current()
+	if err != nil {
+		return err
+	}
+	for directory, mounts := range table {
+		top := mounts[len(mounts)-1]
+		if !strings.HasPrefix(top.VFSOptions+",", "ro,") || !strings.HasPrefix(top.Options+",", "ro,") || f.describe(top).Device != device {
+			continue
+		}
+		// ext4 would agree, and then write over what its journal has yet to bring back.
+		if slices.Contains(strings.Split(top.VFSOptions, ","), "norecovery") {
+			return volume.Errorf(volume.Conflict, "it is mounted with norecovery on %s; unmount that first", volume.Quote(directory))
+		}
+		config, err := unix.Fspick(unix.AT_FDCWD, directory, unix.FSPICK_CLOEXEC|unix.FSPICK_SYMLINK_NOFOLLOW)
+		if err == nil {
+			if err = unix.FsconfigSetFlag(config, "rw"); err == nil {
+				err = unix.FsconfigReconfigure(config)
+			}
+			sysfs.Close(config)
+		}
+		if err != nil {
+			return volume.Errorf(volume.Busy, "it is mounted read-only on %s, and cannot be made writable there: %w", volume.Quote(directory), err)
+		}
+		break
+	}
+	return nil
+}
+
+// UnmountAt implements host.Filesystems.
+func (f *Filesystems) UnmountAt(ctx context.Context, directory string, lazy bool) error {
+	return f.gate.Do(ctx, "mount "+directory, func() error {
+		// The mount point itself is not opened: that would keep it busy, or fail if it is dead.
+		parent, err := unix.Openat2(unix.AT_FDCWD, path.Dir(directory), &unix.OpenHow{
+			Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS,
+		})
+		if err != nil {
+			return fmt.Errorf("cannot reach the mount: %w", err)
+		}
+		defer sysfs.Close(parent)
+		flags := unix.UMOUNT_NOFOLLOW
+		if lazy {
+			flags |= unix.MNT_DETACH
+		}
+		switch err := unix.Unmount(pathOf(parent)+"/"+path.Base(directory), flags); {
+		case errors.Is(err, unix.EBUSY):
+			return volume.Errorf(volume.Busy, "it is in use%s", f.usersOf(directory))
+		case err != nil:
+			if left, listErr := f.MountsAt(directory); listErr != nil || len(left) > 0 {
+				return fmt.Errorf("cannot unmount: %w", err)
+			}
+		}
+		return nil
+	})
+}

@@ -1,0 +1,62 @@
+package host
+
+import (
+	"context"
+
+	"github.com/lund-storage/lund/daemon/volume"
+)
+
+// Filesystems is the layer above the block device. Format and Fsck run to their end whatever
+// becomes of their context, since stopping either halfway does damage.
+type Filesystems interface {
+	// MountsAt lists the mounts on exactly this path, the visible one last.
+	MountsAt(directory string) ([]Mounted, error)
+	// CheckMountPoint refuses a path that has a symbolic link in it, is of the wrong kind, or
+	// holds something that the mount would hide. The path need not exist.
+	CheckMountPoint(ctx context.Context, mount volume.Mount) error
+	// CheckOptions refuses options that a filesystem does not know. It needs no device.
+	CheckOptions(fs string, mount volume.Mount) error
+	// Keep holds a device open, so that its name cannot pass to another until release is called.
+	Keep(ctx context.Context, device string) (release func(), err error)
+	// Inspect reads the device itself. Any failed read is an error.
+	Inspect(ctx context.Context, device string) (Content, error)
+	// Format makes a filesystem with this UUID. Only with over set does it replace an unfinished one.
+	Format(ctx context.Context, device, fs, uuid string, over bool) error
+	// Fsck makes the repairs that need no person, unless the device is in use.
+	Fsck(ctx context.Context, device, fs string) error
+	// Mount mounts a filesystem, or binds the device itself, and creates the path if need be.
+	// It checks the path again. The filesystem is writable exactly if the device is.
+	Mount(ctx context.Context, device, fs string, mount volume.Mount) error
+	// UnmountAt removes the visible mount from a path. It returns Busy unless that is idle or lazy is set.
+	UnmountAt(ctx context.Context, directory string, lazy bool) error
+	// Dead says why a mounted filesystem has stopped working, or "". To be thorough it may write.
+	Dead(ctx context.Context, mounted Mounted, thorough bool) (string, error)
+	// Grow makes a filesystem that is mounted writable fill its device.
+	Grow(ctx context.Context, mounted Mounted) error
+}
+
+// Mounted is a mount as the kernel lists it.
+type Mounted struct {
+	ID        int
+	Directory string
+	Device    string // such as "dm-3"; empty if it is not of a block device that exists
+	Orphan    bool   // its block device has been deleted
+	FS        string // empty if the device itself is bound
+	Source    string // for a person
+	ReadOnly  bool
+}
+
+// Content is what a device holds.
+type Content struct {
+	Blank bool // every byte that was read is zero
+
+	// FS is set for an ext4 or XFS filesystem that nothing contradicts.
+	FS   string
+	UUID string
+	Size uint64 // as the filesystem states it
+	// Unfinished marks what an interrupted mkfs leaves: an XFS that says so, or, with no FS,
+	// data behind an empty place for a superblock, and no signature of any kind.
+	Unfinished bool
+
+	Other string // what else it is, for a person
+}

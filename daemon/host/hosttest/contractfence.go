@@ -1,0 +1,90 @@
+package hosttest
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/volume"
+)
+
+// reservations has the two paths play two hosts, and leaves the LUN free.
+func (c *contract) reservations() {
+	const first, second = 0xa, 0xb
+	a, b := *c.disk(0), *c.disk(1)
+	order := func(d host.Disk, verb host.Verb, key, other uint64) error {
+		return c.Order(c.ctx, d, host.Order{Verb: verb, Key: key, Other: other})
+	}
+	conflicts := func(what string, err error) { c.check(errors.Is(err, host.ErrConflict), "%s gives %v", what, err) }
+	is := func(holder uint64, want ...uint64) {
+		keys, err := c.Keys(c.ctx, b)
+		slices.Sort(keys)
+		c.check(err == nil && slices.Equal(keys, want), "keys %v, want %v: %v", keys, want, err)
+		got, err := c.Reservation(c.ctx, a)
+		c.check(err == nil && got.Key == holder && (got.Type == host.RegistrantsOnly) == (holder != 0), "reservation %+v, want %d: %v", got, holder, err)
+	}
+	is(0)
+	conflicts("aborting with no key", order(a, host.Abort, first, first))
+	c.ok("Register", order(a, host.Register, 0, first))
+	conflicts("registering twice", order(a, host.Register, 0, second))
+	c.ok("Reserve", order(a, host.Reserve, first, 0))
+	can, err := c.Capabilities(c.ctx, a)
+	c.check(err == nil && can == host.Capabilities{RegistrantsOnly: true, CanPersist: true, Persists: true}, "capabilities %+v: %v", can, err)
+	c.ok("the holder's write", c.Rewrite(c.ctx, a))
+	conflicts("a write with no key", c.Rewrite(c.ctx, b))
+	conflicts("vouching with no key", order(b, host.Register, first, first))
+
+	c.ok("Register", order(b, host.Register, 0, second))
+	c.ok("a write by anyone who has registered", c.Rewrite(c.ctx, b))
+	is(first, first, second)
+	c.ok("Preempt", order(a, host.Preempt, first, second))
+	conflicts("preempting a key that has gone", order(a, host.Preempt, first, second))
+	is(first, first)
+	c.ok("Register", order(b, host.Register, 0, second))
+	c.ok("Abort", order(b, host.Abort, second, first))
+	is(second, second)
+	conflicts("an evicted path's write", c.Rewrite(c.ctx, a))
+	c.ok("changing the holder's key", order(b, host.Register, second, first))
+	is(first, first)
+	c.ok("unregistering", order(b, host.Register, first, 0))
+	is(0)
+}
+
+// gate leaves the map as it found it.
+func (c *contract) gate() {
+	wwid := c.LUN.WWID
+	look := func() *host.Gate {
+		gate, err := c.Gate(wwid)
+		c.ok("Gate", err)
+		return gate
+	}
+	c.check(look() == nil && !c.Veiled(wwid), "there is a gate or a veil already")
+	c.ok("ShutGate with none", c.ShutGate(c.ctx, wwid))
+	c.ok("Veil", c.Veil(contractName, wwid))
+	c.check(c.Veiled(wwid), "not veiled")
+	c.ok("Unveil by name", c.Unveil(contractName, ""))
+	c.check(!c.Veiled(wwid), "still veiled")
+
+	c.announces(host.Event{Kind: host.MapChanged, WWID: wwid}, func() { c.ok("OpenGate", c.OpenGate(c.ctx, *c.mp())) })
+	device := look().Device
+	c.check(*look() == host.Gate{Device: device, Size: c.LUN.Size}, "gate %+v", look())
+	c.ok("Link", c.Link(contractName, wwid, host.Gated))
+	c.until("the link leads to the gate", func() bool { return c.Linked(contractName) == device })
+	users, err := c.Users(c.ctx, []string{c.disk(0).Name})
+	c.check(err == nil && len(users) == 0, "a disk under an idle gate has users %v: %v", users, err)
+	c.ok("ShutGate", c.ShutGate(c.ctx, wwid))
+	c.check(look().Shut, "not shut")
+	c.ok("OpenGate", c.OpenGate(c.ctx, *c.mp()))
+	c.check(!look().Shut, "still shut")
+
+	closeDevice := c.Open(device)
+	users, err = c.Users(c.ctx, []string{c.disk(0).Name})
+	c.check(err == nil && len(users) == 1, "a disk under an open gate has users %v: %v", users, err)
+	c.gives("removing an open gate", c.RemoveGate(c.ctx, wwid, false), volume.Busy)
+	c.ok("ShutGate", c.ShutGate(c.ctx, wwid))
+	c.ok("KillGate", c.KillGate(c.ctx, wwid))
+	c.check(look().Dead && !look().Shut && c.OpenGate(c.ctx, *c.mp()) != nil, "a dead gate is %+v", look())
+	c.ok("RemoveGate", c.RemoveGate(c.ctx, wwid, true))
+	closeDevice()
+	c.until("the gate goes at its last close", func() bool { return look() == nil })
+}

@@ -1,0 +1,119 @@
+package hosttest
+
+import (
+	"context"
+	"slices"
+
+	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/volume"
+)
+
+// Users implements host.Host.
+func (p *Process) Users(ctx context.Context, devices []string) (users []string, _ error) {
+	if err := sleep(ctx, commandTime); err != nil {
+		return nil, err
+	}
+	p.look(func(f *Fake) {
+		for _, device := range devices {
+			users = append(users, f.holder(device, false))
+			if d := f.disks[device]; d != nil && d.MapWWID != "" {
+				device = f.maps[d.MapWWID].Device
+			}
+			if m := f.mapOf(device); m != nil {
+				users = append(users, f.holder(m.Device, false), f.holder(f.top(m), false))
+			}
+		}
+	})
+	return slices.DeleteFunc(volume.Unique(users), func(user string) bool { return user == "" }), nil
+}
+
+// Flush implements host.Host. It waits for as long as the map holds I/O.
+func (p *Process) Flush(ctx context.Context, device string) error {
+	for {
+		var held bool
+		err := p.change(ctx, "Flush", func(f *Fake) error {
+			_, _, err := f.behindDevice(device)
+			m, g := f.mapOf(device), f.gateOf(device)
+			if g != nil && !g.Dead {
+				m = f.maps[g.wwid]
+			}
+			held = err != nil && m != nil && m.Queueing || g != nil && (g.Shut || len(g.below) > 0)
+			return err
+		})
+		if !held {
+			return err
+		}
+		if err := sleep(ctx, probeTime); err != nil {
+			return err
+		}
+	}
+}
+
+// Unmount implements host.Host.
+func (p *Process) Unmount(ctx context.Context, device string) error {
+	return p.change(ctx, "Unmount", func(f *Fake) error {
+		for directory, there := range f.mounts {
+			if there[len(there)-1].Device == device {
+				f.dropMount(directory)
+			}
+		}
+		return nil
+	})
+}
+
+// SetReadOnly implements host.Host.
+func (p *Process) SetReadOnly(device string, on bool) error {
+	return p.changeNow("SetReadOnly", func(f *Fake) error {
+		if m := f.mapOf(device); m != nil {
+			m.ReadOnly = on
+		} else if g := f.gateOf(device); g != nil {
+			g.ReadOnly = on
+		} else if d := f.disks[device]; d != nil {
+			d.ReadOnly = on
+		}
+		return nil
+	})
+}
+
+// Announce implements host.Host. The fake's udev misses nothing.
+func (p *Process) Announce(string) error {
+	return p.changeNow("Announce", func(*Fake) error { return nil })
+}
+
+// LinkPath implements host.Host.
+func (*Process) LinkPath(name string) string { return "/dev/lund/" + volume.FileName(name) }
+
+// Linked implements host.Host.
+func (p *Process) Linked(name string) (device string) {
+	p.look(func(f *Fake) {
+		l, ok := f.links[name]
+		if m := f.maps[l.wwid]; ok && l.top == host.Mapped && m != nil && m.linked && f.veils[l.wwid] == "" {
+			device = m.Device
+		}
+		if g := f.gates[l.wwid]; ok && l.top == host.Gated && g != nil && g.linked {
+			device = g.Device
+		}
+		for _, d := range f.disks {
+			if ok && l.top == host.PlainDisk && d.WWID == l.wwid && d.Settled {
+				device = max(device, d.Name)
+			}
+		}
+	})
+	return device
+}
+
+// Link implements host.Host.
+func (p *Process) Link(name, wwid string, top host.Layer) error {
+	return p.changeNow("Link", func(f *Fake) error {
+		f.links[name] = link{wwid, top}
+		return nil
+	})
+}
+
+// Unlink implements host.Host.
+func (p *Process) Unlink(name string) error {
+	return p.changeNow("Unlink", func(f *Fake) error {
+		delete(f.links, name)
+		return nil
+	})
+}

@@ -1,0 +1,232 @@
+package hosttest
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/volume"
+)
+
+var (
+	errDown  = volume.Errorf(volume.Unreachable, "the session is down")
+	errNoLUN = volume.Errorf(volume.NoSuchLun, "no such LUN")
+)
+
+// AdminScan scans a LUN on every session to a target.
+func (f *Fake) AdminScan(target string, lun uint64) {
+	f.do(func() {
+		for _, s := range f.sessions {
+			if volume.SameTarget(s.Target, target) {
+				_ = f.scan(s, lun) // the test can see whether it is there
+			}
+		}
+	})
+}
+
+// AdminDelete deletes a disk behind lund's back.
+func (f *Fake) AdminDelete(name string) {
+	f.do(func() {
+		if d := f.disks[name]; d != nil {
+			f.dropDisk(d)
+		}
+	})
+}
+
+// Offline has the kernel give up on a disk.
+func (f *Fake) Offline(name string) {
+	f.do(func() {
+		if d := f.disks[name]; d != nil {
+			d.State = host.DiskOffline
+			f.diskChanged(d)
+		}
+	})
+}
+
+func (f *Fake) diskChanged(d *disk) {
+	f.emit(host.Event{Kind: host.DiskChanged, Session: d.Session, LUN: d.LUN})
+}
+
+func (f *Fake) diskAt(session int, lun uint64) *disk {
+	for _, d := range f.disks {
+		if d.Session == session && d.LUN == lun {
+			return d
+		}
+	}
+	return nil
+}
+
+// live returns the disk that a caller means, unless it is gone or another has its name.
+func (f *Fake) live(d host.Disk) *disk {
+	if found := f.disks[d.Name]; found != nil && found.Serial == d.Serial {
+		return found
+	}
+	return nil
+}
+
+// freeName reuses the lowest free name, as the kernel does.
+func freeName(format string, taken func(string) bool) string {
+	for i := 0; ; i++ {
+		if name := fmt.Sprintf(format, i); !taken(name) {
+			return name
+		}
+	}
+}
+
+func (f *Fake) scan(s *session, number uint64) error {
+	if s == nil || !s.Up {
+		return errDown
+	}
+	if f.diskAt(s.ID, number) != nil {
+		return nil
+	}
+	lun, ok := f.behind(s, number)
+	if !ok {
+		return errNoLUN
+	}
+	f.serial++
+	d := &disk{Disk: host.Disk{
+		Session: s.ID, LUN: number, Serial: uint64(f.serial), WWID: lun.WWID, Size: lun.Size, ReadOnly: lun.ReadOnly, //nolint:gosec // counts up from 0
+		Name: freeName("sd%d", func(name string) bool { return f.disks[name] != nil || f.isOpen(name) }),
+	}}
+	f.disks[d.Name] = d
+	f.diskChanged(d)
+	f.later(udevTime, func() {
+		if f.live(d.Disk) == nil {
+			return
+		}
+		// multipathd adds any disk to a map of the same WWID, without being asked.
+		if d.Settled = true; !f.noMultipathd && (f.maps[d.WWID] != nil || f.greedy) {
+			f.addPath(d)
+		}
+		f.diskChanged(d)
+	})
+	return nil
+}
+
+func (f *Fake) dropDisk(d *disk) {
+	if m := f.maps[d.MapWWID]; m != nil {
+		delete(m.Paths, d.Name)
+		f.mapChanged(m.WWID)
+		if len(m.Paths) == 0 && !f.isOpen(m.Device) && !f.noMultipathd {
+			f.dropMap(m.WWID)
+		}
+	}
+	delete(f.disks, d.Name)
+	f.diskChanged(d)
+}
+
+// Disk implements host.Host.
+func (p *Process) Disk(s host.Session, lun uint64) (found *host.Disk, _ error) {
+	p.look(func(f *Fake) {
+		if d := f.diskAt(s.ID, lun); d != nil {
+			found = new(d.Disk)
+		}
+	})
+	return found, nil
+}
+
+// HasDisks implements host.Host.
+func (p *Process) HasDisks(s host.Session) (yes bool, _ error) {
+	p.look(func(f *Fake) {
+		for _, d := range f.disks {
+			yes = yes || d.Session == s.ID
+		}
+	})
+	return yes, nil
+}
+
+// Claimants implements host.Host.
+func (p *Process) Claimants(wwid string) (found []host.Claimant, _ error) {
+	p.look(func(f *Fake) {
+		for _, d := range f.disks {
+			if d.WWID == wwid {
+				found = append(found, host.Claimant{Disk: d.Name, Serial: d.Serial, Target: f.sessions[d.Session].Target})
+			}
+		}
+	})
+	return found, nil
+}
+
+// Scan implements host.Host.
+func (p *Process) Scan(ctx context.Context, s host.Session, lun uint64) error {
+	if err := sleep(ctx, scanTime); err != nil {
+		return err
+	}
+	return p.change(ctx, "Scan", func(f *Fake) error { return f.scan(f.sessions[s.ID], lun) })
+}
+
+// ask sends a command down a path.
+func (f *Fake) ask(asked host.Disk) (*disk, LUN, error) {
+	d := f.live(asked)
+	if d == nil || d.State != host.DiskRunning || !f.sessions[d.Session].Up {
+		return nil, LUN{}, errDown
+	}
+	lun, ok := f.behind(f.sessions[d.Session], d.LUN)
+	if !ok {
+		return nil, LUN{}, errNoLUN
+	}
+	return d, lun, nil
+}
+
+// Identify implements host.Host.
+func (p *Process) Identify(ctx context.Context, asked host.Disk) (identity host.Identity, err error) {
+	if err = sleep(ctx, commandTime); err != nil {
+		return identity, err
+	}
+	p.look(func(f *Fake) {
+		f.counts["Identify"]++
+		var d *disk
+		var lun LUN
+		if d, lun, err = f.ask(asked); err == nil {
+			standby := f.portals[f.sessions[d.Session].Portal.Address()] == Standby
+			identity = host.Identity{WWID: lun.WWID, Size: lun.Size, Standby: standby}
+		}
+	})
+	return identity, err
+}
+
+// Revive implements host.Host.
+func (p *Process) Revive(ctx context.Context, asked host.Disk) error {
+	return p.change(ctx, "Revive", func(f *Fake) error {
+		if d := f.live(asked); d != nil {
+			d.State = host.DiskRunning
+		}
+		return nil
+	})
+}
+
+// Rescan implements host.Host.
+func (p *Process) Rescan(ctx context.Context, asked host.Disk) error {
+	return p.change(ctx, "Rescan", func(f *Fake) error {
+		d, lun, err := f.ask(asked)
+		if err == nil {
+			d.Size = lun.Size
+		}
+		return err
+	})
+}
+
+// RemoveDisk implements host.Host.
+func (p *Process) RemoveDisk(ctx context.Context, asked host.Disk) error {
+	// No check can foresee another path going while this call is under way.
+	var hadOthers bool
+	p.look(func(f *Fake) { hadOthers = f.maps[asked.MapWWID] != nil && len(f.maps[asked.MapWWID].Paths) > 1 })
+	return p.change(ctx, "RemoveDisk", func(f *Fake) error {
+		d := f.live(asked)
+		if d == nil {
+			return nil
+		}
+		// Removing a disk that leads nowhere, or elsewhere, takes nothing from its user.
+		if _, lun, err := f.ask(asked); err == nil && lun.WWID == d.WWID {
+			if user := f.userOf(d.Name); user != "" {
+				f.harmed("removed disk %s from under %s", d.Name, user)
+			}
+			if m := f.maps[d.MapWWID]; m != nil && len(m.Paths) == 1 && !hadOthers && f.userOf(f.top(m)) != "" && f.lun(lun.WWID).mayWrite(f.nexusOf(f.sessions[d.Session]), Quirks{}) {
+				f.harmed("removed the last path of %s from under %s", m.Device, f.userOf(f.top(m)))
+			}
+		}
+		f.dropDisk(d)
+		return nil
+	})
+}

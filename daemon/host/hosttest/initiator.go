@@ -1,0 +1,195 @@
+package hosttest
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/volume"
+)
+
+const hostInitiator = "iqn.2026-01.org.example:host"
+
+// AdminLogin is an administrator logging in by hand, and scanning some LUNs.
+func (f *Fake) AdminLogin(name string, portal volume.Portal, luns ...uint64) {
+	f.do(func() {
+		s := f.newSession(host.Login{Target: name, Address: portal.Address(), Label: "default", CHAP: f.targets[strings.ToLower(name)].chap})
+		for _, lun := range luns {
+			_ = f.scan(s, lun) // the test can see whether it is there
+		}
+	})
+}
+
+// AdminLogout ends a session behind lund's back.
+func (f *Fake) AdminLogout(id int) { f.do(func() { f.dropSession(id) }) }
+
+func (f *Fake) newSession(login host.Login) *session {
+	f.serial++
+	portal := volume.Portal{Host: login.Address.Addr().String(), Port: login.Address.Port()}
+	f.isids++
+	s := &session{chap: login.CHAP, isid: f.isids, Session: host.Session{
+		ID: f.serial, Target: login.Target, Portal: portal, Current: portal.String(), Label: login.Label,
+		NetDevice: login.Interface, Initiator: login.Initiator, Up: true, HoldIO: login.HoldIO,
+	}}
+	if s.Initiator == "" {
+		s.Initiator, s.HostInitiator = hostInitiator, true
+	}
+	f.sessions[s.ID] = s
+	f.emit(host.Event{Kind: host.SessionChanged, Session: s.ID})
+	return s
+}
+
+func (f *Fake) dropSession(id int) {
+	for _, d := range f.disks {
+		if d.Session == id {
+			f.dropDisk(d)
+		}
+	}
+	delete(f.sessions, id)
+	f.emit(host.Event{Kind: host.SessionChanged, Session: id})
+}
+
+// Sessions implements host.Host.
+func (p *Process) Sessions(target string) (found []host.Session, _ error) {
+	p.look(func(f *Fake) {
+		for _, s := range f.sessions {
+			if target == "" || volume.SameTarget(target, s.Target) {
+				found = append(found, s.Session)
+			}
+		}
+	})
+	slices.SortFunc(found, func(a, b host.Session) int { return a.ID - b.ID })
+	return found, nil
+}
+
+// LoginPending implements host.Host.
+func (p *Process) LoginPending() (yes bool) {
+	p.look(func(f *Fake) { yes = len(f.logins) > 0 })
+	return yes
+}
+
+// CheckInterface implements host.Host.
+func (*Process) CheckInterface(name string) error {
+	if !strings.HasPrefix(name, "eth") {
+		return volume.Errorf(volume.InvalidArgs, "no interface is called %s", name)
+	}
+	return nil
+}
+
+// Resolve implements host.Host.
+func (p *Process) Resolve(_ context.Context, name string) (addrs []netip.Addr, _ error) {
+	if p.look(func(f *Fake) { addrs = f.names[name] }); len(addrs) == 0 {
+		return nil, volume.Errorf(volume.Unreachable, "%w", host.ErrUnknownName)
+	}
+	return addrs, nil
+}
+
+// Reach implements host.Host.
+func (p *Process) Reach(ctx context.Context, address netip.AddrPort, _ string) error {
+	var state PortalState
+	p.look(func(f *Fake) { f.counts["Reach"]++; state = f.portals[address] })
+	switch state {
+	case Refusing:
+		return volume.Errorf(volume.Unreachable, "%w", host.ErrRefused)
+	case Silent:
+		if err := sleep(ctx, probeTime); err != nil {
+			return err
+		}
+		return volume.Errorf(volume.Unreachable, "no answer")
+	default:
+		return nil
+	}
+}
+
+// Login implements host.Host. Like iscsid, it carries on when its caller goes away.
+func (p *Process) Login(ctx context.Context, login host.Login) error {
+	result := make(chan error, 1)
+	if err := p.change(ctx, "Login", func(f *Fake) error {
+		if f.logins[login] {
+			return volume.Errorf(volume.Failed, "a login is already under way")
+		}
+		f.logins[login] = true
+		takes := loginTime
+		if f.portals[login.Address] == Stalling {
+			takes = login.Timeout - time.Second
+		}
+		f.later(takes, func() {
+			delete(f.logins, login)
+			result <- f.finishLogin(login)
+		})
+		return nil
+	}); err != nil {
+		return err
+	}
+	if p.Alive != nil && !p.Alive("Login in flight") {
+		return errDead
+	}
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (f *Fake) finishLogin(login host.Login) error {
+	t := f.targets[strings.ToLower(login.Target)]
+	switch {
+	case !f.answers(login.Address):
+		return volume.Errorf(volume.Unreachable, "no answer")
+	case t == nil:
+		return volume.Errorf(volume.NoSuchTarget, "no such target")
+	case !t.accepts(login.CHAP):
+		return volume.Errorf(volume.AuthenticationFailed, "credentials refused")
+	}
+	for _, s := range f.sessions {
+		if s.Label == login.Label && s.Portal.Address() == login.Address && volume.SameTarget(s.Target, login.Target) {
+			return nil
+		}
+	}
+	f.newSession(login)
+	return nil
+}
+
+// Logout implements host.Host.
+func (p *Process) Logout(ctx context.Context, s host.Session) error {
+	return p.change(ctx, "Logout", func(f *Fake) error {
+		if !strings.HasPrefix(s.Label, "lund") {
+			f.harmed("logged out of the administrator's session %d", s.ID)
+		}
+		for _, d := range f.disks {
+			if d.Session == s.ID && !f.shuttingDown {
+				f.harmed("logged out of session %d, which had disk %s", s.ID, d.Name)
+			}
+		}
+		f.dropSession(s.ID)
+		return nil
+	})
+}
+
+// Discover implements host.Host.
+func (p *Process) Discover(ctx context.Context, login host.Login) (targets []volume.Target, _ error) {
+	err := p.change(ctx, "Discover", func(f *Fake) error {
+		if !f.answers(login.Address) {
+			return volume.Errorf(volume.Unreachable, "no answer")
+		}
+		for _, t := range f.targets {
+			targets = append(targets, volume.Target{Name: t.name, Portals: t.at})
+		}
+		return nil
+	})
+	return targets, err
+}
+
+// HoldIO implements host.Host.
+func (p *Process) HoldIO(s host.Session, d volume.RideOut) error {
+	return p.changeNow("HoldIO", func(f *Fake) error {
+		if live := f.sessions[s.ID]; live != nil {
+			live.HoldIO = d
+		}
+		return nil
+	})
+}

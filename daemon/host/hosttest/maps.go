@@ -1,0 +1,282 @@
+package hosttest
+
+import (
+	"context"
+	"maps"
+	"time"
+
+	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/volume"
+)
+
+var errNoMultipathd = volume.Errorf(volume.HostNotReady, "multipathd is not running")
+
+// AdminMap makes a map of every disk with a WWID, as "multipath" would.
+func (f *Fake) AdminMap(wwid string) {
+	f.do(func() {
+		for _, d := range f.disks {
+			if d.WWID == wwid {
+				f.addPath(d)
+			}
+		}
+	})
+}
+
+// AdminFlush removes an unused map behind lund's back, as "multipath -f" would.
+func (f *Fake) AdminFlush(wwid string) {
+	f.do(func() {
+		if m := f.maps[wwid]; m != nil && !f.isOpen(m.Device) {
+			f.dropMap(wwid)
+		}
+	})
+}
+
+// Astray lists the active paths that lead to another disk than their map's.
+func (f *Fake) Astray() (paths []string) {
+	f.do(func() {
+		for _, m := range f.maps {
+			for name, path := range m.Paths {
+				if _, lun, err := f.ask(f.disks[name].Disk); err == nil && path.Active && lun.WWID != m.WWID {
+					paths = append(paths, name)
+				}
+			}
+		}
+	})
+	return paths
+}
+
+func (f *Fake) mapChanged(wwid string) { f.emit(host.Event{Kind: host.MapChanged, WWID: wwid}) }
+
+func (f *Fake) addPath(d *disk) {
+	m := f.maps[d.WWID]
+	if m == nil {
+		m = &mpMap{Map: host.Map{WWID: d.WWID, Name: d.WWID, Size: d.Size, Queueing: true, Paths: map[string]host.MapPath{}}}
+		m.Device = f.freeMapperName()
+		f.maps[d.WWID] = m
+		f.later(udevTime, func() { m.linked = true; f.mapChanged(m.WWID) })
+	}
+	if m.Dead {
+		f.harmed("let multipathd see disk %s, with which it would bring dead %s back to life", d.Name, m.Device)
+	}
+	if _, in := m.Paths[d.Name]; !in && m.Size == d.Size && !m.Dead && f.userOf(d.Name) == "" {
+		m.Paths[d.Name], d.MapWWID, d.held = host.MapPath{Active: true}, m.WWID, false
+		f.mapChanged(m.WWID)
+	}
+}
+
+func (f *Fake) mapOf(device string) *mpMap {
+	for _, m := range f.maps {
+		if m.Device == device {
+			return m
+		}
+	}
+	return nil
+}
+
+func (f *Fake) emptyMap(m *mpMap) {
+	for name := range m.Paths {
+		f.disks[name].MapWWID, f.disks[name].held = "", false
+	}
+	clear(m.Paths)
+	f.mapChanged(m.WWID)
+}
+
+func (f *Fake) dropMap(wwid string) {
+	f.emptyMap(f.maps[wwid])
+	f.orphan(f.maps[wwid].Device)
+	delete(f.maps, wwid)
+}
+
+func (f *Fake) orphan(device string) {
+	for _, there := range f.mounts {
+		for i := range there {
+			if there[i].Device == device {
+				there[i].Device, there[i].Orphan = "", true
+			}
+		}
+	}
+}
+
+func (f *Fake) setActive(d *disk, active bool) {
+	m := f.maps[d.MapWWID]
+	if m == nil || m.Paths[d.Name].Active == active {
+		return
+	}
+	path := m.Paths[d.Name]
+	if path.Active = active; !active {
+		path.Failures++
+	}
+	m.Paths[d.Name] = path
+	f.mapChanged(m.WWID)
+}
+
+// checkPaths is multipathd's checker. It asks whether a path answers, not which disk does.
+func (f *Fake) checkPaths() {
+	verdict := func(d *disk) (answers, differs bool) {
+		_, _, err := f.ask(d.Disk)
+		m := f.maps[d.MapWWID]
+		return err == nil, m != nil && !d.held && !f.noMultipathd && f.live(d.Disk) != nil && m.Paths[d.Name].Active != (err == nil)
+	}
+	for _, d := range f.disks {
+		if _, differs := verdict(d); differs && !d.checking {
+			d.checking = true
+			f.later(checkerTime, func() {
+				d.checking = false
+				if answers, differs := verdict(d); differs {
+					f.setActive(d, answers)
+				}
+			})
+		}
+	}
+}
+
+// Multipathd implements host.Host.
+func (p *Process) Multipathd(context.Context) (yes bool) {
+	p.look(func(f *Fake) { yes = !f.noMultipathd })
+	return yes
+}
+
+// Map implements host.Host.
+func (p *Process) Map(wwid string) (found *host.Map, _ error) {
+	p.look(func(f *Fake) {
+		if m := f.maps[wwid]; m != nil {
+			found = new(m.Map)
+			found.Paths = maps.Clone(m.Paths)
+		}
+	})
+	return found, nil
+}
+
+// command is a change that needs multipathd.
+func (p *Process) command(ctx context.Context, name string, do func(f *Fake) error) error {
+	return p.change(ctx, name, func(f *Fake) error {
+		if f.noMultipathd {
+			return errNoMultipathd
+		}
+		return do(f)
+	})
+}
+
+// AddPaths implements host.Host.
+func (p *Process) AddPaths(ctx context.Context, wwid string, disks []host.Disk) error {
+	return p.command(ctx, "AddPaths", func(f *Fake) error {
+		for _, asked := range disks {
+			if d := f.live(asked); d != nil && d.WWID != wwid {
+				f.harmed("offered disk %s of %s to map %s", d.Name, d.WWID, wwid)
+			} else if d != nil && d.Settled {
+				f.addPath(d)
+			}
+		}
+		return nil
+	})
+}
+
+func (p *Process) hold(ctx context.Context, name string, asked host.Disk, held bool) error {
+	return p.command(ctx, name, func(f *Fake) error {
+		if d := f.live(asked); d != nil {
+			d.held = held
+			f.setActive(d, !held)
+		}
+		return nil
+	})
+}
+
+// HoldPath implements host.Host.
+func (p *Process) HoldPath(ctx context.Context, d host.Disk) error {
+	return p.hold(ctx, "HoldPath", d, true)
+}
+
+// ReleasePath implements host.Host.
+func (p *Process) ReleasePath(ctx context.Context, d host.Disk) error {
+	return p.hold(ctx, "ReleasePath", d, false)
+}
+
+// ResizeMap implements host.Host.
+func (p *Process) ResizeMap(ctx context.Context, asked host.Map, size uint64) error {
+	return p.command(ctx, "ResizeMap", func(f *Fake) error {
+		m := f.maps[asked.WWID]
+		if m == nil {
+			return nil
+		}
+		for name := range m.Paths {
+			if f.disks[name].Size != size {
+				return volume.Errorf(volume.Failed, "%s has another size", name)
+			}
+		}
+		if size < m.Size {
+			f.harmed("shrank %s", m.Device)
+		}
+		m.Size = size
+		f.mapChanged(m.WWID)
+		return nil
+	})
+}
+
+// onMap is a change to a map that succeeds if the map is gone.
+func (p *Process) onMap(ctx context.Context, name string, asked host.Map, do func(*Fake, *mpMap) error) error {
+	return p.change(ctx, name, func(f *Fake) error {
+		if m := f.maps[asked.WWID]; m != nil {
+			return do(f, m)
+		}
+		return nil
+	})
+}
+
+// RemoveMap implements host.Host.
+func (p *Process) RemoveMap(ctx context.Context, asked host.Map) error {
+	return p.onMap(ctx, "RemoveMap", asked, func(f *Fake, m *mpMap) error {
+		if f.isOpen(m.Device) {
+			return volume.Errorf(volume.Busy, "the map is open")
+		}
+		f.dropMap(m.WWID)
+		return nil
+	})
+}
+
+// StopQueueing implements host.Host.
+func (p *Process) StopQueueing(ctx context.Context, asked host.Map) error {
+	return p.onMap(ctx, "StopQueueing", asked, func(_ *Fake, m *mpMap) error {
+		m.Queueing = false
+		return nil
+	})
+}
+
+// KillMap implements host.Host.
+func (p *Process) KillMap(ctx context.Context, asked host.Map) error {
+	return p.onMap(ctx, "KillMap", asked, func(f *Fake, m *mpMap) error {
+		m.Dead, m.Queueing = true, false
+		if f.emptyMap(m); !f.isOpen(m.Device) {
+			f.dropMap(m.WWID)
+		}
+		return nil
+	})
+}
+
+// SetRideOut implements host.Host.
+func (p *Process) SetRideOut(wwid string, d volume.RideOut) {
+	var applied bool
+	p.look(func(f *Fake) {
+		asked, ok := f.rideOuts[wwid]
+		m := f.maps[wwid]
+		applied = ok && asked == d && (m == nil || m.rideOutComing || m.RideOut != nil)
+	})
+	if applied {
+		return
+	}
+	_ = p.changeNow("SetRideOut", func(f *Fake) error { // a dead process asks for nothing
+		f.rideOuts[wwid] = d
+		if m := f.maps[wwid]; m != nil {
+			m.rideOutComing = true
+			f.later(time.Second, func() { m.RideOut = new(f.rideOuts[wwid]); f.mapChanged(wwid) })
+		}
+		return nil
+	})
+}
+
+// ClearRideOut implements host.Host.
+func (p *Process) ClearRideOut(wwid string) error {
+	return p.changeNow("ClearRideOut", func(f *Fake) error {
+		delete(f.rideOuts, wwid)
+		return nil
+	})
+}

@@ -1,0 +1,142 @@
+package host
+
+import (
+	"net/netip"
+	"regexp"
+	"time"
+
+	"github.com/lund-storage/lund/daemon/volume"
+)
+
+// Login describes a session to make. Discovery uses neither Target, Label nor HoldIO.
+type Login struct {
+	Target    string
+	Address   netip.AddrPort
+	Label     string // the session's iface name, by which lund knows its own
+	Interface string // an open-iscsi iface to copy, or a network device to bind to
+	Initiator string // empty means the interface's, or else the host's
+	CHAP      volume.CHAP
+	// DiscoveryCHAP lets a failed login ask whether the portal lists the target.
+	DiscoveryCHAP volume.CHAP
+	HoldIO        volume.RideOut // open-iscsi's replacement_timeout
+	Timeout       time.Duration  // for this login, and for each of iscsid's reconnections
+}
+
+// PlainLabel is the iface name of lund's sessions; those with credentials, an interface or an
+// initiator name of their own add a hash. The kernel keeps the name with the session, so whose
+// session it is can never be lost in a crash.
+const PlainLabel = "lund"
+
+var ownLabels = regexp.MustCompile(`^lund(-[0-9a-f]{12})?$`)
+
+// OwnLabel reports whether a session with this iface name is lund's.
+func OwnLabel(label string) bool { return ownLabels.MatchString(label) }
+
+// Session is an iSCSI session that has logged in at least once.
+type Session struct {
+	ID        int // the kernel's; never reused within a boot
+	Target    string
+	Portal    volume.Portal // the one that was asked for, even after a redirect
+	Current   string        // the peer now; empty while down
+	Label     string        // the iface name
+	NetDevice string        // empty unless bound to one
+	Initiator string
+	// HostInitiator is set if Initiator is the host's own name.
+	HostInitiator bool
+	Up            bool
+	HoldIO        volume.RideOut
+}
+
+// DiskState is the kernel's view of a disk.
+type DiskState int
+
+// The states of a disk.
+const (
+	DiskRunning DiskState = iota
+	DiskWaiting           // being probed, blocked or deleted: the kernel will move on by itself
+	DiskOffline
+)
+
+// Disk is one path to a LUN.
+type Disk struct {
+	Session int
+	LUN     uint64
+	Name    string // such as "sdc"; empty while the kernel is still probing
+	// Serial tells this disk from any earlier or later one with the same name or LUN.
+	Serial uint64
+	State  DiskState
+	// WWID and Size are what the kernel read at the scan, and may be stale.
+	WWID     string
+	Size     uint64
+	ReadOnly bool
+	Settled  bool   // udev has finished with it
+	MapWWID  string // of the multipath map that holds it, if one does
+}
+
+// Identity is a target's fresh answer about a disk.
+type Identity struct {
+	WWID    string // as multipath spells it
+	Size    uint64 // 0 if a standby path will not say
+	Standby bool   // ALUA: sound, but not serving I/O
+}
+
+// Claimant is a disk that goes by some WWID.
+type Claimant struct {
+	Disk   string
+	Serial uint64 // as in Disk
+	Target string // empty if it is not an iSCSI disk
+}
+
+// Map is a multipath device.
+type Map struct {
+	WWID     string
+	Name     string // device-mapper's, such as "mpatha"
+	Device   string // such as "dm-3"
+	Size     uint64
+	ReadOnly bool
+	Queueing bool // I/O is held while no path works
+	Dead     bool // KillMap has been at it, and something still has it open
+	// Paths is keyed by disk name.
+	Paths map[string]MapPath
+	// RideOut is what multipathd was last seen to apply; nil while unknown.
+	RideOut *volume.RideOut
+}
+
+// MapPath is device-mapper's view of a path.
+type MapPath struct {
+	Active   bool
+	Failures int // since the map was last loaded
+}
+
+// EventKind says what an Event is about.
+type EventKind int
+
+// The kinds of event.
+const (
+	// Lost means that events may have been missed.
+	Lost EventKind = iota
+	// NetworkChanged means that a portal in Network may be reachable now.
+	NetworkChanged
+	// SessionChanged means that Session came, went, or changed state.
+	SessionChanged
+	// DiskChanged means that the disk at Session and LUN came, went, or changed state.
+	DiskChanged
+	// LUNChanged means that the size, identity or ALUA state of LUN may have changed.
+	LUNChanged
+	// LUNsChanged means that the target said that Session has other LUNs now.
+	LUNsChanged
+	// MapChanged means that the map or the gate of WWID came, went or changed.
+	MapChanged
+	// MountChanged means that a mount on Directory came, went or changed.
+	MountChanged
+)
+
+// Event is a reason to look again. It may be late, doubled or needless.
+type Event struct {
+	Kind      EventKind
+	Session   int
+	LUN       uint64
+	WWID      string
+	Directory string
+	Network   netip.Prefix // not valid if any address may be concerned
+}

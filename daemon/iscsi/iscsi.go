@@ -1,0 +1,181 @@
+// Package iscsi drives open-iscsi: it reads sessions from sysfs and changes them with
+// iscsiadm, which it shows a private node database so that the host's gets no node record.
+package iscsi
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/sysfs"
+	"github.com/lund-storage/lund/daemon/volume"
+)
+
+// Initiator implements host.Initiator.
+type Initiator struct {
+	sys string
+	// roots are where open-iscsi may keep its database: the first up to 2.1.8, the second
+	// from 2.1.9 and on Red Hat. The first always holds its configuration.
+	roots    []string
+	iscsiadm func(ctx context.Context, files map[string]string, args ...string) (outcome, error)
+	slots    slots
+	stubs    sync.Mutex // held while the host's iface files change
+
+	mu    sync.Mutex
+	known map[int]host.Session // what never changes, of sessions that have logged in
+}
+
+var _ host.Initiator = (*Initiator)(nil)
+
+// New returns the machine's initiator.
+func New() *Initiator {
+	roots := []string{"/etc/iscsi", "/var/lib/iscsi"}
+	return &Initiator{
+		sys:      "/sys",
+		roots:    roots,
+		iscsiadm: sandbox{roots: roots, lockDir: "/run/lock/iscsi"}.run,
+	}
+}
+
+// Sessions implements host.Initiator.
+func (i *Initiator) Sessions(target string) ([]host.Session, error) {
+	sessions, _, err := i.list(target)
+	for n := range sessions {
+		i.refresh(&sessions[n])
+	}
+	return sessions, err
+}
+
+// LoginPending implements host.Initiator.
+func (i *Initiator) LoginPending() bool {
+	_, pending, _ := i.list("")
+	return pending
+}
+
+func (i *Initiator) list(target string) (sessions []host.Session, pending bool, err error) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	names, err := sysfs.List(i.sys, "class/iscsi_session")
+	if err != nil {
+		return nil, false, fmt.Errorf("cannot list sessions: %w", err)
+	}
+	if i.known == nil {
+		i.known = map[int]host.Session{}
+	}
+	present := make(map[int]bool, len(names))
+	for _, name := range names {
+		id, ok := sysfs.Numbered(name, "session")
+		if !ok {
+			continue
+		}
+		present[id] = true
+		session, ok := i.known[id]
+		if !ok {
+			if !i.hasLoggedIn(id) {
+				pending = true
+				continue
+			}
+			if session, ok = i.describe(id); !ok {
+				continue
+			}
+			i.known[id] = session
+		}
+		if target == "" || volume.SameTarget(session.Target, target) {
+			sessions = append(sessions, session)
+		}
+	}
+	for id := range i.known {
+		if !present[id] {
+			delete(i.known, id)
+		}
+	}
+	slices.SortFunc(sessions, func(a, b host.Session) int { return a.ID - b.ID })
+	return sessions, pending, nil
+}
+
+// hasLoggedIn tells a first login from a lost connection, which show the same states.
+// iscsid (2.1.8) names the target before it logs in, but sets what was negotiated only after.
+func (i *Initiator) hasLoggedIn(id int) bool {
+	return sysfs.Number(sysfs.SessionDir(i.sys, id), "max_burst_len") != 0 || sysfs.SessionUp(i.sys, id)
+}
+
+func (i *Initiator) connectionDir(id int) string {
+	return filepath.Join(i.sys, "class/iscsi_connection", fmt.Sprintf("connection%d:0", id))
+}
+
+func (i *Initiator) describe(id int) (host.Session, bool) {
+	dir := sysfs.SessionDir(i.sys, id)
+	session := host.Session{
+		ID:        id,
+		Label:     sysfs.Text(dir, "ifacename"),
+		Initiator: sysfs.Text(dir, "initiatorname"),
+	}
+	if n, ok := sysfs.SessionHost(i.sys, id); ok {
+		hostDir := filepath.Join(i.sys, "class/iscsi_host/host"+strconv.Itoa(n))
+		session.NetDevice = sysfs.Text(hostDir, "netdev")
+		if session.Initiator == "" { // qla4xxx has one name for the whole adapter
+			session.Initiator = sysfs.Text(hostDir, "initiatorname")
+		}
+	}
+	session.HostInitiator = session.Initiator != "" && strings.EqualFold(session.Initiator, i.hostName())
+	var ok bool
+	if session.Portal, ok = i.portal(id, "persistent_"); !ok {
+		session.Portal, ok = i.portal(id, "") // some adapters show only the peer
+	}
+	// Read last, so that a session that vanishes half way is not remembered half read.
+	session.Target = sysfs.Text(dir, "targetname")
+	return session, ok && session.Target != ""
+}
+
+func (i *Initiator) portal(id int, prefix string) (volume.Portal, bool) {
+	dir := i.connectionDir(id)
+	address := strings.Trim(sysfs.Text(dir, prefix+"address"), "[]")
+	portal, err := volume.ParsePortal(net.JoinHostPort(address, sysfs.Text(dir, prefix+"port")))
+	return portal, err == nil
+}
+
+func (i *Initiator) refresh(session *host.Session) {
+	session.Up = sysfs.SessionUp(i.sys, session.ID)
+	if session.Up {
+		if peer, ok := i.portal(session.ID, ""); ok {
+			session.Current = peer.String()
+		}
+	}
+	text := sysfs.Text(sysfs.SessionDir(i.sys, session.ID), "recovery_tmo")
+	if n, _ := strconv.Atoi(text); text == "off" || n < 0 {
+		session.HoldIO = volume.Forever
+	} else {
+		session.HoldIO = volume.RideOut(time.Duration(n) * time.Second)
+	}
+}
+
+// HoldIO implements host.Initiator.
+func (i *Initiator) HoldIO(session host.Session, d volume.RideOut) error {
+	value := "off"
+	if d != volume.Forever {
+		value = seconds(time.Duration(d))
+	}
+	switch err := sysfs.Write(value, sysfs.SessionDir(i.sys, session.ID), "recovery_tmo"); {
+	case err == nil || sysfs.Gone(err):
+		return nil
+	case errors.Is(err, unix.EBUSY):
+		return volume.Errorf(volume.Unreachable, "cannot set how long I/O is held while the session is down")
+	default:
+		return fmt.Errorf("cannot set how long I/O is held: %w", err)
+	}
+}
+
+// seconds rounds up, since 0 has a meaning of its own in every timer of open-iscsi.
+func seconds(d time.Duration) string {
+	return strconv.FormatInt(int64((d+time.Second-1)/time.Second), 10)
+}

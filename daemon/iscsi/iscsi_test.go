@@ -1,0 +1,156 @@
+package iscsi
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"reflect"
+	"testing"
+	"time"
+
+	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/sysfs"
+	"github.com/lund-storage/lund/daemon/sysfs/sysfstest"
+	"github.com/lund-storage/lund/daemon/volume"
+)
+
+const (
+	target   = "iqn.2026-01.org.example:db"
+	hostName = "iqn.2026-01.org.example:host"
+)
+
+type files = sysfstest.Files
+
+// machine is an initiator on a temporary tree, whose iscsiadm is the test's.
+type machine struct {
+	*Initiator
+	sysfstest.Tree
+	answer func(ctx context.Context) (outcome, error)
+	calls  []call
+}
+
+type call struct {
+	files map[string]string
+	args  []string
+}
+
+func newMachine(t *testing.T) *machine {
+	m := &machine{Tree: sysfstest.New(t)}
+	m.exit(0)
+	m.Put("etc", files{nameFile: "## comment\nInitiatorName=" + hostName + "\n"})
+	m.Initiator = &Initiator{sys: m.Root, roots: []string{m.Path("etc"), m.Path("var")}}
+	m.iscsiadm = func(ctx context.Context, files map[string]string, args ...string) (outcome, error) {
+		m.calls = append(m.calls, call{files, args})
+		return m.answer(ctx)
+	}
+	return m
+}
+
+func (m *machine) exit(code int) {
+	m.answer = func(context.Context) (outcome, error) { return outcome{code: code}, nil }
+}
+
+func (m *machine) addSession(id int, target, address string) string {
+	m.Put(fmt.Sprintf("class/iscsi_connection/connection%d:0", id), files{
+		"persistent_address": address, "persistent_port": "3260", "address": "192.0.2.99", "port": "3261",
+	})
+	m.Put(fmt.Sprint("class/iscsi_host/host", id), files{"netdev": "(null)\n"})
+	dir, _ := m.Session(id, target)
+	m.Put(dir, files{"initiatorname": hostName})
+	return dir
+}
+
+func plainLogin() host.Login {
+	return host.Login{Target: target, Address: netip.MustParseAddrPort("192.0.2.1:3260"), Label: "lund", Timeout: 5 * time.Second}
+}
+
+func TestSessionsGoByThePortalThatWasAskedFor(t *testing.T) {
+	m := newMachine(t)
+	dir := m.addSession(1, target, "2001:0db8:0000:0000:0000:0000:0000:0001")
+	m.addSession(10, target+"2", "192.0.2.1")
+	want := host.Session{
+		ID: 1, Target: target, Portal: volume.Portal{Host: "2001:db8::1", Port: 3260}, Current: "192.0.2.99:3261",
+		Label: "lund", Initiator: hostName, HostInitiator: true, Up: true, HoldIO: volume.RideOut(2 * time.Minute),
+	}
+	check := func(want ...host.Session) {
+		t.Helper()
+		if got, err := m.Sessions("IQN.2026-01.org.example:DB"); err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("got %+v, %v\nwant %+v", got, err, want)
+		}
+	}
+	check(want)
+
+	m.Put(dir, files{"state": "FREE", "recovery_tmo": "off"})
+	want.Up, want.Current, want.HoldIO = false, "", volume.Forever
+	check(want)
+
+	m.Remove("class/iscsi_session/session1")
+	check()
+}
+
+func TestFirstLoginIsNotASession(t *testing.T) {
+	m := newMachine(t)
+	dir := m.addSession(1, target, "192.0.2.1")
+	m.Put(dir, files{"state": "FREE", "max_burst_len": "0"})
+	if got, _ := m.Sessions(""); len(got) != 0 || !m.LoginPending() {
+		t.Errorf("got %+v, pending %v", got, m.LoginPending())
+	}
+	m.Put(dir, files{"max_burst_len": "512"})
+	if got, _ := m.Sessions(""); len(got) != 1 || m.LoginPending() {
+		t.Errorf("got %+v, pending %v", got, m.LoginPending())
+	}
+}
+
+func TestHoldIONeverRoundsToZero(t *testing.T) {
+	m := newMachine(t)
+	dir := m.addSession(1, target, "192.0.2.1")
+	for d, want := range map[volume.RideOut]string{0: "0", volume.RideOut(time.Millisecond): "1", volume.Forever: "off"} {
+		err := m.HoldIO(host.Session{ID: 1}, d)
+		if got := sysfs.Text(m.Root, dir, "recovery_tmo"); err != nil || got != want {
+			t.Errorf("%v: got %q, %v", d, got, err)
+		}
+	}
+}
+
+func TestInterfaces(t *testing.T) {
+	m := newMachine(t)
+	m.Put("", files{
+		"class/net/eth1/ifindex": "3",
+		"var/ifaces/san":         "iface.iscsi_ifacename = san\niface.transport_name = cxgb4i\niface.net_ifacename = <empty>\n",
+	})
+	for name, want := range map[string]settings{
+		"default": {keyTransport: "tcp"},
+		"eth1":    {keyTransport: "tcp", keyNetDevice: "eth1"},
+		"san":     {keyTransport: "cxgb4i", "iface.iscsi_ifacename": "san"},
+		"eth2":    nil, "../" + nameFile: nil, "../ifaces/san": nil,
+	} {
+		got, err := m.iface(name)
+		if !reflect.DeepEqual(got, want) || (want == nil) != (volume.KindOf(err) == volume.InvalidArgs) {
+			t.Errorf("%s: got %v, %v", name, got, err)
+		}
+	}
+}
+
+func TestLogoutBelievesTheKernel(t *testing.T) {
+	m := newMachine(t)
+	session := host.Session{ID: 1, Label: "lund"}
+	if err := m.Logout(t.Context(), session); err != nil || len(m.calls) != 0 {
+		t.Errorf("of no session: %v, after %d calls", err, len(m.calls))
+	}
+	m.addSession(1, target, "192.0.2.1")
+	m.Put("class/scsi_host/host1", files{"proc_name": "iscsi_tcp\n"})
+	for code, want := range map[int]volume.Kind{exitBusy: volume.Busy, exitNotConnected: volume.Unreachable, exitNothingFound: volume.Failed} {
+		m.exit(code)
+		if err := m.Logout(t.Context(), session); volume.KindOf(err) != want {
+			t.Errorf("exit %d: got %v", code, err)
+		}
+	}
+	wantLines(t, m.calls[0].files["ifaces/lund"], "iface.iscsi_ifacename = lund", "iface.transport_name = tcp")
+	m.answer = func(context.Context) (outcome, error) {
+		m.Remove("class/iscsi_session/session1")
+		return outcome{code: 2}, nil
+	}
+	if err := m.Logout(t.Context(), session); err != nil {
+		t.Error(err)
+	}
+}

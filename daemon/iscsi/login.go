@@ -1,0 +1,170 @@
+package iscsi
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/sysfs"
+	"github.com/lund-storage/lund/daemon/volume"
+)
+
+const (
+	// slack is what iscsiadm gets beyond iscsid's own timers: iscsid serves one request at a
+	// time, and iscsiadm would wait for it without end.
+	slack = 15 * time.Second
+	// logoutLimit outlasts a logout that the target ignores: 15 s as shipped, after which the
+	// kernel still has to fail the I/O in flight.
+	logoutLimit = 45 * time.Second
+)
+
+// Login implements host.Initiator.
+func (i *Initiator) Login(ctx context.Context, login host.Login) error {
+	release, err := i.slots.take(ctx, login.Address.String())
+	if err != nil {
+		return err
+	}
+	defer release()
+	err = i.login(ctx, login)
+	// Names ignore case by the standard, but targets compare them with their lower-case form.
+	unknown := volume.KindOf(err) == volume.NoSuchTarget || errors.Is(err, errNotTaken)
+	if lower := strings.ToLower(login.Target); unknown && lower != login.Target {
+		login.Target = lower
+		return i.login(ctx, login)
+	}
+	return err
+}
+
+func (i *Initiator) login(ctx context.Context, login host.Login) error {
+	record, err := i.nodeRecord(login)
+	if err != nil {
+		return err
+	}
+	path := fmt.Sprintf("nodes/%s/%s,%d,1/%s", login.Target, record["node.conn[0].address"], login.Address.Port(), login.Label)
+	files, err := i.database(map[string]settings{path: record})
+	if err != nil {
+		return err
+	}
+
+	// The timeout runs once for the connection and once more for the login.
+	attempt, cancel := context.WithTimeout(ctx, 2*timeout(login)+slack)
+	defer cancel()
+	go func() {
+		// With manual scans, iscsid 2.1.10 logs in but never says so.
+		for sysfs.Sleep(attempt, time.Second) == nil {
+			if i.hasSession(login) {
+				cancel()
+			}
+		}
+	}()
+	result, err := i.iscsiadm(attempt, files, "--mode", "node", "--targetname", login.Target, "--login")
+	switch {
+	case err == nil && result.code == 0, i.hasSession(login):
+		return nil
+	case err != nil && ctx.Err() == nil && attempt.Err() != nil:
+		return errSilentDaemon
+	case err != nil:
+		return err
+	case result.code == exitExists:
+		return errInProgress
+	case result.code == exitFatalLogin:
+		return i.explainFatal(ctx, login, record)
+	case result.code == exitLogin && i.unlisted(ctx, login):
+		return errNoSuchTarget
+	}
+	return result.failure(record["node.session.auth.password"], record["node.session.auth.password_in"])
+}
+
+func (i *Initiator) hasSession(login host.Login) bool {
+	portal := volume.Portal{Host: login.Address.Addr().Unmap().String(), Port: login.Address.Port()}
+	sessions, _, _ := i.list(login.Target)
+	return slices.ContainsFunc(sessions, func(s host.Session) bool { return s.Label == login.Label && s.Portal == portal })
+}
+
+// unlisted reports whether discovery works and does not name the target. LIO (Linux 6.1)
+// answers a login to an unknown target with "service unavailable", as if it might pass.
+func (i *Initiator) unlisted(ctx context.Context, login host.Login) bool {
+	login.CHAP = login.DiscoveryCHAP
+	targets, err := i.discover(ctx, login)
+	return err == nil && !slices.ContainsFunc(targets, func(t volume.Target) bool { return t.Name == login.Target })
+}
+
+// explainFatal finds out what iscsid keeps to its log: one exit code stands for an unknown
+// target, a failed mutual CHAP, and any breach of the protocol.
+func (i *Initiator) explainFatal(ctx context.Context, login host.Login, record settings) error {
+	mutual := record["node.session.auth.password_in"] != ""
+	switch status, err := i.knock(ctx, login, record); {
+	case err == nil && status == statusAccepted && mutual:
+		return errMutualCHAP
+	case err == nil && status == statusAccepted:
+		return errors.New("the target exists, but the login broke down; see journalctl -u iscsid")
+	case err == nil && (status == statusAuthentication || status == statusForbidden):
+		return outcome{code: exitAuthentication}.failure()
+	case err == nil && (status == statusNotFound || status == statusRemoved), !mutual:
+		return errNoSuchTarget
+	}
+	return volume.Errorf(volume.NoSuchTarget,
+		"the portal does not offer this target, or the target failed mutual CHAP; check its name, chap_user_in and chap_secret_in")
+}
+
+// ifaceOf returns the file without which iscsiadm (2.1.8) will not touch a session, even by
+// its id. The name and the transport must match.
+func (i *Initiator) ifaceOf(session host.Session) map[string]settings {
+	n, ok := sysfs.SessionHost(i.sys, session.ID)
+	if !ok || !sysfs.PlainWord(session.Label) {
+		return nil
+	}
+	driver := sysfs.Text(i.sys, "class/scsi_host/host"+strconv.Itoa(n), "proc_name")
+	return map[string]settings{"ifaces/" + session.Label: {
+		"iface.iscsi_ifacename": session.Label,
+		keyTransport:            strings.TrimPrefix(driver, "iscsi_"),
+	}}
+}
+
+// Logout implements host.Initiator.
+func (i *Initiator) Logout(ctx context.Context, session host.Session) error {
+	gone := func() bool { return sysfs.Inode(sysfs.SessionDir(i.sys, session.ID)) == 0 }
+	if gone() {
+		return nil
+	}
+	release, err := i.slots.take(ctx, "logout "+session.Portal.String())
+	if err != nil {
+		return err
+	}
+	defer release()
+	files, err := i.database(i.ifaceOf(session))
+	if err != nil {
+		return err
+	}
+	attempt, cancel := context.WithTimeout(ctx, logoutLimit)
+	defer cancel()
+	result, err := i.iscsiadm(attempt, files, "--mode", "session", "--sid", strconv.Itoa(session.ID), "--logout")
+	switch {
+	case gone():
+		return nil
+	case err != nil && ctx.Err() == nil && attempt.Err() != nil:
+		return errSilentDaemon
+	case err != nil:
+		return err
+	}
+	switch result.code {
+	case 0:
+		if sysfs.Until(attempt, slack, gone) {
+			return nil
+		}
+		return errors.New("iscsid has logged out, but the kernel still has the session")
+	case exitBusy:
+		return volume.Errorf(volume.Busy, "iscsid will not log out while a disk of the session is in use (iscsid.safe_logout)")
+	case exitNotConnected:
+		return volume.Errorf(volume.Unreachable,
+			"iscsid was restarted while the session was down, and cannot log out until the portal answers again")
+	case exitInternal:
+		return errors.New("iscsid is busy with the session, and cannot log out yet")
+	}
+	return result.failure()
+}

@@ -1,0 +1,127 @@
+// Package linux joins the drivers into the host.Host of a real machine.
+package linux
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	systemd "github.com/coreos/go-systemd/v22/dbus"
+
+	"github.com/lund-storage/lund/daemon/block"
+	"github.com/lund-storage/lund/daemon/events"
+	"github.com/lund-storage/lund/daemon/filesystems"
+	"github.com/lund-storage/lund/daemon/gate"
+	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/iscsi"
+	"github.com/lund-storage/lund/daemon/multipath"
+	"github.com/lund-storage/lund/daemon/scsi"
+	"github.com/lund-storage/lund/daemon/sysfs"
+)
+
+// Host implements host.Host.
+type Host struct {
+	*iscsi.Initiator
+	*scsi.Disks
+	*multipath.Maps
+	*block.Devices
+	*filesystems.Filesystems
+	*gate.Gates
+
+	log    *slog.Logger
+	bootID string
+	hostID string
+}
+
+var _ host.Host = (*Host)(nil)
+
+// New returns this machine. It changes nothing, and needs neither iscsid nor multipathd to
+// be running yet.
+func New(log *slog.Logger) (*Host, error) {
+	bootID, err := sysfs.Read("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return nil, fmt.Errorf("cannot tell one boot from the next: %w", err)
+	}
+	id, err := hostID()
+	if err != nil {
+		return nil, err
+	}
+	maps, err := multipath.New(log)
+	if err != nil {
+		return nil, err
+	}
+	mounts, err := filesystems.New()
+	if err != nil {
+		return nil, err
+	}
+	return &Host{
+		Initiator: iscsi.New(), Disks: scsi.New(), Maps: maps, Devices: block.New(), Filesystems: mounts,
+		Gates: gate.New(), log: log, bootID: bootID, hostID: id,
+	}, nil
+}
+
+// HostID implements host.Host.
+func (h *Host) HostID() string { return h.hostID }
+
+// BootID implements host.Host.
+func (h *Host) BootID() string { return h.bootID }
+
+// ShuttingDown implements host.Host. It asks over systemd's private socket, since the bus
+// may have stopped already.
+func (h *Host) ShuttingDown(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	conn, err := systemd.NewSystemdConnectionContext(ctx)
+	if err != nil {
+		return false
+	}
+	defer conn.Close()
+	state, err := conn.SystemStateContext(ctx)
+	return err == nil && state.Value.Value() == "stopping"
+}
+
+// Watch implements host.Host. Ride-outs are applied only while it runs. It never calls
+// notify twice at once.
+func (h *Host) Watch(ctx context.Context, notify func(host.Event)) {
+	var mu sync.Mutex
+	inTurn := func(event host.Event) {
+		mu.Lock()
+		defer mu.Unlock()
+		notify(event)
+		if event.Kind == host.SessionChanged || event.Kind == host.Lost {
+			h.syncStubs()
+		}
+	}
+	var group sync.WaitGroup
+	group.Go(func() { h.Run(ctx, inTurn) })
+	group.Go(func() { h.WatchMounts(ctx, inTurn) })
+	events.Watch(ctx, h.log, inTurn)
+	group.Wait()
+}
+
+// RemoveDisk implements host.Disks.
+func (h *Host) RemoveDisk(ctx context.Context, disk host.Disk) error {
+	h.DropPath(ctx, disk)
+	return h.Delete(ctx, disk)
+}
+
+// Login implements host.Initiator.
+func (h *Host) Login(ctx context.Context, login host.Login) error {
+	defer h.syncStubs()
+	return h.Initiator.Login(ctx, login)
+}
+
+// Logout implements host.Initiator.
+func (h *Host) Logout(ctx context.Context, session host.Session) error {
+	defer h.syncStubs()
+	return h.Initiator.Logout(ctx, session)
+}
+
+// syncStubs only serves the administrator's iscsiadm, so its failure fails nothing.
+func (h *Host) syncStubs() {
+	if err := h.SyncStubs(); err != nil {
+		h.log.Debug("cannot keep the iface files", "error", err)
+	}
+}

@@ -1,0 +1,300 @@
+// Package multipath looks at multipath maps through device-mapper, which always answers,
+// and changes them through multipathd, which would undo changes made behind its back.
+package multipath
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/lund-storage/lund/daemon/devmapper"
+	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/sysfs"
+	"github.com/lund-storage/lund/daemon/volume"
+)
+
+// mapper is devmapper.Control.
+type mapper interface {
+	Status(uuid string) (devmapper.Device, error)
+	Table(uuid string) (devmapper.Device, error)
+	Message(uuid, text string) error
+	Swap(uuid string, table devmapper.Device) error
+	Remove(uuid string, deferred bool) error
+}
+
+// Maps implements host.Maps. Ride-outs are applied only while Run runs.
+type Maps struct {
+	sys      string
+	wwids    string // multipathd's file
+	dm       mapper
+	daemon   *client
+	rideOuts *rideOuts
+	gate     sysfs.Gate
+
+	// orders is held for reading by whoever gives or withdraws an order that multipathd
+	// forgets at a reconfigure, and for writing while they are given again.
+	orders  sync.RWMutex
+	mu      sync.Mutex
+	held    map[uint64]host.Disk // by serial
+	stopped map[string]bool      // WWIDs that must not queue
+}
+
+var _ host.Maps = (*Maps)(nil)
+
+// New returns the machine's maps.
+func New(log *slog.Logger) (*Maps, error) {
+	return newMaps(log, "/sys", devmapper.System, "@/org/kernel/linux/storage/multipathd", "/etc/multipath/conf.d/lund.conf")
+}
+
+func newMaps(log *slog.Logger, sys string, dm mapper, socket, dropInPath string) (*Maps, error) {
+	file, err := openDropIn(dropInPath)
+	if err != nil {
+		return nil, err
+	}
+	m := &Maps{
+		sys: sys, wwids: filepath.Join(dropInPath, "../../wwids"), dm: dm, daemon: newClient(socket),
+		held: map[uint64]host.Disk{}, stopped: map[string]bool{},
+	}
+	m.rideOuts = newRideOuts(log, m.daemon, file, m)
+	return m, nil
+}
+
+// Run applies ride-outs until ctx ends.
+func (m *Maps) Run(ctx context.Context, notify func(host.Event)) { m.rideOuts.run(ctx, notify) }
+
+// SetRideOut implements host.Maps.
+func (m *Maps) SetRideOut(wwid string, d volume.RideOut) { m.rideOuts.set(wwid, d) }
+
+// ClearRideOut implements host.Maps.
+func (m *Maps) ClearRideOut(wwid string) error {
+	m.setStopped(wwid, false)
+	return m.rideOuts.clear(wwid)
+}
+
+// Multipathd implements host.Maps.
+func (m *Maps) Multipathd(ctx context.Context) bool { return m.daemon.running(ctx) }
+
+// Map implements host.Maps.
+func (m *Maps) Map(wwid string) (*host.Map, error) {
+	status, err := m.dm.Status(devmapper.MapPrefix + wwid)
+	var table devmapper.Device
+	if err == nil {
+		table, err = m.dm.Table(devmapper.MapPrefix + wwid)
+	}
+	switch {
+	case sysfs.Gone(err):
+		return nil, nil
+	case err != nil:
+		return nil, fmt.Errorf("cannot look at the multipath map: %w", err)
+	case status.Type == "": // still being made
+		return nil, nil
+	}
+	device := status.KernelName()
+	return &host.Map{
+		WWID:   wwid,
+		Name:   status.Name,
+		Device: device,
+		Size:   status.Sectors * sysfs.SectorSize,
+		// The table's flag does not show what SetReadOnly has done.
+		ReadOnly: status.ReadOnly || sysfs.Number(m.sys, "block", device, "ro") != 0,
+		Queueing: queueing(table),
+		Dead:     status.Type == "error",
+		Paths:    m.paths(status.Params),
+		RideOut:  m.rideOuts.inForce(wwid),
+	}, nil
+}
+
+func queueing(table devmapper.Device) bool {
+	return slices.Contains(strings.Fields(table.Params), "queue_if_no_path")
+}
+
+// paths finds each "MAJOR:MINOR A|F FAILURES" in a map's status; nothing else there has a
+// colon. A disk that has been deleted has no name, and is left out.
+func (m *Maps) paths(status string) map[string]host.MapPath {
+	paths := map[string]host.MapPath{}
+	words := strings.Fields(status)
+	for n := 0; n+2 < len(words); n++ {
+		if !strings.Contains(words[n], ":") {
+			continue
+		}
+		if link, err := os.Readlink(filepath.Join(m.sys, "dev/block", words[n])); err == nil {
+			failures, _ := strconv.Atoi(words[n+2])
+			paths[filepath.Base(link)] = host.MapPath{Active: words[n+1] == "A", Failures: failures}
+		}
+	}
+	return paths
+}
+
+// present reports whether a disk's name, which is all that multipathd goes by, is still its own.
+func (m *Maps) present(disk host.Disk) bool {
+	return disk.Name != "" && disk.Serial != 0 && sysfs.Inode(m.sys, "block", disk.Name, "device") == disk.Serial
+}
+
+var errUnsupported = volume.Errorf(volume.Unsupported,
+	"multipathd's configuration blacklists the disk; add its WWID to blacklist_exceptions in /etc/multipath.conf")
+
+// AddPaths implements host.Maps.
+func (m *Maps) AddPaths(ctx context.Context, wwid string, disks []host.Disk) error {
+	if found, err := m.Map(wwid); err != nil {
+		return err
+	} else if found != nil && found.Dead {
+		// multipathd would load a working table into it, under the feet of its old users.
+		return volume.Errorf(volume.Busy, "the map of an earlier, forced detach is still open as %s; end what uses it", found.Device)
+	}
+	defer m.rideOuts.mapMade(wwid)
+	m.endWWIDsLine()
+	var first error
+	added := false
+	for _, disk := range disks {
+		if !m.present(disk) {
+			continue
+		}
+		err := m.daemon.do(ctx, "add path", disk.Name)
+		if errors.Is(err, errBlacklisted) {
+			// multipathd also says so of a disk that lacks the properties that udev gives it.
+			if err = errUnsupported; !disk.Settled {
+				err = errors.New("udev has not finished with the disk")
+			}
+		}
+		added = added || err == nil
+		if first == nil {
+			first = err
+		}
+	}
+	if found, err := m.Map(wwid); err != nil || found != nil || !added {
+		return errors.Join(first, err)
+	}
+	// find_multipaths may have left the paths alone, but has no say over this command.
+	m.setStopped(wwid, false)
+	if err := m.daemon.do(ctx, "add map", wwid); errors.Is(err, errBlacklisted) {
+		return errUnsupported
+	} else if err != nil {
+		return err
+	}
+	return first
+}
+
+// HoldPath implements host.Maps.
+func (m *Maps) HoldPath(ctx context.Context, disk host.Disk) error {
+	m.orders.RLock()
+	defer m.orders.RUnlock()
+	m.setHeld(disk, true)
+	return m.orderPath(ctx, "fail path", disk)
+}
+
+// ReleasePath implements host.Maps.
+func (m *Maps) ReleasePath(ctx context.Context, disk host.Disk) error {
+	m.orders.RLock()
+	defer m.orders.RUnlock()
+	m.setHeld(disk, false)
+	return m.orderPath(ctx, "reinstate path", disk)
+}
+
+func (m *Maps) orderPath(ctx context.Context, verb string, disk host.Disk) error {
+	inMap := func() bool {
+		holders, err := sysfs.List(m.sys, "block", disk.Name, "holders")
+		return m.present(disk) && (err != nil || len(holders) > 0)
+	}
+	if !inMap() {
+		return nil
+	}
+	if err := m.daemon.do(ctx, verb, disk.Name); err != nil && inMap() {
+		return err
+	}
+	return nil
+}
+
+// DropPath tells multipathd, if it listens, that a disk is about to be deleted. Otherwise it
+// learns of that from udev.
+func (m *Maps) DropPath(ctx context.Context, disk host.Disk) {
+	m.setHeld(disk, false)
+	if m.present(disk) {
+		m.daemon.try(ctx, "del path", disk.Name)
+	}
+}
+
+// ResizeMap implements host.Maps.
+func (m *Maps) ResizeMap(ctx context.Context, old host.Map, size uint64) error {
+	found, err := m.Map(old.WWID)
+	if found == nil || found.Dead {
+		return err
+	}
+	// multipathd (0.9.4) looks at the first path only.
+	for name := range found.Paths {
+		if sysfs.Number(m.sys, "block", name, "size")*sysfs.SectorSize != size {
+			return errors.New("the paths do not agree on the disk's size yet")
+		}
+	}
+	if len(found.Paths) > 0 {
+		return m.daemon.do(ctx, "resize map", found.Device)
+	}
+	// It cannot resize a map with no path, nor give it a path of another size.
+	uuid := devmapper.MapPrefix + old.WWID
+	err = m.gate.Do(ctx, "resize "+uuid, func() error {
+		table, err := m.dm.Table(uuid)
+		if err == nil {
+			table.Sectors = size / sysfs.SectorSize
+			err = m.dm.Swap(uuid, table)
+		}
+		return unlessGone("resize", err)
+	})
+	// A listing makes multipathd read the table again.
+	m.daemon.try(ctx, "show maps", "status")
+	return err
+}
+
+func (m *Maps) setHeld(disk host.Disk, held bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	maps.DeleteFunc(m.held, func(serial uint64, other host.Disk) bool { return serial == disk.Serial || !m.present(other) })
+	if held {
+		m.held[disk.Serial] = disk
+	}
+}
+
+func (m *Maps) setStopped(wwid string, stopped bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if delete(m.stopped, wwid); stopped {
+		m.stopped[wwid] = true
+	}
+}
+
+func (m *Maps) heldLivePath() string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	name := ""
+	for _, disk := range m.held {
+		if m.present(disk) && sysfs.Text(m.sys, "block", disk.Name, "device/state") == "running" {
+			name = max(name, disk.Name) // the same one each time, for the log
+		}
+	}
+	return name
+}
+
+// repeatOrders follows a reconfigure, which puts held paths back in use and turns queueing on.
+func (m *Maps) repeatOrders(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, briefLimit) // HoldPath waits meanwhile
+	defer cancel()
+	m.orders.Lock()
+	defer m.orders.Unlock()
+	m.mu.Lock()
+	held, stopped := maps.Clone(m.held), maps.Clone(m.stopped)
+	m.mu.Unlock()
+	for _, disk := range held {
+		_ = m.orderPath(ctx, "fail path", disk) // the engine sees an active path, and acts
+	}
+	for wwid := range stopped {
+		if found, _ := m.Map(wwid); found != nil && !found.Dead {
+			m.daemon.try(ctx, "disablequeueing map", found.Device)
+		}
+	}
+}

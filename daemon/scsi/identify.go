@@ -1,0 +1,201 @@
+package scsi
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/sysfs"
+	"github.com/lund-storage/lund/daemon/volume"
+)
+
+// device takes SCSI commands.
+type device interface {
+	// command returns up to size bytes. Its error is a sense, or host.ErrConflict, if the target
+	// refused the command.
+	command(cdb []byte, size int) ([]byte, error)
+	// send is command for one that carries data to the target.
+	send(cdb, data []byte) error
+	close()
+}
+
+// sense is a target's reason for refusing a command.
+type sense struct{ key, code, qualifier byte }
+
+const (
+	keyRecovered      = 0x1
+	keyNotReady       = 0x2
+	keyIllegalRequest = 0x5
+	keyUnitAttention  = 0x6
+)
+
+func (s sense) Error() string {
+	what := "refused a command"
+	if s.key == keyNotReady {
+		what = "says that the disk is not ready"
+	}
+	return fmt.Sprintf("the target %s (sense %x/%02x/%02x); check the LUN on the array", what, s.key, s.code, s.qualifier)
+}
+
+func parseSense(data []byte) sense {
+	switch {
+	case len(data) >= 4 && data[0]&0x7e == 0x72: // descriptor format
+		return sense{data[1] & 0xf, data[2], data[3]}
+	case len(data) >= 14:
+		return sense{data[2] & 0xf, data[12], data[13]}
+	case len(data) >= 3:
+		return sense{key: data[2] & 0xf}
+	}
+	return sense{}
+}
+
+func senseOf(err error) (s sense) {
+	errors.As(err, &s)
+	return s
+}
+
+// standby reports whether err names one of ALUA's transitioning, standby and unavailable states.
+func standby(err error) bool {
+	s := senseOf(err)
+	return s.key == keyNotReady && s.code == 0x04 && s.qualifier >= 0x0a && s.qualifier <= 0x0c
+}
+
+var (
+	errGone     = volume.Errorf(volume.Unreachable, "the disk has gone")
+	errNameless = volume.Errorf(volume.Unsupported,
+		"the disk has no unique identifier (VPD page 0x83), so it cannot be told from others; give it one on the target")
+)
+
+// Identify implements host.Disks.
+func (d *Disks) Identify(ctx context.Context, disk host.Disk) (host.Identity, error) {
+	return onDisk(ctx, d, fmt.Sprint("identify", disk.Serial), disk, func(dev device) (host.Identity, error) {
+		return identify(dev, disk.Size)
+	})
+}
+
+// onDisk opens this very disk for commands, in turn with other calls that have the same key.
+func onDisk[T any](ctx context.Context, d *Disks, key string, disk host.Disk, use func(device) (T, error)) (none T, _ error) {
+	if disk.Name == "" {
+		return none, errors.New("the kernel is still probing the disk")
+	}
+	return sysfs.Call(ctx, &d.gate, key, func() (value T, _ error) {
+		if !sysfs.SessionUp(d.sys, disk.Session) { // commands would wait for it
+			return value, errDown
+		}
+		dev, err := d.open(disk.Name)
+		if err != nil {
+			return value, err
+		}
+		defer dev.close()
+		// Checked after the open, which keeps the name from passing to another disk.
+		if d.locate(disk) == "" {
+			return value, errGone
+		}
+		value, err = use(dev)
+		if s := senseOf(err); s.key == keyIllegalRequest && s.code == 0x25 { // logical unit not supported
+			err = errNoLUN
+		}
+		return value, err
+	})
+}
+
+func identify(dev device, knownSize uint64) (host.Identity, error) {
+	const inquiry, standardSize = 0x12, 36
+	data, err := ask(dev, []byte{inquiry, 0, 0, 0, standardSize, 0}, standardSize)
+	if err != nil {
+		return host.Identity{}, err
+	}
+	if len(data) == 0 {
+		return host.Identity{}, errors.New("the target sent no INQUIRY data")
+	}
+	// A port that is unavailable may call its disks "not connected"; see below.
+	const notConnected = 0x20
+	connected := data[0] == 0
+	if !connected && data[0] != notConnected {
+		return host.Identity{}, errNoLUN
+	}
+
+	var identity host.Identity
+	_, err = ask(dev, make([]byte, 6), 0) // TEST UNIT READY
+	switch identity.Standby = standby(err); {
+	case identity.Standby:
+	case !connected:
+		return host.Identity{}, errNoLUN
+	case err != nil && !errors.Is(err, host.ErrConflict):
+		return host.Identity{}, err
+	}
+
+	if identity.WWID, err = readWWID(dev); err != nil {
+		return host.Identity{}, err
+	}
+	switch identity.Size, err = readCapacity(dev); {
+	case err == nil:
+	case standby(err), identity.Standby && senseOf(err) != sense{}:
+		identity.Standby = true
+	case errors.Is(err, host.ErrConflict):
+		identity.Size = knownSize
+	default:
+		return host.Identity{}, err
+	}
+	return identity, nil
+}
+
+func ask(dev device, cdb []byte, size int) (data []byte, _ error) {
+	err := insist(func() (err error) { data, err = dev.command(cdb, size); return err })
+	return data, err
+}
+
+func tell(dev device, cdb, data []byte) error {
+	return insist(func() error { return dev.send(cdb, data) })
+}
+
+// insist repeats a command past unit attentions, of which a target may have several queued.
+// A command that gets one has not been carried out.
+func insist(command func() error) (err error) {
+	for range 10 {
+		if err = command(); senseOf(err).key != keyUnitAttention {
+			break
+		}
+	}
+	return err
+}
+
+func readWWID(dev device) (string, error) {
+	read := func(size int) ([]byte, error) {
+		return ask(dev, []byte{0x12, 1, identificationPage, byte(size >> 8), byte(size), 0}, size)
+	}
+	// Old targets read only the low byte of the size, so ask for more only if there is more.
+	const short = 252
+	page, err := read(short)
+	if err == nil && len(page) >= 4 {
+		if size := 4 + int(be.Uint16(page[2:])); size > short {
+			page, err = read(min(size, 0xffff))
+		}
+	}
+	if s := senseOf(err); err != nil && (s.key != keyIllegalRequest || s.code != 0x24) { // no such page
+		return "", err
+	}
+	if wwid := parseWWID(page); wwid != "" {
+		return wwid, nil
+	}
+	return "", errNameless
+}
+
+func readCapacity(dev device) (uint64, error) {
+	data, err := ask(dev, []byte{0x9e, 0x10, 13: 32, 15: 0}, 32) // READ CAPACITY (16)
+	if err == nil && len(data) >= 12 {
+		return (be.Uint64(data) + 1) * uint64(be.Uint32(data[8:])), nil
+	}
+	if err != nil && senseOf(err).key != keyIllegalRequest {
+		return 0, err
+	}
+	data, err = ask(dev, []byte{0x25, 9: 0}, 8) // READ CAPACITY (10)
+	if err != nil {
+		return 0, err
+	}
+	if len(data) < 8 {
+		return 0, errors.New("the target did not state the disk's size")
+	}
+	return (uint64(be.Uint32(data)) + 1) * uint64(be.Uint32(data[4:])), nil
+}
