@@ -1,0 +1,250 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/records"
+	"github.com/lund-storage/lund/daemon/volume"
+)
+
+// action does a step outside the worker's goroutine, so it may use only copies of the worker's
+// state. It returns what, if anything, the worker should then remember.
+type action func(ctx context.Context) (then func(), err error)
+
+// plain is an action that leaves nothing to remember.
+func plain(do func(ctx context.Context) error) action {
+	return func(ctx context.Context) (func(), error) { return nil, do(ctx) }
+}
+
+// noting is an action whose success is remembered.
+func noting(do func(ctx context.Context) error, then func()) action {
+	return func(ctx context.Context) (func(), error) {
+		if err := do(ctx); err != nil {
+			return nil, err
+		}
+		return then, nil
+	}
+}
+
+func (w *worker) action(a *assessment, s step, at *attempt) action {
+	if s.op.onFilesystem() {
+		return w.filesystemAction(a, s)
+	}
+	if s.op.onFence() {
+		return w.fenceAction(a, s)
+	}
+	if s.path.key == wholeVolume {
+		return w.volumeAction(a, s, at.tries)
+	}
+	h, p, m := w.e.host, s.path, w.memoryOf(s.path.key)
+	switch s.op {
+	case opResolve:
+		return w.resolve(p)
+	case opLogin:
+		login, since := w.loginFor(a.rec, p.Route), at.ended
+		return plain(func(ctx context.Context) error {
+			return w.e.owners.login(ctx, w.e.life, p.key.sessionKey, login, since)
+		})
+	case opScan:
+		return plain(func(ctx context.Context) error {
+			if err := w.e.owners.settle(ctx, p.key.sessionKey); err != nil {
+				return err
+			}
+			return h.Scan(ctx, *p.session, p.LUN)
+		})
+	case opRevive:
+		return plain(func(ctx context.Context) error { return h.Revive(ctx, *p.disk) })
+	case opIdentify:
+		return w.identify(a, p, m)
+	case opAnnounce:
+		return plain(func(context.Context) error { return h.Announce(p.disk.Name) })
+	case opRescan:
+		return plain(func(ctx context.Context) error { return h.Rescan(ctx, *p.disk) })
+	case opHold:
+		m.hold = holdUnknown // a command that times out may still take effect
+		return noting(func(ctx context.Context) error { return h.HoldPath(ctx, *p.disk) }, func() { m.hold = holdOn })
+	case opUnhold:
+		return noting(func(ctx context.Context) error { return h.ReleasePath(ctx, *p.disk) }, func() {
+			if m.hold = holdOff; p.released.IsZero() {
+				m.released = time.Now()
+			}
+		})
+	case opHoldIO:
+		return plain(func(context.Context) error { return h.HoldIO(*p.session, a.rec.Spec.RideOut) })
+	case opAbandon:
+		w.log.Error(givingUpAtShutdown)
+		return plain(func(ctx context.Context) error { return h.Logout(ctx, *p.session) })
+	case opDiscard:
+		return w.discard(a, s, m)
+	case opLeave:
+		return w.leave(p, m)
+	default:
+		panic("no action on a path for " + s.op)
+	}
+}
+
+const givingUpAtShutdown = "giving up writes: the host is shutting down and no path works"
+
+func (w *worker) volumeAction(a *assessment, s step, tries int) action {
+	h := w.e.host
+	dev, _ := a.device()
+	switch s.op {
+	case opDiscover:
+		return w.discover(a.rec)
+	case opAdmit:
+		return plain(func(ctx context.Context) error { return h.AddPaths(ctx, a.wwid, s.disks) })
+	case opResize:
+		return plain(func(ctx context.Context) error { return h.ResizeMap(ctx, *a.mp, a.rec.Size) })
+	case opProtect, opUnprotect:
+		// Only a device that lund has just made for a read-only volume is sure to have no writer.
+		found := a.rec.Presence.FoundMap || len(a.diskNames(func(p path) bool { return p.Found })) > 0
+		mayHaveWriter := s.op == opProtect && !a.anyMounted() && (!a.rec.Spec.ReadOnly || found && a.rec.Phase == records.Attaching)
+		return plain(func(ctx context.Context) error {
+			if mayHaveWriter {
+				if err := w.e.checkUnused(ctx, "it would become read-only, but it", dev.name); err != nil {
+					return err
+				}
+			}
+			return h.SetReadOnly(dev.name, s.op == opProtect)
+		})
+	case opLink:
+		return plain(func(context.Context) error {
+			// The link ends in one of udev's; by this many tries udev has had its time.
+			if err := h.Link(w.name, a.wwid, topOf(a.rec)); err != nil || (tries+1)%(2*quickTries) != 0 {
+				return err
+			}
+			return h.Announce(dev.name)
+		})
+	case opStopQueueing:
+		w.log.Error(givingUpAtShutdown)
+		return plain(func(ctx context.Context) error { return h.StopQueueing(ctx, *a.mp) })
+	case opForce:
+		return noting(w.force(a, dev), func() { w.forced = true })
+	case opRemoveMap:
+		return plain(w.removeMap(a))
+	case opTidy:
+		return noting(func(context.Context) error {
+			err := h.Unlink(w.name)
+			if err == nil && a.rec.Spec.Exclusive {
+				err = h.Unveil(w.name, a.wwid)
+			}
+			if err != nil || a.rec.WWID == "" {
+				return err
+			}
+			return h.ClearRideOut(a.rec.WWID)
+		}, func() { w.tidied = true })
+	default:
+		panic("no action on a volume for " + s.op)
+	}
+}
+
+func topOf(rec records.Record) host.Layer {
+	switch {
+	case rec.Spec.Exclusive:
+		return host.Gated
+	case rec.Mapped:
+		return host.Mapped
+	}
+	return host.PlainDisk
+}
+
+// multipathHoldIO is multipathd's own fast_io_fail_tmo. The map does the holding, so the session
+// should fail over quickly also before multipathd has seen it.
+const multipathHoldIO = volume.RideOut(5 * time.Second)
+
+func (w *worker) loginFor(rec records.Record, route records.Route) host.Login {
+	login := host.Login{
+		Target: route.Target, Address: route.Address, Label: route.Label, Interface: route.Interface,
+		Initiator: rec.Spec.InitiatorName, CHAP: rec.Spec.CHAP, DiscoveryCHAP: rec.Spec.DiscoveryCHAP,
+		HoldIO: rec.Spec.RideOut, Timeout: w.e.settings.Load().LoginTimeout,
+	}
+	if rec.Mapped {
+		login.HoldIO = multipathHoldIO
+	}
+	return login
+}
+
+func (w *worker) resolve(p path) action {
+	return func(ctx context.Context) (func(), error) {
+		address, err := w.e.addressOf(ctx, p.Portal, p.Interface, p.Address)
+		if err != nil {
+			return nil, err
+		}
+		return func() { w.resolved[p.Portal] = address }, nil
+	}
+}
+
+// addressOf picks one of a portal's addresses: the current one while it is listed and answers,
+// or else the first that answers.
+func (e *Engine) addressOf(ctx context.Context, portal volume.Portal, iface string, current netip.AddrPort) (netip.AddrPort, error) {
+	if address := portal.Address(); address.IsValid() {
+		return address, nil
+	}
+	addrs, err := e.host.Resolve(ctx, portal.Host)
+	if err != nil {
+		return current, err
+	}
+	var candidates []netip.AddrPort
+	for _, addr := range addrs {
+		candidates = append(candidates, netip.AddrPortFrom(addr.Unmap(), portal.Port))
+	}
+	if i := slices.Index(candidates, current); i > 0 {
+		candidates[0], candidates[i] = current, candidates[0]
+	}
+	for _, candidate := range candidates {
+		if len(candidates) == 1 || e.host.Reach(ctx, candidate, iface) == nil {
+			return candidate, nil
+		}
+	}
+	return candidates[0], ctx.Err()
+}
+
+func (w *worker) identify(a *assessment, p path, m *pathMemory) action {
+	m.recheck = false
+	return func(ctx context.Context) (func(), error) {
+		identity, err := w.e.host.Identify(ctx, *p.disk)
+		if err == nil && identity.WWID == p.disk.WWID && (a.wwid == "" || identity.WWID == a.wwid) {
+			err = w.e.checkStanding(ctx, a, p)
+		}
+		return func() {
+			if w.noteStanding(p, err); m.doubts != p.doubts {
+				return
+			}
+			if err != nil {
+				m.identity = nil
+				m.doubts++
+				if volume.KindOf(err) == volume.NoSuchLun {
+					m.unmapped = p.disk.Serial
+				}
+				return
+			}
+			// All paths must agree on a new size.
+			if identity.Size > w.rec.Size && w.rec.Size != 0 && (m.identity == nil || m.identity.Size != identity.Size) {
+				for _, other := range w.paths {
+					other.recheck = other.recheck || other != m
+				}
+			}
+			if m.identity, m.identified = &identity, time.Now(); identity.WWID == w.wwid {
+				m.refusal = nil
+			}
+		}, err
+	}
+}
+
+// checkUnused returns Busy, naming the users, if the devices have any.
+func (e *Engine) checkUnused(ctx context.Context, what string, devices ...string) error {
+	users, err := e.host.Users(ctx, devices)
+	if err != nil {
+		return fmt.Errorf("cannot tell what uses %s: %w", what, err)
+	}
+	if len(users) > 0 {
+		return volume.Errorf(volume.Busy, "%s is in use: %s", what, strings.Join(users, "; "))
+	}
+	return nil
+}

@@ -1,0 +1,362 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/lund-storage/lund/daemon/records"
+	"github.com/lund-storage/lund/daemon/volume"
+)
+
+// Attach returns once the volume's device can do I/O. Repeating it joins the work under way.
+func (e *Engine) Attach(ctx context.Context, spec volume.Spec, wait volume.Wait) (volume.Status, error) {
+	if err := spec.Check(); err != nil {
+		return volume.Status{}, err
+	}
+	if err := wait.Check(); err != nil {
+		return volume.Status{}, err
+	}
+	if wait.Takeover != volume.Never && !spec.Exclusive {
+		return volume.Status{}, volume.Errorf(volume.InvalidArgs, "takeover needs exclusive")
+	}
+	_, err := e.checkRecord(spec.Name)
+	if err == nil {
+		c := &attachCall{request: e.newRequest(ctx, spec, wait), clock: newClock(wait.Timeout)}
+		if spec.Mount != nil {
+			c.mounting = &mountCall{mount: *spec.Mount, clock: c.clock}
+		}
+		if err = e.submit(ctx, spec.Name, c, wait.Timeout); err == nil {
+			return c.status, nil
+		}
+	}
+	return volume.Status{}, naming("attach", spec.Name, err)
+}
+
+// request is an attach, with what was learned about the host before the worker is involved.
+type request struct {
+	spec        volume.Spec
+	wait        volume.Wait
+	declared    bool
+	visit       bool
+	declaration string
+	multipathd  bool
+	unfit       error // why this host cannot make the volume; no matter if it exists
+}
+
+func (e *Engine) newRequest(ctx context.Context, spec volume.Spec, wait volume.Wait) request {
+	r := request{spec: spec, wait: wait, multipathd: e.host.Multipathd(ctx)}
+	for _, name := range interfacesOf(spec) {
+		if name != "" && r.unfit == nil {
+			r.unfit = e.host.CheckInterface(name)
+		}
+	}
+	return r
+}
+
+// begin writes the record of a new attach, or wakes a dormant one.
+func (w *worker) begin(r request) error {
+	rec := records.Record{Spec: r.spec, WWID: r.spec.WWID, Declared: r.declared, Declaration: r.declaration, Visit: r.visit}
+	switch {
+	case w.rec != nil && w.rec.Fenced != "":
+		return errFenced(*w.rec)
+	case w.rec != nil:
+		// The secret may have changed while the host was down.
+		rec = w.rec.Clone()
+		rec.Spec.CHAP, rec.Spec.DiscoveryCHAP = cmp.Or(r.spec.CHAP, rec.Spec.CHAP), cmp.Or(r.spec.DiscoveryCHAP, rec.Spec.DiscoveryCHAP)
+	case r.unfit != nil:
+		return r.unfit
+	case w.e.full():
+		return volume.Errorf(volume.InvalidArgs, "the limit of %d volumes is reached", volume.MaxVolumes)
+	}
+	rec.Phase, rec.Boot, rec.Wait = records.Attaching, w.e.host.BootID(), r.wait
+	// The mount is in the first record, so that after a crash its directory still finds the volume.
+	if rec.Spec.Mount = nil; r.spec.Mount != nil && !r.declared {
+		if _, err := withMount(&rec, *r.spec.Mount); err != nil {
+			return err
+		}
+	}
+	routes, err := w.newRoutes(rec, &assessment{})
+	if err != nil {
+		return err
+	}
+	// A volume that never gives up can wait for multipathd.
+	rec.Presence.Routes, rec.Mapped = routes, r.multipathd || r.visit || (len(routes) > 1 || rec.Spec.Exclusive) && r.wait.Timeout == 0
+	switch {
+	case rec.Spec.Exclusive && !rec.Mapped:
+		return errNoMap
+	case len(routes) > 1 && !rec.Mapped:
+		return errNoMultipathd
+	case len(routes) < r.wait.MinPaths && !rec.Spec.Discover:
+		return volume.Errorf(volume.TooFewPaths, "min_paths is %d, but there are only %d", r.wait.MinPaths, len(routes))
+	case rec.WWID != "":
+		if err := w.claimWWID(rec, rec.WWID); err != nil {
+			return err
+		}
+	}
+	if err := w.save(func(old *records.Record) { *old = rec }); err != nil {
+		if w.rec == nil {
+			w.forget()
+		}
+		w.claimDisks()
+		return err
+	}
+	if !rec.Visit {
+		w.log.Info("attaching", "lun", rec.Spec.LUN, "paths", len(routes))
+	}
+	return nil
+}
+
+func (e *Engine) full() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return len(e.statuses) >= volume.MaxVolumes
+}
+
+// conflict says how spec asks for another volume than the one that has its name.
+func conflict(rec records.Record, wwid string, spec volume.Spec) error {
+	switch have := rec.Spec; {
+	case !volume.SameTarget(have.Target, spec.Target) || have.LUN != spec.LUN:
+		return volume.Errorf(volume.Conflict, "that name is LUN %d of %s; detach it first", have.LUN, have.Target)
+	case spec.WWID != "" && wwid != "" && spec.WWID != wwid:
+		return volume.Errorf(volume.Conflict, "that name is disk %s, not %s", wwid, spec.WWID)
+	case have.ReadOnly != spec.ReadOnly:
+		return volume.Errorf(volume.Conflict, "it exists with read_only=%t; detach it first", have.ReadOnly)
+	case have.Exclusive != spec.Exclusive:
+		return volume.Errorf(volume.Conflict, "it exists with exclusive=%t; detach it first", have.Exclusive)
+	}
+	return nil
+}
+
+// attachCall waits for a usable device. The last one to fail takes the attach back.
+type attachCall struct {
+	request
+	clock
+	status   volume.Status
+	mounting *mountCall // if it has a directory
+
+	joined   bool      // the record now is the one that it asked for
+	hadPaths bool      // min_paths was met, so only the mount is left
+	retried  bool      // it has ended the back-off
+	enough   time.Time // when min_paths was met
+	err      error     // set once it has failed
+	lives    int       // the worker's, at that time
+}
+
+func (c *attachCall) advance(w *worker, a *assessment) (bool, error) {
+	switch {
+	case c.err != nil:
+		return w.lives != c.lives || c.expired(w), c.err
+	case a == nil || a.rec.Phase == records.Dormant:
+		if a != nil {
+			if err := conflict(a.rec, w.wwid, c.spec); err != nil {
+				return true, err
+			}
+		}
+		err := w.begin(c.request)
+		if c.joined, c.retried = true, true; c.mounting != nil {
+			c.mounting.asked = true
+		}
+		return err != nil, err
+	case !a.goingUp():
+		if c.mounting != nil {
+			c.mounting.asked = false
+		}
+		if c.expired(w) {
+			return true, volume.Errorf(volume.Busy, "it is still being detached: %s", a.teardownReason())
+		}
+		return false, nil
+	}
+	if err := conflict(a.rec, w.wwid, c.spec); err != nil {
+		return c.fail(w, err)
+	}
+	if c.joined = true; a.fenced() {
+		return c.fail(w, errFenced(a.rec))
+	}
+	if err := c.lay(w, a); err != nil {
+		return c.fail(w, err)
+	} else if a.revision != w.revision {
+		return false, nil
+	}
+	// Once a mount is under way it decides, even if a path goes meanwhile.
+	if c.mounting != nil && c.mounting.asked && (c.hadPaths || c.satisfied(w, a)) {
+		return c.awaitMount(w, a)
+	} else if c.mounting == nil && c.satisfied(w, a) {
+		return c.succeed(w, a)
+	}
+	if !c.retried {
+		c.retried = true
+		w.nudge(repair)
+	}
+	if err := c.hopeless(w, a); err != nil {
+		return c.fail(w, err)
+	}
+	return false, nil
+}
+
+// lay stakes the call's claim on a volume that exists, which calls off an automatic detach.
+// It waits until the call has its paths, so that one that fails leaves no claim behind.
+func (c *attachCall) lay(w *worker, a *assessment) error {
+	if !c.satisfied(w, a) {
+		return nil
+	}
+	if c.mounting != nil {
+		if done, err := c.mounting.ask(w, a); done {
+			return err
+		}
+	} else if a.rec.Unneeded {
+		return w.save(func(r *records.Record) { r.Unneeded = false })
+	}
+	return nil
+}
+
+func (c *attachCall) awaitMount(w *worker, a *assessment) (bool, error) {
+	if !c.hadPaths {
+		c.hadPaths, w.mountable = true, true
+		w.revision++
+	}
+	switch done, err := c.mounting.watch(w, a); {
+	case !done:
+		return false, nil
+	case err == nil:
+		return c.succeed(w, a)
+	case a.attempts.filesystemBusy() && a.rec.Phase == records.Attaching:
+		// A format is not taken back for being slow. The volume stays, and the mount goes on.
+		return true, errors.Join(err, w.save(func(r *records.Record) { r.Phase, r.Established = records.Attached, true }))
+	default:
+		return c.fail(w, err)
+	}
+}
+
+func (c *attachCall) satisfied(w *worker, a *assessment) bool {
+	up := a.count(func(_ path, d diagnosis) bool { return d.works && d.verified })
+	serving := slices.ContainsFunc(a.diagnoses, func(d diagnosis) bool { return d.verified && d.serves() })
+	undiscovered := a.rec.Spec.Discover && !a.discovered && !a.rec.Established
+	if up < c.wait.MinPaths || !serving || !a.usable() || a.stuck() != "" || undiscovered || c.vetoed(w, a) != nil {
+		c.enough = time.Time{}
+		return false
+	}
+	if c.enough.IsZero() {
+		c.enough = a.now
+	}
+	coming := a.count(func(p path, d diagnosis) bool { return p.wanted && !d.works && !c.refused(d.failure) })
+	if end := c.enough.Add(c.wait.Grace); coming > 0 && a.rec.Phase == records.Attaching && a.now.Before(end) && !c.expired(w) {
+		w.wakeAt(end)
+		return false
+	}
+	return true
+}
+
+// vetoed returns what makes a first attach wrong, however many of its paths work.
+func (c *attachCall) vetoed(w *worker, a *assessment) error {
+	if a.rec.Established {
+		return nil
+	}
+	if w.fatal != nil || c.deadline.IsZero() {
+		return w.fatal
+	}
+	for _, op := range []op{opDiscover, opProtect} {
+		if f := a.attempts.failure(wholeVolume, op); c.refused(f) {
+			return f.err
+		}
+	}
+	for i, p := range a.paths {
+		if err := a.diagnoses[i].err; volume.KindOf(err) == volume.WrongDisk {
+			return volume.Errorf(volume.WrongDisk, "%s: %w", p.Portal, err)
+		}
+	}
+	return nil
+}
+
+// hopeless returns the call's error once waiting is of no more use.
+func (c *attachCall) hopeless(w *worker, a *assessment) error {
+	if err := c.vetoed(w, a); err != nil || c.deadline.IsZero() || !c.enough.IsZero() {
+		return err
+	}
+	if err := c.barred(w, a); err != nil {
+		return err
+	}
+	if c.expired(w) {
+		return a.explain(c.wait.MinPaths, "gave up after "+c.String()+": ")
+	}
+	possible := a.count(func(_ path, d diagnosis) bool { return !c.refused(d.failure) })
+	// Waiting for each path's first word makes the error the same every time.
+	silent := a.count(func(_ path, d diagnosis) bool { return !d.works && (d.err == nil || d.at.Before(c.start)) })
+	moreToCome := a.rec.Spec.Discover && !a.discovered && !a.rec.Established || c.refused(a.fenceFailure())
+	if possible < c.wait.MinPaths && silent == 0 && !moreToCome {
+		return a.explain(c.wait.MinPaths, "")
+	}
+	return nil
+}
+
+// barred returns a refusal that concerns the LUN, so that no other path could do better.
+func (c *attachCall) barred(w *worker, a *assessment) error {
+	if f := a.fenceFailure(); a.rec.Spec.Exclusive && c.refused(f) {
+		if volume.KindOf(f.err) != volume.Reserved || w.refusedTakeover >= c.wait.Takeover {
+			return f.err
+		}
+		// That was the answer to a caller who allowed less.
+		if !a.attempts.running(wholeVolume, opAcquire) {
+			delete(w.attempts, attemptKey{op: opAcquire})
+			w.nudge(look)
+		}
+		return nil
+	}
+	for _, d := range a.diagnoses {
+		if volume.KindOf(d.err) == volume.Reserved && c.refused(d.failure) {
+			return d.err
+		}
+	}
+	return nil
+}
+
+func (c *attachCall) succeed(w *worker, a *assessment) (bool, error) {
+	if a.rec.Phase == records.Attached {
+		c.status = w.status(a)
+		return true, nil
+	}
+	if err := w.save(func(r *records.Record) { r.Phase, r.Established = records.Attached, true }); err != nil {
+		if c.deadline.IsZero() {
+			w.wakeAt(a.now.Add(stepTimeout))
+			return false, nil
+		}
+		return c.fail(w, err)
+	}
+	if err := w.e.forgetDamage(w.name); err != nil {
+		w.log.Warn("cannot delete the damaged record", "error", err)
+	}
+	w.log.Info("attached", "device", w.e.host.LinkPath(w.name), "wwid", w.wwid)
+	return false, nil // the next look answers, with the new state
+}
+
+// fail ends the call. If it was the last to want a volume that is still attaching, the reply
+// waits until the host is as it was found.
+func (c *attachCall) fail(w *worker, err error) (bool, error) {
+	wanted := slices.ContainsFunc(callsOf[*attachCall](w), func(other *attachCall) bool {
+		return other != c && other.joined && other.err == nil
+	})
+	if wanted || !c.joined || w.rec.Phase != records.Attaching {
+		if c.mounting != nil && c.mounting.asked && !c.hadPaths {
+			err = errors.Join(err, c.mounting.withdraw(w))
+		}
+		return true, err
+	}
+	w.log.Error("attach failed", "error", err)
+	w.undo()
+	c.err, c.lives, c.clock = err, w.lives, newClock(stepTimeout)
+	return false, nil
+}
+
+// cancelAttaches ends the attach calls that came before a detach.
+func (w *worker) cancelAttaches(detach call) {
+	for _, p := range w.calls {
+		if p.call == detach {
+			return
+		}
+		if c, ok := p.call.(*attachCall); ok && c.err == nil {
+			c.err, c.lives = volume.Errorf(volume.Failed, "a detach cancelled it"), -1
+		}
+	}
+}

@@ -1,0 +1,189 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/lund-storage/lund/daemon/records"
+	"github.com/lund-storage/lund/daemon/volume"
+)
+
+// Detach returns once nothing of the volume is left. An unknown name is success.
+func (e *Engine) Detach(ctx context.Context, name string, options volume.Detach) error {
+	if err := volume.CheckName(name); err != nil {
+		return err
+	}
+	damage, err := e.checkRecord(name)
+	if err == nil {
+		c := &detachCall{force: options.Force, release: options.Release, damage: damage, clock: newClock(options.Timeout)}
+		if err = e.submit(ctx, name, c, options.Timeout); err == nil && c.releasing != nil {
+			if err := e.Release(ctx, *c.releasing, options.Timeout); err != nil {
+				return fmt.Errorf("%s is detached, but its LUN is still reserved, so use lunctl release: %w", volume.Quote(name), err)
+			}
+		}
+	}
+	return naming("detach", name, err)
+}
+
+// detachCall first makes sure that the volume can go, so that a refusal leaves it attached and
+// cared for. Only then does it turn the record around.
+type detachCall struct {
+	clock
+	force     bool
+	release   bool
+	releasing *volume.Spec // the LUN to release afterwards
+	damage    error        // the name has a damaged record
+	automatic bool         // the last mount has gone; a new one calls it off
+
+	asked   bool // the paths have been told to identify themselves
+	vetting context.CancelFunc
+	vetted  bool
+	verdict error
+
+	committed bool
+	lives     int // the worker's, at that time
+}
+
+func (c *detachCall) advance(w *worker, a *assessment) (done bool, err error) {
+	defer func() {
+		if done && c.vetting != nil {
+			c.vetting()
+		}
+		if done && c.automatic {
+			w.autoDetach = failure{err, time.Now()}
+		}
+		if done && a != nil {
+			w.revision++ // others wait for this
+		}
+	}()
+	switch {
+	case c.committed && c.lives != w.lives:
+		return true, nil
+	case a == nil && c.damage != nil && !c.force:
+		return true, c.damage
+	case a == nil:
+		return true, w.e.forgetDamage(w.name)
+	case c.automatic && !c.committed && !a.rec.Unneeded:
+		return true, nil
+	case c.committed:
+		return c.watch(w, a)
+	case c.release && a.fenced():
+		return true, volume.Errorf(volume.Fenced, "the LUN is no longer this host's to release; detach it without release")
+	case a.rec.Phase == records.Undoing && !c.force:
+		// What the failed attach found is not this call's to remove.
+		w.cancelAttaches(c)
+		return c.watch(w, a)
+	case a.rec.Phase == records.Attached && !c.force && !c.vetted:
+		return c.vet(w, a)
+	}
+	return c.commit(w, a)
+}
+
+// vet checks that nothing uses the volume and that it can be flushed, to the right disk.
+func (c *detachCall) vet(w *worker, a *assessment) (bool, error) {
+	flushable := a.count(func(p path, d diagnosis) bool {
+		return d.verified && d.serves() && !p.identified.Before(c.start)
+	}) > 0
+	switch {
+	case c.verdict != nil:
+		return true, c.verdict
+	case c.expired(w):
+		return true, volume.Errorf(volume.Timeout, "could not flush it within %s, so it stays attached; force gives up its unwritten data", c)
+	case !c.asked:
+		c.asked = true
+		w.heed(reidentify)
+		w.revision++
+	case a.attempts.filesystemBusy() && !a.anyMounted():
+		// A format or a mount under way ends first, and then the mount is the answer.
+	case c.vetting == nil && (flushable || a.fenced() || !a.rechecking() && !a.mending()):
+		ctx, cancel := context.WithCancel(w.e.life)
+		c.vetting = cancel
+		reason := a.pathReasons()
+		w.spawn(func() func() {
+			err := w.e.vet(ctx, a, flushable, reason)
+			return func() { c.verdict, c.vetted = err, err == nil }
+		})
+	}
+	return false, nil
+}
+
+// mending reports whether some path is on its way up with no failure so far, or on its way out.
+func (a *assessment) mending() bool {
+	return a.count(func(p path, d diagnosis) bool {
+		return p.answering() && !d.works && d.err == nil || d.next.unguarded || a.attempts.running(p.key, opDiscard)
+	}) > 0
+}
+
+func (e *Engine) vet(ctx context.Context, a *assessment, flushable bool, reason string) error {
+	devices := a.diskNames(a.holdsOurs)
+	dev, exists := a.device()
+	if exists && !slices.Contains(devices, dev.name) {
+		devices = append(devices, dev.name)
+	}
+	var used error
+	if len(devices) > 0 {
+		used = e.checkUnused(ctx, "it", devices...)
+	}
+	const advice = "it stays attached; force gives up its unwritten data"
+	switch {
+	case !exists || a.rec.Spec.ReadOnly || a.fenced():
+		return used
+	case !flushable && used != nil: // the user may be udev, whose probe waits for a path
+		return fmt.Errorf("%w; and no path can flush it (%s), so %s", used, reason, advice)
+	case !flushable:
+		return volume.Errorf(volume.Unreachable, "no path can flush it (%s), so %s", reason, advice)
+	case used != nil:
+		return used
+	}
+	if err := e.host.Flush(ctx, dev.name); err != nil {
+		return volume.Errorf(volume.Failed, "the flush failed (%w), so %s", err, advice)
+	}
+	return nil
+}
+
+func (c *detachCall) commit(w *worker, a *assessment) (bool, error) {
+	if a.rec.Phase != records.Detaching || c.force && !a.rec.Force {
+		if err := w.save(func(r *records.Record) { r.Phase, r.Force = records.Detaching, c.force }); err != nil {
+			return true, err
+		}
+		if c.force {
+			w.log.Warn("forced detach: writes may be lost")
+		} else {
+			w.log.Info("detaching")
+		}
+	}
+	if !c.automatic {
+		w.cancelAttaches(c)
+	}
+	if c.release && a.rec.Spec.Exclusive {
+		c.releasing = new(a.rec.Spec)
+		c.releasing.WWID = a.rec.WWID
+	}
+	c.committed, c.lives, w.vetted = true, w.lives, c.vetted
+	w.heed(repair)
+	w.revision++
+	return false, nil
+}
+
+// watch waits for the teardown, which goes on whatever the call answers.
+func (c *detachCall) watch(w *worker, a *assessment) (bool, error) {
+	if a.goingUp() {
+		return true, volume.Errorf(volume.Busy, "it came into use again, and stays attached")
+	}
+	for key, at := range a.attempts {
+		if !c.refused(failure{at.err, at.errAt}) || !slices.Contains([]op{opUnmount, opRemoveGate, opRemoveMap, opDiscard}, key.op) || a.rec.Force {
+			continue
+		}
+		// Someone opened it after all. Nothing has been removed yet, so go back to caring for it.
+		if top := key.op == opRemoveGate || key.op == opRemoveMap && !a.rec.Spec.Exclusive; top && c.vetted && w.save(func(r *records.Record) { r.Phase = records.Attached }) == nil {
+			w.vetted = false
+		}
+		return true, at.err
+	}
+	if c.expired(w) {
+		return true, volume.Errorf(volume.Timeout, "not finished after %s, and lund keeps trying: %s", c, a.teardownReason())
+	}
+	return false, nil
+}

@@ -1,0 +1,178 @@
+// Package engine makes volumes what their records ask for, and keeps them so.
+//
+// Each volume has one worker. Whatever wakes it, the worker does the same thing: it looks at
+// the host, plans from what it wants and what it saw, starts the steps that are due, and says
+// how the volume is. Attach, repair, crash recovery and detach differ only in the record.
+// A call changes the record and then waits for the picture that answers it.
+package engine
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/lund-storage/lund/daemon/fencing"
+	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/records"
+	"github.com/lund-storage/lund/daemon/volume"
+)
+
+// Store keeps records durably.
+type Store interface {
+	Load() ([]records.Record, []records.Unreadable, error)
+	Save(record records.Record) error
+	Delete(name string) error
+	Forget(file string) error
+	Key() []byte
+}
+
+// Settings are the administrator's choices. They may change while the engine runs.
+type Settings struct {
+	Defaults      volume.Defaults
+	RetryInterval time.Duration // between tries at a missing path
+	LoginTimeout  time.Duration
+	CheckInterval time.Duration // between looks at a volume that nothing woke
+	Replacements  map[volume.Portal]volume.Portal
+}
+
+func (s *Settings) replace(portal volume.Portal) volume.Portal {
+	if replacement, ok := s.Replacements[portal]; ok {
+		return replacement
+	}
+	return portal
+}
+
+// Engine owns the volumes of one host.
+type Engine struct {
+	host     host.Host
+	tag      fencing.HostTag
+	store    Store
+	log      *slog.Logger
+	changed  func(name string)
+	settings atomic.Pointer[Settings]
+
+	life    context.Context //nolint:containedctx // work outlives the call that asked for it
+	end     context.CancelFunc
+	running sync.WaitGroup
+	started time.Time
+
+	owners   owners
+	registry registry
+	events   dispatcher
+	chores   chores
+
+	mu         sync.Mutex // covers the rest, and each worker's inbox
+	workers    map[string]*worker
+	statuses   map[string]volume.Status
+	unreadable map[string]records.Unreadable // by file
+	stopping   bool
+}
+
+// New returns an engine that does nothing until Start.
+func New(h host.Host, store Store, settings Settings, log *slog.Logger) *Engine {
+	e := &Engine{
+		host: h, store: store, log: log,
+		owners:   owners{host: h, log: log, byKey: map[sessionKey]*owner{}},
+		registry: registry{holder: map[diskKey]string{}, held: map[string][]diskKey{}},
+		events:   dispatcher{exact: map[topic]map[*worker]bool{}, network: map[topic]map[*worker]bool{}},
+		chores:   chores{sweepDue: make(chan struct{}, 1)},
+		workers:  map[string]*worker{}, statuses: map[string]volume.Status{},
+		unreadable: map[string]records.Unreadable{},
+	}
+	e.settings.Store(&settings)
+	return e
+}
+
+// Start takes up the stored and the declared volumes, and returns once each is listed.
+// changed, which must not block, is called whenever a volume comes, changes or goes.
+func (e *Engine) Start(ctx context.Context, declared Declarations, changed func(name string)) error {
+	loaded, unreadable, err := e.store.Load()
+	if err != nil {
+		return fmt.Errorf("cannot read the records: %w", err)
+	}
+	if e.tag, err = fencing.TagOf(e.host.HostID()); err != nil {
+		return err
+	}
+	e.changed, e.started = changed, time.Now()
+	e.life, e.end = context.WithCancel(context.WithoutCancel(ctx))
+	for _, u := range unreadable {
+		e.unreadable[u.File] = u
+		status := placeholder(u)
+		e.log.Error(status.Reason, "volume", status.Name)
+	}
+	// Every claim is in place before any worker could decide that a session is unused.
+	for _, rec := range loaded {
+		w := newWorker(e, rec.Spec.Name)
+		w.resume(e.afterReboot(rec, declared))
+		e.workers[w.name] = w
+	}
+	for _, w := range slices.Collect(maps.Values(e.workers)) {
+		e.running.Go(w.run)
+	}
+	e.running.Go(func() { e.host.Watch(e.life, e.notice) })
+	e.startChores()
+	e.Declare(ctx, declared)
+	return nil
+}
+
+// Configure replaces the settings.
+func (e *Engine) Configure(settings Settings) {
+	e.settings.Store(&settings)
+	e.nudgeAll(retry)
+}
+
+// HostID names this host.
+func (e *Engine) HostID() string { return e.host.HostID() }
+
+// Defaults are the values of the options that a caller leaves out.
+func (e *Engine) Defaults() volume.Defaults { return e.settings.Load().Defaults }
+
+func (e *Engine) notice(event host.Event) {
+	e.events.dispatch(event)
+	if event.Kind == host.Lost {
+		e.nudgeAll(reidentify | retry)
+	}
+	if event.Kind == host.Lost || event.Kind == host.SessionChanged || event.Kind == host.DiskChanged {
+		e.chores.sweepSoon()
+	}
+}
+
+func (e *Engine) nudgeAll(u urge) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, w := range e.workers {
+		w.nudge(u)
+	}
+}
+
+// Volumes lists every volume by name. It never waits for the host.
+func (e *Engine) Volumes() []volume.Status {
+	e.mu.Lock()
+	all := slices.Collect(maps.Values(e.statuses))
+	for _, u := range e.unreadable {
+		status := placeholder(u)
+		if _, retaken := e.statuses[status.Name]; !retaken {
+			all = append(all, status)
+		}
+	}
+	e.mu.Unlock()
+	slices.SortFunc(all, func(a, b volume.Status) int { return strings.Compare(a.Name, b.Name) })
+	return all
+}
+
+// Volume returns one volume.
+func (e *Engine) Volume(name string) (volume.Status, bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if status, ok := e.statuses[name]; ok {
+		return status, true
+	}
+	u, ok := e.findUnreadable(name)
+	return placeholder(u), ok
+}

@@ -1,0 +1,159 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/volume"
+)
+
+// owners is the one place where sessions are made and ended. Volumes claim the sessions of
+// their routes before they use them, and the last to leave logs out.
+type owners struct {
+	host host.Host
+	log  *slog.Logger
+
+	mu    sync.Mutex // covers byKey, and each owner's claims and visitors
+	byKey map[sessionKey]*owner
+}
+
+type owner struct {
+	claims   map[claim]bool
+	visitors int           // holding or waiting for the turn
+	turn     chan struct{} // full during a login or logout; covers last
+	last     failure       // of the latest login
+}
+
+type claim struct {
+	by  *worker
+	lun uint64
+}
+
+// edit runs change on the key's owner, which exists for as long as it is of use.
+func (o *owners) edit(key sessionKey, change func(*owner)) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	own := o.byKey[key]
+	if own == nil {
+		own = &owner{claims: map[claim]bool{}, turn: make(chan struct{}, 1)}
+		o.byKey[key] = own
+	}
+	change(own)
+	if len(own.claims) == 0 && own.visitors == 0 {
+		delete(o.byKey, key)
+	}
+}
+
+func (o *owners) claim(w *worker, key routeKey) {
+	o.edit(key.sessionKey, func(own *owner) { own.claims[claim{w, key.lun}] = true })
+}
+
+// unclaim reports whether that was the last claim.
+func (o *owners) unclaim(w *worker, key routeKey) (last bool) {
+	o.edit(key.sessionKey, func(own *owner) {
+		delete(own.claims, claim{w, key.lun})
+		last = len(own.claims) == 0
+	})
+	return last
+}
+
+// inTurn runs do while no other login or logout of the session does.
+func (o *owners) inTurn(ctx context.Context, key sessionKey, do func(*owner) error) error {
+	var own *owner
+	o.edit(key, func(found *owner) { own = found; own.visitors++ })
+	defer o.edit(key, func(*owner) { own.visitors-- })
+	select {
+	case own.turn <- struct{}{}:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	defer func() { <-own.turn }()
+	return do(own)
+}
+
+// login makes sure that the session exists. A failure newer than since is shared instead of
+// repeated, so that many volumes on one dead portal cost no more than one. ctx can end the
+// waiting, but only life ends the login itself, because iscsid would carry on unwatched.
+func (o *owners) login(ctx, life context.Context, key sessionKey, login host.Login, since time.Time) error {
+	return o.inTurn(ctx, key, func(own *owner) error {
+		sessions, err := o.host.Sessions(login.Target)
+		if err != nil || ownSession(sessions, key) != nil {
+			return err
+		}
+		if own.last.err != nil && own.last.at.After(since) {
+			return own.last.err
+		}
+		// Trying TCP first starts no process for a dead portal, and can be given up at any time.
+		if err = o.host.Reach(ctx, login.Address, login.Interface); ctx.Err() != nil {
+			return ctx.Err()
+		} else if err == nil {
+			err = o.loginOnce(life, login)
+		}
+		own.last = failure{err, time.Now()}
+		if err == nil {
+			o.edit(key, func(*owner) {
+				for c := range own.claims {
+					c.by.nudge(look)
+				}
+			})
+		}
+		return err
+	})
+}
+
+func (o *owners) loginOnce(ctx context.Context, login host.Login) error {
+	// iscsid's own timeout should end it; this one is for an iscsid that hangs.
+	ctx, cancel := context.WithTimeout(ctx, login.Timeout+stepTimeout)
+	defer cancel()
+	return o.host.Login(ctx, login)
+}
+
+// settle waits out a logout that began before the caller's claim.
+func (o *owners) settle(ctx context.Context, key sessionKey) error {
+	return o.inTurn(ctx, key, func(*owner) error { return nil })
+}
+
+// retire logs out of the key's session unless a volume has claimed it or it still has a disk.
+func (o *owners) retire(ctx context.Context, key sessionKey) error {
+	return o.inTurn(ctx, key, func(own *owner) error {
+		var claimed bool
+		if o.edit(key, func(*owner) { claimed = len(own.claims) > 0 }); claimed {
+			return nil
+		}
+		sessions, err := o.host.Sessions(key.target)
+		session := ownSession(sessions, key)
+		if err != nil || session == nil {
+			return err
+		}
+		if used, err := o.host.HasDisks(*session); err != nil || used {
+			return err
+		}
+		if err := o.host.Logout(ctx, *session); err != nil {
+			return err
+		}
+		o.log.Info("logged out", "target", session.Target, "portal", session.Portal.String())
+		return nil
+	})
+}
+
+// sweep retires lund's sessions that nothing claims: a login that outlived a crash, a logout
+// that a forced detach gave up on, or a session whose last foreign disk has gone.
+func (o *owners) sweep(ctx context.Context) error {
+	sessions, err := o.host.Sessions("")
+	for _, s := range sessions {
+		key := sessionKey{strings.ToLower(s.Target), s.Portal.Address(), s.Label}
+		var idle bool
+		o.edit(key, func(own *owner) { idle = len(own.claims) == 0 && own.visitors == 0 })
+		if idle && host.OwnLabel(s.Label) {
+			err = errors.Join(err, o.retire(ctx, key))
+		}
+	}
+	return err
+}
+
+var errLoginPending = volume.Errorf(volume.Timeout, "a login from before lund's restart has not ended")

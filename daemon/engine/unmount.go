@@ -1,0 +1,102 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/records"
+	"github.com/lund-storage/lund/daemon/volume"
+)
+
+// Unmount undoes the mount on a directory, and detaches a volume with auto_detach if that was its
+// last. A directory that is none of lund's is success.
+func (e *Engine) Unmount(ctx context.Context, directory string, options volume.Unmount) error {
+	if err := volume.CheckDirectory(directory); err != nil {
+		return err
+	}
+	var failed error
+	found, unreadable := false, false
+	// Dormant volumes may remember the directory beside the one that has it now.
+	for _, status := range e.Volumes() {
+		unreadable = unreadable || status.Target == ""
+		if slices.ContainsFunc(status.Mounts, func(m volume.MountStatus) bool { return m.Directory == directory }) {
+			found = true
+			c := &unmountCall{directory: directory, force: options.Force, clock: newClock(options.Timeout)}
+			failed = errors.Join(failed, e.submit(ctx, status.Name, c, options.Timeout))
+		}
+	}
+	if !found && unreadable {
+		if there, _ := e.host.MountsAt(directory); slices.ContainsFunc(there, func(m host.Mounted) bool { return m.Device != "" }) {
+			failed = volume.Errorf(volume.Failed, "the mount there may be that of a volume whose record cannot be read; see lunctl list")
+		}
+	}
+	return naming("unmount", directory, failed)
+}
+
+type unmountCall struct {
+	clock
+	directory string
+	force     bool
+
+	asked bool
+	lives int // the worker's, at that time
+}
+
+func (c *unmountCall) advance(w *worker, a *assessment) (bool, error) {
+	if a == nil || c.asked && c.lives != w.lives {
+		return true, nil
+	}
+	p, ok := a.placeAt(c.directory)
+	switch {
+	case !ok:
+		return c.awaitDetach(w, a)
+	case a.rec.Phase == records.Dormant:
+		// Nothing is on the host. With its last mount, a volume with auto_detach is forgotten.
+		c.asked, c.lives = true, w.lives
+		err := w.save(func(r *records.Record) {
+			r.Mounts = slices.DeleteFunc(r.Mounts, func(m records.Mount) bool { return m.Directory == c.directory })
+			if r.Spec.AutoDetach && len(r.Mounts) == 0 {
+				r.Phase = records.Detaching
+			}
+		})
+		return err != nil, err
+	case !c.asked && a.goingUp():
+		c.asked, c.lives = true, w.lives
+		w.attempts.reset(a.now, func(key attemptKey, _ *attempt) bool { return key == p.key(opUnmount) })
+		err := w.editMount(c.directory, func(m *records.Mount) { m.Leaving, m.Lazy = true, m.Lazy || c.force })
+		return err != nil, err
+	case !p.Leaving && a.goingUp():
+		// Another call has heard the refusal first, or has mounted it again since.
+		if f := a.attempts.of(p.key(opUnmount)); c.refused(f) {
+			return true, f.err
+		}
+		c.asked = false
+		w.revision++
+		return false, nil
+	}
+	f := a.attempts.of(p.key(opUnmount))
+	if c.refused(f) && !a.attempts.runs(p.key(opUnmount)) && (!c.force || p.foreign != nil) {
+		// It stays a mount that lund cares for, and does not vanish when its user happens to let go.
+		return true, errors.Join(f.err, w.editMount(c.directory, func(m *records.Mount) { m.Leaving, m.Lazy = false, false }))
+	}
+	if c.expired(w) {
+		return true, volume.Errorf(volume.Timeout, "not finished after %s, and lund keeps trying: %s", c, w.status(a).Reason)
+	}
+	return false, nil
+}
+
+// awaitDetach waits for the detach that the last unmount has set off.
+func (c *unmountCall) awaitDetach(w *worker, a *assessment) (bool, error) {
+	const prefix = "it is unmounted, but its volume is not detached yet, and lund keeps trying: "
+	switch {
+	case !c.asked || a.rec.Phase == records.Dormant || a.goingUp() && !a.rec.Unneeded:
+		return true, nil
+	case w.autoDetach.err != nil && !w.autoDetach.at.Before(c.start):
+		return true, volume.Errorf(volume.KindOf(w.autoDetach.err), prefix+"%w", w.autoDetach.err)
+	case c.expired(w):
+		return true, volume.Errorf(volume.Timeout, prefix+"%s", a.teardownReason())
+	}
+	return false, nil
+}
