@@ -1,0 +1,117 @@
+<!DOCTYPE node PUBLIC "-//freedesktop//DTD D-BUS Object Introspection 1.0//EN"
+ "http://www.freedesktop.org/standards/dbus/1.0/introspect.dtd">
+<node>
+  <!-- On /org/lund/iscsi1, beside org.freedesktop.DBus.ObjectManager. -->
+  <interface name="org.lund.iscsi1.Manager">
+    <!-- Returns once the device can do I/O. -->
+    <method name="Attach">
+      <arg name="name" type="s" direction="in"/>
+      <arg name="target" type="s" direction="in"/>
+      <arg name="portals" type="as" direction="in"/>
+      <arg name="lun" type="t" direction="in"/>
+      <arg name="options" type="a{sv}" direction="in"/>
+      <arg name="volume" type="o" direction="out"/>
+      <arg name="device" type="s" direction="out"/>
+    </method>
+    <!-- An unknown name is success. -->
+    <method name="Detach">
+      <arg name="name" type="s" direction="in"/>
+      <arg name="options" type="a{sv}" direction="in"/>
+    </method>
+    <!-- Changes what the options name, under I/O. -->
+    <method name="Update">
+      <arg name="name" type="s" direction="in"/>
+      <arg name="options" type="a{sv}" direction="in"/>
+    </method>
+    <!-- Looks again now. The empty name means every volume. -->
+    <method name="Repair">
+      <arg name="name" type="s" direction="in"/>
+    </method>
+    <!-- Follows a LUN that has grown. -->
+    <method name="Resize">
+      <arg name="name" type="s" direction="in"/>
+      <arg name="options" type="a{sv}" direction="in"/>
+      <arg name="bytes" type="t" direction="out"/>
+    </method>
+    <!-- Returns once the volume is mounted there. A volume may have several mounts. -->
+    <method name="Mount">
+      <arg name="name" type="s" direction="in"/>
+      <arg name="directory" type="s" direction="in"/>
+      <arg name="options" type="a{sv}" direction="in"/>
+    </method>
+    <!-- An unknown directory is success. -->
+    <method name="Unmount">
+      <arg name="directory" type="s" direction="in"/>
+      <arg name="options" type="a{sv}" direction="in"/>
+    </method>
+    <!-- Lists targets, each with its portals. Leaves no records. -->
+    <method name="Discover">
+      <arg name="portal" type="s" direction="in"/>
+      <arg name="options" type="a{sv}" direction="in"/>
+      <arg name="targets" type="a(sas)" direction="out"/>
+    </method>
+    <!-- Evicts a dead holder without attaching. Challenges every LUN before it preempts any. -->
+    <method name="Fence">
+      <arg name="luns" type="aa{sv}" direction="in"/>
+      <arg name="options" type="a{sv}" direction="in"/>
+    </method>
+    <!-- Frees a parked reservation. -->
+    <method name="Release">
+      <arg name="target" type="s" direction="in"/>
+      <arg name="portals" type="as" direction="in"/>
+      <arg name="lun" type="t" direction="in"/>
+      <arg name="options" type="a{sv}" direction="in"/>
+    </method>
+    <!-- Tests whether an array can fence, on a scratch LUN. A failed check is a finding, not an error. -->
+    <method name="Qualify">
+      <arg name="target" type="s" direction="in"/>
+      <arg name="portals" type="as" direction="in"/>
+      <arg name="lun" type="t" direction="in"/>
+      <arg name="options" type="a{sv}" direction="in"/>
+      <arg name="findings" type="aa{sv}" direction="out"/>
+    </method>
+    <!-- A row holds a volume's properties, and its object as Path. -->
+    <method name="ListVolumes">
+      <arg name="volumes" type="aa{sv}" direction="out"/>
+    </method>
+    <method name="GetVolume">
+      <arg name="name" type="s" direction="in"/>
+      <arg name="volume" type="o" direction="out"/>
+    </method>
+    <property name="Version" type="s" access="read">
+      <annotation name="org.freedesktop.DBus.Property.EmitsChangedSignal" value="const"/>
+    </property>
+    <property name="HostId" type="s" access="read">
+      <annotation name="org.freedesktop.DBus.Property.EmitsChangedSignal" value="const"/>
+    </property>
+  </interface>
+
+  <!-- On each object below /org/lund/iscsi1/volume. -->
+  <interface name="org.lund.iscsi1.Volume">
+    <property name="Name" type="s" access="read">
+      <annotation name="org.freedesktop.DBus.Property.EmitsChangedSignal" value="const"/>
+    </property>
+    <property name="Target" type="s" access="read"/>
+    <property name="Lun" type="t" access="read"/>
+    <property name="Portals" type="as" access="read"/>
+    <property name="WWID" type="s" access="read"/>
+    <property name="Device" type="s" access="read"/>
+    <property name="Size" type="t" access="read"/>
+    <property name="ReadOnly" type="b" access="read"/>
+    <property name="Exclusive" type="b" access="read"/>
+    <property name="Holder" type="s" access="read"/>
+    <property name="Keys" type="as" access="read"/>
+    <property name="Persistent" type="b" access="read"/>
+    <property name="Labels" type="a{ss}" access="read"/>
+    <property name="RideOut" type="s" access="read"/>
+    <property name="RideOutInForce" type="s" access="read"/>
+    <property name="State" type="s" access="read"/>
+    <property name="Health" type="s" access="read"/>
+    <property name="Reason" type="s" access="read"/>
+    <property name="PathsUp" type="u" access="read"/>
+    <property name="PathsWanted" type="u" access="read"/>
+    <property name="Paths" type="aa{sv}" access="read"/>
+    <property name="Mounts" type="aa{sv}" access="read"/>
+    <property name="AutoDetach" type="b" access="read"/>
+  </interface>
+</node>

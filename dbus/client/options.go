@@ -1,0 +1,248 @@
+package client
+
+import (
+	"fmt"
+	"io"
+	"math"
+	"time"
+
+	"github.com/godbus/dbus/v5"
+)
+
+// Forever is the RideOut that holds I/O until a path returns.
+const Forever time.Duration = math.MaxInt64
+
+// Secret is text that formatting never reveals.
+type Secret string
+
+// Format implements fmt.Formatter.
+func (Secret) Format(f fmt.State, _ rune) { _, _ = io.WriteString(f, "(secret)") }
+
+// CHAP holds credentials. The In pair is what the target must prove, for mutual CHAP.
+type CHAP struct {
+	User     string
+	Secret   Secret
+	UserIn   string
+	SecretIn Secret
+}
+
+// ExtraPath reaches the same disk under another target name or LUN.
+type ExtraPath struct {
+	Portal string
+	Target string  // empty means the volume's
+	LUN    *uint64 // nil means the volume's
+}
+
+// AttachOptions are the options of Attach. A zero field is not sent, so lund's default applies.
+type AttachOptions struct {
+	MinPaths      *int           // fail unless this many paths work
+	Grace         *time.Duration // how long to wait for the others once MinPaths is met
+	Timeout       *time.Duration
+	ReadOnly      bool
+	Exclusive     bool     // fence the LUN with a persistent reservation
+	Takeover      Takeover // needs Exclusive; for this call only
+	WWID          string   // refuse any other disk
+	CHAP          *CHAP
+	DiscoveryCHAP *CHAP
+	Discover      bool // add the portals that the target lists
+	Interfaces    []string
+	InitiatorName string
+	ExtraPaths    []ExtraPath
+	RideOut       *time.Duration // how long I/O is held while no path works; or Forever
+	Persistent    bool           // attach again after a reboot
+	Labels        map[string]string
+	Directory     string        // also mount there; read-only if the device is
+	Mount         MountSettings // needs Directory
+	AutoDetach    bool          // detach when the last mount goes
+}
+
+// MountSettings say how to mount, in Attach and in Mount.
+type MountSettings struct {
+	FS       string   // "ext4" or "xfs"; empty accepts either, and formats as ext4
+	Format   bool     // make the filesystem if the disk is blank
+	Options  []string // as for mount -o
+	Block    bool     // bind the device to a file; no filesystem
+	NonEmpty bool     // the mount may hide what the directory holds
+	Once     bool     // if someone else removes it, it goes dormant and is not put back
+}
+
+// MountOptions are the options of Mount.
+type MountOptions struct {
+	MountSettings
+	ReadOnly bool
+	Timeout  *time.Duration
+}
+
+// UnmountOptions are the options of Unmount.
+type UnmountOptions struct {
+	Force   bool // take it out of the tree although it is in use
+	Timeout *time.Duration
+}
+
+// DetachOptions are the options of Detach.
+type DetachOptions struct {
+	Force   bool // go on although the device is in use or cannot be flushed; writes may be lost
+	Release bool // afterwards, free an exclusive volume's LUN for other software
+	Timeout *time.Duration
+}
+
+// UpdateOptions say what Update changes. A nil field stays as it is; any other replaces the
+// old value whole, so an empty one clears it.
+type UpdateOptions struct {
+	Portals       []string
+	ExtraPaths    []ExtraPath
+	CHAP          *CHAP
+	DiscoveryCHAP *CHAP
+	RideOut       *time.Duration
+	Persistent    *bool
+	Labels        map[string]string
+	Timeout       *time.Duration
+}
+
+// ResizeOptions are the options of Resize.
+type ResizeOptions struct {
+	Timeout *time.Duration
+}
+
+// DiscoverOptions are the options of Discover.
+type DiscoverOptions struct {
+	CHAP          *CHAP
+	Interface     string
+	InitiatorName string
+	Timeout       *time.Duration
+}
+
+// dict is a{sv}.
+type dict map[string]dbus.Variant
+
+func (o AttachOptions) encode() dict {
+	d := dict{}
+	if o.MinPaths != nil {
+		d.put("min_paths", int64(*o.MinPaths), true)
+	}
+	d.duration("grace", o.Grace)
+	d.duration("timeout", o.Timeout)
+	d.put("read_only", true, o.ReadOnly)
+	d.put("exclusive", true, o.Exclusive)
+	d.put("takeover", string(o.Takeover), o.Takeover != "")
+	d.connection(Connection{
+		WWID: o.WWID, CHAP: o.CHAP, DiscoveryCHAP: o.DiscoveryCHAP, Discover: o.Discover,
+		Interfaces: o.Interfaces, InitiatorName: o.InitiatorName, ExtraPaths: o.ExtraPaths,
+	})
+	d.duration("ride_out", o.RideOut)
+	d.put("persistent", true, o.Persistent)
+	d.put("labels", o.Labels, o.Labels != nil)
+	d.put("directory", o.Directory, o.Directory != "")
+	d.mount(o.Mount)
+	d.put("auto_detach", true, o.AutoDetach)
+	return d
+}
+
+func (o MountOptions) encode() dict {
+	d := dict{}
+	d.mount(o.MountSettings)
+	d.put("read_only", true, o.ReadOnly)
+	d.duration("timeout", o.Timeout)
+	return d
+}
+
+func (o UnmountOptions) encode() dict {
+	d := dict{}
+	d.put("force", true, o.Force)
+	d.duration("timeout", o.Timeout)
+	return d
+}
+
+func (o DetachOptions) encode() dict {
+	d := dict{}
+	d.put("force", true, o.Force)
+	d.put("release", true, o.Release)
+	d.duration("timeout", o.Timeout)
+	return d
+}
+
+func (o UpdateOptions) encode() dict {
+	d := dict{}
+	d.put("portals", o.Portals, o.Portals != nil)
+	d.extraPaths(o.ExtraPaths)
+	d.chap("", o.CHAP)
+	d.chap("discovery_", o.DiscoveryCHAP)
+	d.duration("ride_out", o.RideOut)
+	if o.Persistent != nil {
+		d.put("persistent", *o.Persistent, true)
+	}
+	d.put("labels", o.Labels, o.Labels != nil)
+	d.duration("timeout", o.Timeout)
+	return d
+}
+
+func (o ResizeOptions) encode() dict {
+	d := dict{}
+	d.duration("timeout", o.Timeout)
+	return d
+}
+
+func (o DiscoverOptions) encode() dict {
+	d := dict{}
+	d.chap("discovery_", o.CHAP)
+	d.put("interface", o.Interface, o.Interface != "")
+	d.put("initiator_name", o.InitiatorName, o.InitiatorName != "")
+	d.duration("timeout", o.Timeout)
+	return d
+}
+
+func (d dict) put(key string, value any, given bool) {
+	if given {
+		d[key] = dbus.MakeVariant(value)
+	}
+}
+
+func (d dict) duration(key string, value *time.Duration) {
+	switch {
+	case value == nil:
+	case *value == Forever:
+		d.put(key, "forever", true)
+	default:
+		d.put(key, value.String(), true)
+	}
+}
+
+func (d dict) connection(c Connection) {
+	d.put("wwid", c.WWID, c.WWID != "")
+	d.chap("", c.CHAP)
+	d.chap("discovery_", c.DiscoveryCHAP)
+	d.put("discover", true, c.Discover)
+	d.put("interfaces", c.Interfaces, c.Interfaces != nil)
+	d.put("initiator_name", c.InitiatorName, c.InitiatorName != "")
+	d.extraPaths(c.ExtraPaths)
+}
+
+func (d dict) chap(prefix string, chap *CHAP) {
+	if chap != nil {
+		d.put(prefix+"chap_user", chap.User, true)
+		d.put(prefix+"chap_secret", string(chap.Secret), true)
+		d.put(prefix+"chap_user_in", chap.UserIn, true)
+		d.put(prefix+"chap_secret_in", string(chap.SecretIn), true)
+	}
+}
+
+func (d dict) mount(m MountSettings) {
+	d.put("fs", m.FS, m.FS != "")
+	d.put("format", true, m.Format)
+	d.put("options", m.Options, len(m.Options) > 0)
+	d.put("block", true, m.Block)
+	d.put("nonempty", true, m.NonEmpty)
+	d.put("once", true, m.Once)
+}
+
+func (d dict) extraPaths(paths []ExtraPath) {
+	rows := make([]dict, len(paths))
+	for i, path := range paths {
+		rows[i] = dict{"portal": dbus.MakeVariant(path.Portal)}
+		rows[i].put("target", path.Target, path.Target != "")
+		if path.LUN != nil {
+			rows[i].put("lun", *path.LUN, true)
+		}
+	}
+	d.put("extra_paths", rows, paths != nil)
+}

@@ -1,0 +1,244 @@
+package service
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"strings"
+
+	"github.com/godbus/dbus/v5"
+
+	"github.com/lund-storage/lund/daemon/volume"
+	"github.com/lund-storage/lund/dbus/api"
+)
+
+// maxMessage stays below the 32 MiB at which dbus-daemon hangs up on the sender.
+const maxMessage = 31 << 20
+
+// router hands every call to one function. godbus's own handler is not used, because its
+// Introspect reads the object table without a lock, which kills the process (v5.2.2).
+type router struct{ handle func(*dbus.Message) }
+
+func (r router) LookupObject(dbus.ObjectPath) (dbus.ServerObject, bool) { return r, true }
+func (r router) LookupInterface(string) (dbus.Interface, bool)          { return r, true }
+func (r router) LookupMethod(string) (dbus.Method, bool)                { return r, true }
+func (router) NumArguments() int                                        { return 0 }
+func (router) NumReturns() int                                          { return 0 }
+func (router) ArgumentValue(int) any                                    { return nil }
+func (router) ReturnValue(int) any                                      { return nil }
+func (router) Call(...any) ([]any, error)                               { return nil, nil }
+
+// DecodeArguments is the one hook that sees the whole message. The reply is sent from here,
+// not by godbus afterwards, because its order among signals and a stop both matter.
+func (r router) DecodeArguments(_ *dbus.Conn, _ string, msg *dbus.Message, _ []any) ([]any, error) {
+	r.handle(msg)
+	msg.Flags |= dbus.FlagNoReplyExpected
+	return nil, nil
+}
+
+// claimMachineID keeps godbus from answering GetMachineId, as it does with the id of the bus.
+func claimMachineID(msg *dbus.Message) {
+	if header[string](msg, dbus.FieldInterface) == api.Peer && header[string](msg, dbus.FieldMember) == "GetMachineId" {
+		delete(msg.Headers, dbus.FieldInterface)
+	}
+}
+
+func header[T any](msg *dbus.Message, field dbus.HeaderField) T {
+	value, _ := msg.Headers[field].Value().(T)
+	return value
+}
+
+// call is a method call whose arguments have the types that the XML gives.
+type call struct {
+	*link
+	msg  *dbus.Message
+	path dbus.ObjectPath
+	root bool // known only in methods that need permission
+}
+
+func arg[T any](c *call, position int) T {
+	value, _ := c.msg.Body[position].(T)
+	return value
+}
+
+// method is the implementation of a method of the XML.
+type method struct {
+	run func(context.Context, *call) ([]any, error)
+	// action is the polkit action that a caller other than root needs. A method with none is
+	// open to all, and answers from link.volumes without waiting for anything.
+	action string
+	// about returns what the call may change.
+	about func(*call) subject
+}
+
+var methods = map[string]method{
+	api.Manager + ".Attach":                  {run: attach, action: "attach", about: aboutAttach},
+	api.Manager + ".Detach":                  {run: detach, action: "detach", about: aboutDetach},
+	api.Manager + ".Update":                  {run: update, action: "update", about: aboutVolume},
+	api.Manager + ".Repair":                  {run: repair, action: "repair", about: aboutVolume},
+	api.Manager + ".Resize":                  {run: resize, action: "resize", about: aboutVolume},
+	api.Manager + ".Mount":                   {run: mount, action: mountAction, about: aboutMount},
+	api.Manager + ".Unmount":                 {run: unmount, action: mountAction, about: aboutUnmount},
+	api.Manager + ".Discover":                {run: discover, action: "discover", about: aboutNothing},
+	api.Manager + ".Fence":                   {run: fence, action: fenceAction, about: aboutFence},
+	api.Manager + ".Release":                 {run: release, action: releaseAction, about: aboutNothing},
+	api.Manager + ".Qualify":                 {run: qualify, action: releaseAction, about: aboutNothing},
+	api.Manager + ".ListVolumes":             {run: listVolumes},
+	api.Manager + ".GetVolume":               {run: getVolume},
+	api.Peer + ".Ping":                       {run: ping},
+	api.Peer + ".GetMachineId":               {run: getMachineID},
+	api.Introspectable + ".Introspect":       {run: introspectObject},
+	api.Properties + ".Get":                  {run: getProperty},
+	api.Properties + ".GetAll":               {run: getProperties},
+	api.Properties + ".Set":                  {run: setProperty},
+	api.ObjectManager + ".GetManagedObjects": {run: getManagedObjects},
+}
+
+// handle runs in a goroutine of its own for each call.
+func (l *link) handle(ctx context.Context, msg *dbus.Message) {
+	if <-l.started; l.conn == nil {
+		return
+	}
+	c := &call{link: l, msg: msg, path: header[dbus.ObjectPath](msg, dbus.FieldPath)}
+	if !l.calls.TryRLock() {
+		c.reply(nil, errStopping)
+		return
+	}
+	defer l.calls.RUnlock()
+	defer func() {
+		if cause := recover(); cause != nil {
+			l.log.Error("a call panicked", "method", header[string](msg, dbus.FieldMember),
+				"panic", cause, "stack", string(debug.Stack()))
+			c.reply(nil, errors.New("lund has a bug; its journal has the details"))
+		}
+	}()
+
+	l.flush()
+	m, err := c.resolve()
+	switch {
+	case err != nil:
+		c.reply(nil, err)
+	case m.action == "":
+		l.view.RLock()
+		defer l.view.RUnlock()
+		c.reply(m.run(ctx, c))
+	default:
+		c.reply(c.change(ctx, m))
+	}
+}
+
+func (c *call) change(ctx context.Context, m method) ([]any, error) {
+	about := m.about(c)
+	if err := c.authorize(ctx, m.action, about); err != nil {
+		return nil, err
+	}
+	results, err := m.run(ctx, c)
+	if about.volume != "" {
+		c.Changed(about.volume)
+	}
+	c.flush()
+	return results, err
+}
+
+// resolve finds the method and checks the types of the arguments. The interface is optional.
+func (c *call) resolve() (method, error) {
+	wanted, member := header[string](c.msg, dbus.FieldInterface), header[string](c.msg, dbus.FieldMember)
+	c.view.RLock()
+	names := c.interfacesAt(c.path)
+	c.view.RUnlock()
+	if names == nil {
+		return method{}, c.unknownObject()
+	}
+	known := false
+	for _, name := range names {
+		if wanted != "" && wanted != name {
+			continue
+		}
+		known = true
+		m, ok := methods[name+"."+member]
+		if !ok {
+			continue
+		}
+		got, want := header[dbus.Signature](c.msg, dbus.FieldSignature).String(), signature(name, member, "in")
+		if got != want {
+			return method{}, standardError("InvalidArgs", "%s takes arguments of type %q, not %q", member, want, got)
+		}
+		return m, nil
+	}
+	if !known {
+		return method{}, standardError("UnknownInterface", "the object has no interface %s", wanted)
+	}
+	return method{}, standardError("UnknownMethod", "the object has no method %s", member)
+}
+
+func signature(iface, member, direction string) string {
+	var b strings.Builder
+	for _, m := range described[iface].Methods {
+		for _, a := range m.Args {
+			if m.Name == member && a.Direction == direction {
+				b.WriteString(a.Type)
+			}
+		}
+	}
+	return b.String()
+}
+
+func (c *call) reply(results []any, err error) {
+	if c.msg.Flags&dbus.FlagNoReplyExpected != 0 {
+		return
+	}
+	msg := c.replyMessage(results, err)
+	var size byteCount
+	if err := msg.EncodeTo(&size, binary.LittleEndian); err != nil {
+		msg = c.replyMessage(nil, fmt.Errorf("cannot encode the reply: %w", err))
+	} else if size > maxMessage {
+		msg = c.replyMessage(nil, standardError("LimitsExceeded", "the reply is too big for the bus; ask for one volume at a time"))
+	}
+	c.conn.Send(msg, nil)
+}
+
+func (c *call) replyMessage(results []any, err error) *dbus.Message {
+	msg := &dbus.Message{Type: dbus.TypeMethodReply, Body: results, Headers: map[dbus.HeaderField]dbus.Variant{
+		dbus.FieldDestination: dbus.MakeVariant(header[string](c.msg, dbus.FieldSender)),
+		dbus.FieldReplySerial: dbus.MakeVariant(c.msg.Serial()),
+	}}
+	if err != nil {
+		name, text := describe(err)
+		msg.Type, msg.Body = dbus.TypeError, []any{sendable(text)}
+		msg.Headers[dbus.FieldErrorName] = dbus.MakeVariant(name)
+	}
+	if len(msg.Body) > 0 {
+		msg.Headers[dbus.FieldSignature] = dbus.MakeVariant(dbus.SignatureOf(msg.Body...))
+	}
+	return msg
+}
+
+type byteCount int
+
+func (n *byteCount) Write(p []byte) (int, error) {
+	*n += byteCount(len(p))
+	return len(p), nil
+}
+
+var errStopping = volume.Errorf(volume.HostNotReady, "lund is stopping; repeat the call once it is back")
+
+func standardError(kind, format string, args ...any) error {
+	return dbus.NewError(api.StandardErrorPrefix+kind, []any{fmt.Sprintf(format, args...)})
+}
+
+// describe returns the name and the message under which err goes on the bus.
+func describe(err error) (name, text string) {
+	var standard *dbus.Error
+	switch kind := volume.KindOf(err); {
+	case errors.As(err, &standard):
+		return standard.Name, err.Error()
+	case kind == volume.InvalidArgs:
+		return api.StandardErrorPrefix + string(kind), err.Error()
+	case kind == volume.Failed && errors.Is(err, context.Canceled) && !errors.As(err, new(*volume.Error)):
+		return describe(errStopping)
+	default:
+		return api.ErrorPrefix + string(kind), err.Error()
+	}
+}
