@@ -1,0 +1,189 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lund-storage/lund/dbus/client"
+)
+
+type attachRequest struct {
+	name    string
+	target  string
+	portals []string
+	lun     *uint64
+	options client.AttachOptions
+	asJSON  bool
+}
+
+func (a *app) attachCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "attach NAME --target IQN --portal PORTAL... --lun N",
+		Short: "Attach a volume and print its device",
+		Long: `Attach a LUN under a name of your choice, and print the device once it can do
+I/O. One working path is enough unless --min-paths says otherwise; lund regains
+the others in the background. Repeating the command is safe.
+
+With --exclusive the storage refuses other hosts' writes, and the LUN stays
+reserved after a detach. --takeover if-dead evicts a holder that does not defend
+the LUN within 15 s; force does not ask it.
+
+A duration is 30s, 2m or a number of seconds. /etc/lund/lund.toml may change
+the defaults.`,
+		Example: `  lunctl attach db --target iqn.2026-01.org.example:db --lun 0 \
+      --portal 192.0.2.17 --portal 192.0.2.33
+
+  # Two paths or nothing, with CHAP, and again after each reboot:
+  lunctl attach db --target iqn.2026-01.org.example:db --lun 0 \
+      --portal 192.0.2.17 --discover --min-paths 2 --persistent \
+      --chap-user db --chap-secret-file /root/db.secret
+
+  # Mounted in the same step, and detached again by "lunctl unmount /srv/db":
+  lunctl attach db --target iqn.2026-01.org.example:db --lun 0 \
+      --portal 192.0.2.17 --directory /srv/db --format --auto-detach`,
+		Args: needs("the volume's name"),
+	}
+	var r attachRequest
+	o := &r.options
+	flags := newFlags(cmd)
+	targetFlags(flags, &r.target, &r.portals)
+	flags.Var(optional(&r.lun, "N", parseLUN), "lun", "the disk's number on the target")
+	flags.Var(optional(&o.MinPaths, "N", parseCount), "min-paths", "fail with fewer paths (default 1)")
+	flags.Var(duration(&o.Grace), "grace", "then wait for the rest (default 1s)")
+	timeoutFlag(flags, &o.Timeout)
+	flags.BoolVar(&o.ReadOnly, "read-only", false, "make the device refuse writes")
+	flags.BoolVar(&o.Exclusive, "exclusive", false, "let no other host write")
+	takeoverFlag(flags, &o.Takeover)
+	flags.BoolVar(&o.Persistent, "persistent", false, "attach again after a reboot")
+	rideOutFlag(flags, &o.RideOut)
+	labelFlag(flags, &o.Labels)
+	flags.Var(directoryFlag(&o.Directory), "directory", "also mount it there")
+	mountFlags(flags, &o.Mount)
+	flags.BoolVar(&o.AutoDetach, "auto-detach", false, "detach when its last mount goes")
+	connection := newConnectionFlags(flags)
+	jsonFlag(flags, &r.asJSON)
+	requireLUN(cmd)
+
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		c, err := a.readConnection(connection)
+		if err != nil {
+			return err
+		}
+		r.name, o.WWID, o.CHAP, o.DiscoveryCHAP, o.Discover = args[0], c.WWID, c.CHAP, c.DiscoveryCHAP, c.Discover
+		o.Interfaces, o.InitiatorName, o.ExtraPaths = c.Interfaces, c.InitiatorName, c.ExtraPaths
+		if o.Takeover == client.TakeoverForce {
+			a.sayf(forceWarning)
+		}
+		return a.attach(cmd.Context(), r)
+	}
+	return cmd
+}
+
+func (a *app) attach(ctx context.Context, r attachRequest) error {
+	paths := &progress{app: a, name: r.name, shown: map[string]string{}}
+	stop := paths.start(ctx)
+	device, err := a.lund.Attach(ctx, r.name, r.target, r.portals, *r.lun, r.options)
+	stop()
+	if err != nil {
+		return err
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	v, err := a.lund.Volume(ctx, r.name)
+	switch {
+	case err != nil && r.asJSON:
+		return err
+	case err != nil:
+		a.sayf("%s is attached, but its health is unknown: %v", r.name, err)
+	default:
+		paths.show(v)
+		if v.Health != client.HealthHealthy {
+			a.sayf("%s is attached but %s, with %d of %d paths: %s", v.Name, v.Health, v.PathsUp, v.PathsWanted, v.Reason)
+		}
+	}
+	if r.asJSON {
+		return a.printJSON(newVolumeJSON(v))
+	}
+	return a.print(clean(device) + "\n")
+}
+
+// progress prints a line for each change of a path, and for what an exclusive attach waits
+// for. It moves no cursor, so an interrupt leaves the terminal as it was.
+type progress struct {
+	*app
+	name   string
+	shown  map[string]string // the last state printed, by path
+	reason string            // the last one printed
+}
+
+// start follows the volume until stop is called.
+func (p *progress) start(ctx context.Context) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var watcher sync.WaitGroup
+	if p.progress {
+		watcher.Go(func() {
+			for event := range p.lund.Watch(ctx) {
+				if event.Volume.Name == p.name && event.Type != client.Removed {
+					p.show(event.Volume)
+				}
+			}
+		})
+	}
+	return func() {
+		cancel()
+		watcher.Wait()
+	}
+}
+
+func (p *progress) show(v client.Volume) {
+	if !p.progress {
+		return
+	}
+	for _, path := range v.Paths {
+		name, state := pathName(v, path), pathSummary(path)
+		if p.shown[name] != state {
+			p.shown[name] = state
+			fmt.Fprintf(p.stderr, "  %-21s  %s\n", clean(name), clean(state))
+		}
+	}
+	// The paths are all up during a challenge, so they do not explain the wait.
+	if v.Exclusive && v.State == client.StateAttaching && v.Reason != "" && v.Reason != p.reason {
+		p.reason = v.Reason
+		fmt.Fprintf(p.stderr, "  %s\n", clean(v.Reason))
+	}
+}
+
+// pathName says no more than it takes to tell a volume's paths apart.
+func pathName(v client.Volume, path client.Path) string {
+	name := path.Portal
+	if path.Interface != "" && path.Interface != "default" {
+		name += " via " + path.Interface
+	}
+	if other := otherTarget(v, path); other != "" {
+		name += " (" + other + ")"
+	}
+	return name
+}
+
+func otherTarget(v client.Volume, path client.Path) string {
+	if strings.EqualFold(path.Target, v.Target) && path.LUN == v.LUN {
+		return ""
+	}
+	return fmt.Sprintf("%s LUN %d", path.Target, path.LUN)
+}
+
+func pathSummary(path client.Path) string {
+	summary := string(path.State)
+	if path.Disk != "" {
+		summary += " (" + path.Disk + ")"
+	}
+	if path.LastError != "" && path.State != client.PathUp && path.State != client.PathStandby {
+		summary += ": " + path.LastError
+	}
+	return summary
+}

@@ -1,0 +1,185 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lund-storage/lund/daemon/volume"
+	"github.com/lund-storage/lund/dbus/client"
+)
+
+const forceWarning = "warning: taking over by force; a live holder loses the writes that it has not finished"
+
+func (a *app) fenceCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "fence --target IQN --portal PORTAL... --lun N...",
+		Short: "Evict a dead host from LUNs, without attaching them",
+		Long: `Challenge the host that holds each LUN, and evict it unless it defends within
+15 s. No LUN is taken until all have been challenged. They stay reserved, and
+the next exclusive attach gets them at once.`,
+		Example: `  lunctl fence --target iqn.2026-01.org.example:db --portal 192.0.2.17 \
+      --lun 0 --lun 1 --expected-holder 5f3c9a1e0b7d4c62a8e41d90c6b2f7a3`,
+		Args: cobra.NoArgs,
+	}
+	var o client.FenceOptions
+	flags, given := newFlags(cmd), newDiskFlags(cmd, "a disk's number; repeatable")
+	flags.Var(nonEmpty(&o.ExpectedHolder, "ID"), "expected-holder", "evict only the host with this id")
+	flags.BoolVar(&o.Force, "force", false, "evict a live holder too, at once")
+	timeoutFlag(flags, &o.Timeout)
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		disks, err := a.readDisks(given)
+		switch {
+		case err != nil:
+			return err
+		case o.Force:
+			a.sayf(forceWarning)
+		case a.progress:
+			a.sayf("a holder has 15 s to defend")
+		}
+		return a.lund.Fence(cmd.Context(), disks, o)
+	}
+	return cmd
+}
+
+func (a *app) releaseCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "release --target IQN --portal PORTAL... --lun N",
+		Short: "Free a reserved LUN for other software",
+		Long: `Free the reservation that stays on a LUN after an exclusive volume is detached,
+or after a fence. That reservation is what stops an evicted host, so first be
+sure that no such host can still have writes queued.`,
+		Example: "  lunctl release --target iqn.2026-01.org.example:db --portal 192.0.2.17 --lun 0",
+		Args:    cobra.NoArgs,
+	}
+	var o client.ReleaseOptions
+	flags, given := newFlags(cmd), newDiskFlags(cmd, "the disk's number on the target")
+	timeoutFlag(flags, &o.Timeout)
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		disk, err := a.readDisk(given)
+		if err != nil {
+			return err
+		}
+		return a.lund.Release(cmd.Context(), disk, o)
+	}
+	return cmd
+}
+
+func (a *app) qualifyCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "qualify --target IQN --portal PORTAL... --lun N",
+		Short: "Test whether an array can fence, on a scratch LUN",
+		Long: `Test whether an array keeps the promises that exclusive volumes rely on. The
+exit status is 1 unless every check passed, which takes two portals.
+
+The LUN must be a scratch LUN that nothing uses, on any host. It is reserved,
+written to with its own content, and freed again.`,
+		Example: `  lunctl qualify --target iqn.2026-01.org.example:scratch --lun 0 \
+      --portal 192.0.2.17 --portal 192.0.2.33`,
+		Args: cobra.NoArgs,
+	}
+	var o client.QualifyOptions
+	var asJSON bool
+	flags, given := newFlags(cmd), newDiskFlags(cmd, "the scratch disk's number")
+	timeoutFlag(flags, &o.Timeout)
+	jsonFlag(flags, &asJSON)
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		disk, err := a.readDisk(given)
+		if err != nil {
+			return err
+		}
+		findings, err := a.lund.Qualify(cmd.Context(), disk, o)
+		switch {
+		case err != nil:
+		case asJSON:
+			err = a.printJSON(newFindingsJSON(findings))
+		default:
+			err = a.print(formatFindings(findings, a.width))
+		}
+		if err != nil {
+			return err
+		}
+		return failedChecks(findings)
+	}
+	return cmd
+}
+
+func failedChecks(findings []client.Finding) error {
+	checks := map[client.Verdict][]string{}
+	for _, f := range findings {
+		checks[f.Verdict] = append(checks[f.Verdict], f.Check)
+	}
+	if failed := checks[client.VerdictFailed]; failed != nil {
+		return failure(client.Unsupported, "the array failed %d of %d checks: %s", len(failed), len(findings), strings.Join(failed, ", "))
+	}
+	if skipped := checks[client.VerdictSkipped]; skipped != nil {
+		return failure(client.Failed, "the array is unproven, since these checks were skipped: %s", strings.Join(skipped, ", "))
+	}
+	return nil
+}
+
+// formatFindings wraps the details, where table would cut them.
+func formatFindings(findings []client.Finding, width int) string {
+	column := len("CHECK")
+	for _, f := range findings {
+		column = max(column, len(f.Check))
+	}
+	var b strings.Builder
+	for _, f := range slices.Concat([]client.Finding{{Check: "CHECK", Verdict: "VERDICT", Detail: "DETAIL"}}, findings) {
+		prefix := fmt.Sprintf("%-*s%s%-7s%[3]s", column, clean(f.Check), columnGap, clean(string(f.Verdict)))
+		b.WriteString(strings.TrimRight(wrap(prefix, f.Detail, width), " \n") + "\n")
+	}
+	return b.String()
+}
+
+// diskFlags name LUNs of one target that need not be volumes.
+type diskFlags struct {
+	target     string
+	portals    []string
+	luns       []uint64
+	connection *connectionFlags
+}
+
+func newDiskFlags(cmd *cobra.Command, lunHelp string) *diskFlags {
+	d, flags := &diskFlags{}, cmd.Flags()
+	targetFlags(flags, &d.target, &d.portals)
+	flags.Var(flagValue{"N", func(text string) error {
+		lun, err := parseLUN(text)
+		d.luns = volume.Unique(append(d.luns, lun))
+		return err
+	}}, "lun", lunHelp)
+	d.connection = newConnectionFlags(flags)
+	requireLUN(cmd)
+	return d
+}
+
+func (a *app) readDisks(d *diskFlags) ([]client.Disk, error) {
+	ownLUN := slices.ContainsFunc(d.connection.ExtraPaths, func(path client.ExtraPath) bool { return path.LUN != nil })
+	if len(d.luns) > 1 && (d.connection.WWID != "" || ownLUN) {
+		return nil, errors.New("--wwid, and lun= in --extra-path, name one disk; give one --lun with them")
+	}
+	connection, err := a.readConnection(d.connection)
+	disks := make([]client.Disk, len(d.luns))
+	for i, lun := range d.luns {
+		disks[i] = client.Disk{Target: d.target, Portals: d.portals, LUN: lun, Connection: connection}
+	}
+	return disks, err
+}
+
+// readDisk does not let the last --lun win, since fence would have taken them all.
+func (a *app) readDisk(d *diskFlags) (client.Disk, error) {
+	if len(d.luns) > 1 {
+		return client.Disk{}, errors.New("give one --lun at a time")
+	}
+	disks, err := a.readDisks(d)
+	if err != nil {
+		return client.Disk{}, err
+	}
+	return disks[0], nil
+}

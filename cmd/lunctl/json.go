@@ -1,0 +1,169 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf16"
+
+	"github.com/lund-storage/lund/dbus/client"
+)
+
+// Scripts depend on these keys. Lists and dictionaries are never null.
+
+type volumeJSON struct {
+	Name           string            `json:"name"`
+	Target         string            `json:"target"`
+	LUN            uint64            `json:"lun"`
+	Portals        []string          `json:"portals"`
+	WWID           string            `json:"wwid"`
+	Device         string            `json:"device"`
+	Size           uint64            `json:"size"`
+	ReadOnly       bool              `json:"read_only"`
+	Exclusive      bool              `json:"exclusive"`
+	Holder         string            `json:"holder"`
+	Keys           []string          `json:"keys"`
+	Persistent     bool              `json:"persistent"`
+	Labels         map[string]string `json:"labels"`
+	RideOut        string            `json:"ride_out"`
+	RideOutInForce string            `json:"ride_out_in_force"`
+	State          client.State      `json:"state"`
+	Health         client.Health     `json:"health"`
+	Reason         string            `json:"reason"`
+	PathsUp        int               `json:"paths_up"`
+	PathsWanted    int               `json:"paths_wanted"`
+	Paths          []pathJSON        `json:"paths"`
+	Mounts         []mountJSON       `json:"mounts"`
+	AutoDetach     bool              `json:"auto_detach"`
+}
+
+type mountJSON struct {
+	Directory string            `json:"directory"`
+	FS        string            `json:"fs"`
+	ReadOnly  bool              `json:"read_only"`
+	Block     bool              `json:"block"`
+	Options   []string          `json:"options"`
+	State     client.MountState `json:"state"`
+	LastError string            `json:"last_error"`
+}
+
+type pathJSON struct {
+	Portal        string           `json:"portal"`
+	CurrentPortal string           `json:"current_portal"`
+	Target        string           `json:"target"`
+	LUN           uint64           `json:"lun"`
+	Interface     string           `json:"interface"`
+	State         client.PathState `json:"state"`
+	Disk          string           `json:"disk"`
+	Since         *time.Time       `json:"since"`
+	LastError     string           `json:"last_error"`
+	NextTry       *time.Time       `json:"next_try"`
+}
+
+type eventJSON struct {
+	Event client.EventType `json:"event"`
+	Time  *time.Time       `json:"time"`
+	volumeJSON
+}
+
+type targetJSON struct {
+	Target  string   `json:"target"`
+	Portals []string `json:"portals"`
+}
+
+type findingJSON struct {
+	Check   string         `json:"check"`
+	Verdict client.Verdict `json:"verdict"`
+	Detail  string         `json:"detail"`
+}
+
+type sizeJSON struct {
+	Name string `json:"name"`
+	Size uint64 `json:"size"`
+}
+
+func newVolumeJSON(v client.Volume) volumeJSON {
+	labels := map[string]string{}
+	maps.Copy(labels, v.Labels)
+	paths := make([]pathJSON, len(v.Paths))
+	for i, p := range v.Paths {
+		paths[i] = pathJSON{
+			Portal: p.Portal, CurrentPortal: p.CurrentPortal, Target: p.Target, LUN: p.LUN, Interface: p.Interface,
+			State: p.State, Disk: p.Disk, Since: timeJSON(p.Since), LastError: p.LastError, NextTry: timeJSON(p.NextTry),
+		}
+	}
+	mounts := make([]mountJSON, len(v.Mounts))
+	for i, m := range v.Mounts {
+		mounts[i] = mountJSON{
+			Directory: m.Directory, FS: m.FS, ReadOnly: m.ReadOnly, Block: m.Block,
+			Options: append([]string{}, m.Options...), State: m.State, LastError: m.LastError,
+		}
+	}
+	return volumeJSON{
+		Name: v.Name, Target: v.Target, LUN: v.LUN, Portals: append([]string{}, v.Portals...),
+		WWID: v.WWID, Device: v.Device, Size: v.Size, ReadOnly: v.ReadOnly, Persistent: v.Persistent, Labels: labels,
+		Exclusive: v.Exclusive, Holder: v.Holder, Keys: append([]string{}, v.Keys...),
+		RideOut: v.RideOut, RideOutInForce: v.RideOutInForce,
+		State: v.State, Health: v.Health, Reason: v.Reason,
+		PathsUp: v.PathsUp, PathsWanted: v.PathsWanted, Paths: paths,
+		Mounts: mounts, AutoDetach: v.AutoDetach,
+	}
+}
+
+func newVolumesJSON(volumes []client.Volume) []volumeJSON {
+	rows := make([]volumeJSON, len(volumes))
+	for i, v := range volumes {
+		rows[i] = newVolumeJSON(v)
+	}
+	return rows
+}
+
+func newTargetsJSON(targets []client.Target) []targetJSON {
+	rows := make([]targetJSON, len(targets))
+	for i, target := range targets {
+		rows[i] = targetJSON{target.Name, append([]string{}, target.Portals...)}
+	}
+	return rows
+}
+
+func newFindingsJSON(findings []client.Finding) []findingJSON {
+	rows := make([]findingJSON, len(findings))
+	for i, f := range findings {
+		rows[i] = findingJSON{f.Check, f.Verdict, f.Detail}
+	}
+	return rows
+}
+
+func timeJSON(t time.Time) *time.Time {
+	if t.IsZero() {
+		return nil
+	}
+	return new(t.UTC().Truncate(time.Microsecond))
+}
+
+func (a *app) printJSON(value any) error     { return a.encodeJSON(value, "  ") }
+func (a *app) printJSONLine(value any) error { return a.encodeJSON(value, "") }
+
+func (a *app) encodeJSON(value any, indent string) error {
+	var raw, safe strings.Builder
+	encoder := json.NewEncoder(&raw)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", indent)
+	if err := encoder.Encode(value); err != nil {
+		return failure(client.Failed, "cannot make JSON: %v", err)
+	}
+	// encoding/json lets the 8-bit controls through, and terminals obey them.
+	for _, r := range raw.String() {
+		if r == '\n' || unicode.IsPrint(r) {
+			safe.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&safe, `\u%04x`, unit)
+		}
+	}
+	return a.print(safe.String())
+}

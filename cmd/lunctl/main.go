@@ -1,0 +1,121 @@
+// Command lunctl attaches, detaches and shows the iSCSI volumes that lund looks after.
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/lund-storage/lund/dbus/client"
+)
+
+// version is set by the linker.
+var version = "unknown"
+
+const (
+	exitFailure = 1
+	exitUsage   = 2
+	// readTimeout outlasts the 25 s that the bus allows for starting lund.
+	readTimeout = 30 * time.Second
+)
+
+// app is what the commands share.
+type app struct {
+	lund     *client.Client
+	stdin    io.Reader
+	stdout   io.Writer
+	stderr   io.Writer
+	progress bool // stderr is a terminal
+	width    int  // of stdout, in columns
+
+	stdinUsed bool
+}
+
+func main() {
+	a := &app{
+		lund:     client.New(client.Config{AllowPrompt: term.IsTerminal(int(os.Stdin.Fd()))}),
+		stdin:    os.Stdin,
+		stdout:   os.Stdout,
+		stderr:   os.Stderr,
+		progress: term.IsTerminal(int(os.Stderr.Fd())),
+		width:    standardWidth,
+	}
+	if width, _, err := term.GetSize(int(os.Stdout.Fd())); err == nil && width > 0 {
+		a.width = width
+	}
+	os.Exit(a.run(context.Background(), os.Args[1:]))
+}
+
+// run returns the exit status. A failure is a *client.Error; anything else is bad usage.
+func (a *app) run(ctx context.Context, args []string) int {
+	root := &cobra.Command{
+		Use:   "lunctl",
+		Short: "Attach, mount and show iSCSI volumes",
+		Long: `lunctl asks lund to attach iSCSI volumes, and shows how they are. lund keeps
+each one whole until it is detached.
+
+Results go to standard output, progress and errors to standard error. The exit
+status is 1 for a failure and 2 for wrong usage.`,
+		Example: `  lunctl discover 192.0.2.17
+  lunctl attach db --target iqn.2026-01.org.example:db --lun 0 \
+      --portal 192.0.2.17 --portal 192.0.2.33
+  lunctl status db
+  lunctl detach db`,
+		Version:       version,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.SetVersionTemplate("lunctl {{.Version}}\n")
+	root.AddCommand(
+		a.attachCommand(), a.detachCommand(), a.updateCommand(), a.resizeCommand(), a.repairCommand(),
+		a.mountCommand(), a.unmountCommand(),
+		a.fenceCommand(), a.releaseCommand(), a.qualifyCommand(),
+		a.discoverCommand(), a.listCommand(), a.statusCommand(), a.watchCommand(), a.waitCommand(),
+	)
+	root.SetArgs(args)
+	root.SetOut(a.stdout)
+	root.SetErr(a.stderr)
+
+	cmd, err := root.ExecuteContextC(ctx)
+	switch {
+	case err == nil:
+		return 0
+	case client.KindOf(err) != "":
+		a.sayf("%v", err)
+		return exitFailure
+	}
+	fmt.Fprintf(a.stderr, "lunctl: %s\nSee '%s --help'.\n", cleanLines(err.Error()), cmd.CommandPath())
+	return exitUsage
+}
+
+// sayf writes one line to standard error.
+func (a *app) sayf(format string, args ...any) {
+	fmt.Fprintf(a.stderr, "lunctl: %s\n", clean(fmt.Sprintf(format, args...)))
+}
+
+// print writes a result. A script must not take a lost one for success.
+func (a *app) print(text string) error {
+	if _, err := io.WriteString(a.stdout, text); err != nil {
+		return failure(client.Failed, "cannot write the result: %v", err)
+	}
+	return nil
+}
+
+func failure(kind client.Kind, format string, args ...any) error {
+	return &client.Error{Kind: kind, Message: fmt.Sprintf(format, args...)}
+}
+
+// needs accepts exactly one argument, and says which.
+func needs(what string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) != 1 {
+			return fmt.Errorf("%s takes one argument, %s, but got %d", cmd.Name(), what, len(args))
+		}
+		return nil
+	}
+}

@@ -1,0 +1,130 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/lund-storage/lund/dbus/client"
+)
+
+func (a *app) mountCommand() *cobra.Command {
+	var o client.MountOptions
+	cmd := &cobra.Command{
+		Use:   "mount NAME DIR",
+		Short: "Mount an attached volume",
+		Long: `Mount a volume's ext4 or XFS filesystem on a directory. A volume may have
+several mounts. Nothing is formatted without --format, and then only a blank
+disk. Repeating the command is safe.`,
+		Example: `  lunctl mount db /srv/db --fs xfs --format -o noatime
+  lunctl mount db /srv/db-view --read-only`,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) != 2 {
+				return fmt.Errorf("mount takes two arguments, the volume's name and a directory, but got %d", len(args))
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			directory, err := absolute(args[1])
+			if err != nil {
+				return err
+			}
+			return a.lund.Mount(cmd.Context(), args[0], directory, o)
+		},
+	}
+	flags := newFlags(cmd)
+	mountFlags(flags, &o.MountSettings)
+	flags.BoolVar(&o.ReadOnly, "read-only", false, "make the mount refuse writes")
+	timeoutFlag(flags, &o.Timeout)
+	return cmd
+}
+
+func (a *app) unmountCommand() *cobra.Command {
+	var o client.UnmountOptions
+	cmd := &cobra.Command{
+		Use:     "unmount DIR",
+		Aliases: []string{"umount"},
+		Short:   "Undo a mount",
+		Long: `Undo one of lund's mounts. One that is in use is refused as Busy. A directory
+that lund does not know is success. A volume that was attached with
+--auto-detach is detached with its last mount.`,
+		Example: "  lunctl unmount /srv/db",
+		Args:    needs("the directory"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			directory, err := absolute(args[0])
+			if err != nil {
+				return err
+			}
+			// Most commands take a name, and this slip would pass for success.
+			if v, err := a.lund.Volume(cmd.Context(), args[0]); err == nil && !slices.ContainsFunc(v.Mounts, func(m client.Mount) bool { return m.Directory == directory }) {
+				a.sayf("warning: %s is a volume's name, but unmount takes a directory", args[0])
+			}
+			return a.lund.Unmount(cmd.Context(), directory, o)
+		},
+	}
+	flags := newFlags(cmd)
+	flags.BoolVar(&o.Force, "force", false, "take it out of the tree although it is in use")
+	timeoutFlag(flags, &o.Timeout)
+	return cmd
+}
+
+func mountFlags(flags *pflag.FlagSet, to *client.MountSettings) {
+	flags.Var(nonEmpty(&to.FS, "TYPE"), "fs", "insist on ext4, or on xfs")
+	flags.BoolVar(&to.Format, "format", false, "format the disk if it is blank")
+	flags.StringArrayVarP(&to.Options, "options", "o", nil, "mount `OPTIONS`, with commas")
+	flags.BoolVar(&to.Block, "block", false, "bind the device to a file instead")
+	flags.BoolVar(&to.NonEmpty, "nonempty", false, "hide what the directory holds")
+}
+
+func directoryFlag(to *string) flagValue {
+	return flagValue{"DIR", func(text string) (err error) {
+		*to, err = absolute(text)
+		return err
+	}}
+}
+
+// absolute is not filepath.Abs, which takes "" for the working directory, believes $PWD with
+// its symbolic links, and guesses what link/.. is. Such a ".." stays, for lund to refuse.
+func absolute(directory string) (string, error) {
+	if directory == "" {
+		return "", errors.New("the directory is empty text")
+	}
+	if filepath.IsAbs(directory) {
+		return directory, nil
+	}
+	base, err := syscall.Getwd()
+	if err != nil {
+		return "", failure(client.Failed, "cannot learn the working directory: %v", err)
+	}
+	parts := strings.Split(directory, "/")
+	for len(parts) > 0 && (parts[0] == "." || parts[0] == "..") {
+		base, parts = filepath.Join(base, parts[0]), parts[1:]
+	}
+	return strings.Join(slices.Insert(parts, 0, base), "/"), nil
+}
+
+func mountSummary(m client.Mount) string {
+	var traits []string
+	if m.Block {
+		traits = append(traits, "block")
+	} else if m.FS != "" {
+		traits = append(traits, m.FS)
+	}
+	if m.ReadOnly && !slices.Contains(m.Options, "ro") {
+		traits = append(traits, "ro")
+	}
+	summary := string(m.State)
+	if traits = append(traits, m.Options...); len(traits) > 0 {
+		summary += " (" + strings.Join(traits, ",") + ")"
+	}
+	if m.LastError != "" {
+		summary += ": " + m.LastError
+	}
+	return summary
+}

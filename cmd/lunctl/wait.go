@@ -1,0 +1,107 @@
+package main
+
+import (
+	"context"
+	"regexp"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lund-storage/lund/dbus/client"
+)
+
+func (a *app) waitCommand() *cobra.Command {
+	var timeout *time.Duration
+	var unitInstance bool
+	cmd := &cobra.Command{
+		Use:   "wait NAME",
+		Short: "Wait until a volume is usable",
+		Long: `Return once a volume is attached, healthy or degraded, and mounted wherever it
+is wanted. An unknown, dormant or fenced volume fails at once. The wait outlasts
+restarts of lund and of the bus.
+
+lund-volume@NAME.service runs this, so that units can depend on a volume.`,
+		Example: "  lunctl wait db --timeout 5m",
+		Args:    needs("the volume's name"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ctx, name := cmd.Context(), args[0]
+			if unitInstance {
+				name = unescapeInstance(name)
+			}
+			if timeout != nil && *timeout > 0 {
+				var cancel context.CancelFunc
+				ctx, cancel = context.WithTimeout(ctx, *timeout)
+				defer cancel()
+			}
+			return a.wait(ctx, name)
+		},
+	}
+	flags := newFlags(cmd)
+	flags.Var(duration(&timeout), "timeout", "give up after this long (default 0: never)")
+	flags.BoolVar(&unitInstance, "unit-instance", false, `NAME is a systemd instance name: undo \xNN`)
+	return cmd
+}
+
+func (a *app) wait(ctx context.Context, name string) error {
+	var v *client.Volume // nil while lund has no such volume
+	var lost error
+	synced := false
+	for event := range a.lund.Watch(ctx) {
+		switch {
+		case event.Type == client.Lost:
+			synced, lost = false, event.Err
+			a.sayf("%v; waiting", lost)
+		case event.Type == client.Synced:
+			synced, lost = true, nil
+		case event.Volume.Name != name:
+		case event.Type == client.Removed:
+			v = nil
+		default:
+			v = &event.Volume
+		}
+		switch {
+		case !synced:
+		case v == nil:
+			return failure(client.NotFound, "there is no volume %q", name)
+		case v.Health == client.HealthFenced:
+			return failure(client.Fenced, "volume %q is fenced: %s", name, v.Reason)
+		case v.State == client.StateDormant:
+			return failure(client.Failed, "volume %q is dormant; attach it, with --persistent if it is to return after a reboot", name)
+		case v.Usable() && awaitedMount(*v) == nil:
+			return nil
+		}
+	}
+	switch {
+	case synced && v.Usable():
+		m := awaitedMount(*v)
+		return failure(client.Timeout, "volume %q is attached, but %s is still %s", name, m.Directory, mountSummary(*m))
+	case synced:
+		return failure(client.Timeout, "volume %q is still %s", name, volumeSummary(*v))
+	case lost != nil:
+		return failure(client.Timeout, "cannot learn how volume %q is: %v", name, lost)
+	}
+	return failure(client.Timeout, "lund did not answer in time")
+}
+
+// awaitedMount returns a mount that is wanted and not there, so that no service starts on
+// the bare directory.
+func awaitedMount(v client.Volume) *client.Mount {
+	for _, m := range v.Mounts {
+		if m.State != client.MountMounted && m.State != client.MountDormant && m.State != client.MountUnmounting {
+			return &m
+		}
+	}
+	return nil
+}
+
+var escapedByte = regexp.MustCompile(`\\x[0-9a-fA-F]{2}`)
+
+// unescapeInstance leaves dashes alone, where systemd's %I would make slashes of them:
+// whoever types lund-volume@my-db means my-db.
+func unescapeInstance(instance string) string {
+	return escapedByte.ReplaceAllStringFunc(instance, func(escape string) string {
+		value, _ := strconv.ParseUint(escape[len(`\x`):], 16, 8)
+		return string([]byte{byte(value)})
+	})
+}
