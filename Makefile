@@ -1,0 +1,88 @@
+# Every target does its own set-up on Debian or Ubuntu, and says what it installs. See docs/testing.md.
+
+.DEFAULT_GOAL := build
+# The set-up steps share apt's lock, and the lab wants the CPU to itself.
+.NOTPARALLEL:
+
+TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/lund/tools
+GOLANGCI_LINT := $(TOOLS)/v2.15.0/golangci-lint
+NFPM := $(TOOLS)/v2.48.0/nfpm
+NEED := contrib/lab/need.sh
+
+include packaging/packaging.mk
+
+.PHONY: check lint vet test test-unit test-core test-lab test-kubernetes check-kubernetes test-cluster bench-failover demo lab clean
+.PHONY: need-bus need-lab need-cluster
+
+# The inner loop: seconds.
+check: vet need-bus
+	go test ./...
+
+test: lint vet test-unit test-core
+
+lint: $(GOLANGCI_LINT)
+	$(GOLANGCI_LINT) run
+
+vet:
+	go vet -tags lab,kubernetes ./...
+
+# The race detector makes the seeded interleavings ten times slower, so it sees only a few.
+test-unit: need-bus
+	@$(NEED) gcc libc6-dev
+	CGO_ENABLED=1 go test -race -timeout 30m -skip Interleaving ./...
+	CGO_ENABLED=1 go test -race -run NoInterleaving ./daemon/engine -seeds=6
+	go test -run Interleaving ./daemon/engine
+
+# All scenarios take over an hour under emulation, so "make test" runs those in this file.
+CORE := contrib/lab/scenarios/core.txt
+
+test-core: package-lund need-lab
+	@for name in $$(cat $(CORE)); do \
+		grep -qs "^func $$name(" contrib/lab/scenarios/*.go || { echo "$(CORE): there is no $$name" >&2; exit 1; }; \
+	done
+	go test -tags lab -v -count 1 -timeout 60m -run "^($$(paste -sd '|' $(CORE)))$$" ./contrib/lab/scenarios
+
+# RUN=regex chooses tests. With -p 1 each line is printed as it comes.
+test-lab: package-lund need-lab
+	go test -tags lab -v -p 1 -count 1 -timeout 3h -run '$(value RUN)' ./contrib/lab/...
+
+test-kubernetes: check-kubernetes test-cluster
+
+# contrib/kubernetes is a module of its own, which the targets above do not see.
+check-kubernetes: $(GOLANGCI_LINT) need-bus
+	$(IN_KUBERNETES) go vet ./...
+	$(IN_KUBERNETES) $(GOLANGCI_LINT) run
+	$(IN_KUBERNETES) go test ./...
+
+test-cluster: need-cluster
+	go test -tags kubernetes -v -count 1 -timeout 60m -run '$(value RUN)' ./contrib/lab/kubernetes
+
+bench-failover: need-cluster
+	go test -tags kubernetes -v -timeout 60m -run '^$$' -bench Failover -benchtime 2x ./contrib/lab/kubernetes
+
+demo: package-lund need-lab
+	go run ./contrib/lab/labctl demo
+
+lab: package-lund need-lab
+	go run ./contrib/lab/labctl shell
+
+# The tools and the lab's image stay in the user's cache directory.
+clean:
+	rm -rf build dist
+
+need-bus:
+	@$(NEED) dbus-daemon
+
+need-lab:
+	@$(NEED) qemu-system-x86 mmdebstrap debian-archive-keyring gpg e2fsprogs
+
+need-cluster: packages need-lab
+	@$(NEED) socat
+	$(IN_KUBERNETES) go build -ldflags -s -o ../../build/ ./sanity
+
+# A tool's version is the name of its directory.
+$(GOLANGCI_LINT): TOOL_PACKAGE := github.com/golangci/golangci-lint/v2/cmd/golangci-lint
+$(NFPM): TOOL_PACKAGE := github.com/goreleaser/nfpm/v2/cmd/nfpm
+$(GOLANGCI_LINT) $(NFPM):
+	@echo "Installing $(@F) $(notdir $(@D)) in $(@D)" >&2
+	GOBIN=$(@D) CGO_ENABLED=0 GOOS= GOARCH= go install $(TOOL_PACKAGE)@$(notdir $(@D))

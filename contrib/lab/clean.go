@@ -1,0 +1,161 @@
+package lab
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// AnyTarget is a [Target] or a [TgtTarget].
+type AnyTarget interface {
+	SessionCount() int
+	identity() (iqn string, wwids []string)
+}
+
+// CheckClean fails the test if the host has anything left of the target, now.
+// Unless the scene has a second host, the target must be left with no session either.
+func (h *Host) CheckClean(t AnyTarget) {
+	h.t.Helper()
+	if err := asError(h.Leftovers(t)); err != nil {
+		h.t.Fatalf("%s is not clean: %v", h.guest.name, err)
+	}
+	if h.scene.second == nil {
+		// A target frees a session a moment after it has answered the logout.
+		h.scene.Until("the target to have no session", func() bool { return t.SessionCount() == 0 })
+	}
+}
+
+// WaitClean is CheckClean for work that goes on in the background.
+func (h *Host) WaitClean(t AnyTarget) {
+	h.t.Helper()
+	h.scene.Eventually(h.guest.name+" to be clean", func() error { return asError(h.Leftovers(t)) })
+	h.CheckClean(t)
+}
+
+func asError(leftovers []string) error {
+	if len(leftovers) == 0 {
+		return nil
+	}
+	return errors.New("left behind:\n\t" + strings.Join(leftovers, "\n\t"))
+}
+
+var wwidPattern = regexp.MustCompile(`\b3[0-9a-f]{32}\b`)
+
+// Leftovers lists what the host has of a target, or of any target if t is nil.
+// Each line starts with its kind: session, disk, map, gate, node, iface, record, link, marker or drop-in.
+func (h *Host) Leftovers(t AnyTarget) []string {
+	h.t.Helper()
+	var iqn string
+	var wwids []string
+	if t != nil {
+		iqn, wwids = t.identity()
+	}
+	name := regexp.MustCompile(`(?i)` + regexp.QuoteMeta(iqn) + `($|[^\w.:-])`)
+	names := func(text string) bool { return t == nil || name.MatchString(text) }
+	serves := func(wwid string) bool { return t == nil || slices.Contains(wwids, wwid) }
+
+	var left []string
+	add := func(kind string, what any) { left = append(left, fmt.Sprintf("%s %+v", kind, what)) }
+	// Ifaces and links do not name their target: they are leftovers unless another target accounts for them.
+	others := map[string]bool{}
+
+	for _, s := range h.Sessions("") {
+		if names(s.Target) {
+			add("session", s)
+		} else {
+			others[s.Iface] = true
+		}
+	}
+	for _, f := range h.Glob("/sys/block/sd*/device/wwid") {
+		device := "/dev/" + strings.Split(f.Path, "/")[3]
+		if serves(strings.Replace(strings.TrimSpace(f.Data), "naa.", "3", 1)) {
+			add("disk", device)
+		} else {
+			others[device] = true
+		}
+	}
+	addMapped := func(kind string, devices map[string]Map) {
+		for wwid, m := range devices {
+			if serves(wwid) {
+				add(kind, m)
+			} else {
+				others[m.Device] = true
+			}
+		}
+	}
+	addMapped("map", h.Maps())
+	addMapped("gate", h.Gates())
+	for _, f := range h.Glob("/etc/iscsi/nodes/*", "/etc/iscsi/send_targets/*") {
+		if names(f.Path) || strings.Contains(f.Path, "send_targets") {
+			add("node", f.Path)
+		}
+	}
+	for _, f := range h.Glob("/etc/iscsi/ifaces/lund*") {
+		if !others[path.Base(f.Path)] {
+			add("iface", f.Path)
+		}
+	}
+	for _, f := range h.Glob("/var/lib/lund/volumes/*") {
+		if names(f.Data) {
+			add("record", f.Path)
+		}
+	}
+	for _, f := range h.Glob("/dev/lund/*") {
+		if !others[f.Real] {
+			add("link", f.Path)
+		}
+	}
+	for _, f := range h.Glob("/run/lund/gated/*") {
+		if wwid := wwidPattern.FindString(f.Path + " " + f.Data); wwid == "" || serves(wwid) {
+			add("marker", f.Path)
+		}
+	}
+	for _, f := range h.Glob("/etc/multipath/conf.d/lund.conf") {
+		for _, wwid := range wwidPattern.FindAllString(f.Data, -1) {
+			if serves(wwid) {
+				add("drop-in", wwid)
+			}
+		}
+	}
+	return left
+}
+
+// sweep readies the host for the next scene. lund must remove its own volumes; what a scene made by hand is removed by hand.
+// Only lund makes gates and markers, so one that is left fails the scene.
+func (h *Host) sweep() {
+	if h.scene.lab.deb != nil && len(h.Glob("/var/lib/lund/volumes/*")) > 0 {
+		h.detachAll()
+	}
+	if len(h.Leftovers(nil)) == 0 {
+		return
+	}
+	h.scene.Eventually(h.guest.name+" to be clean for the next scene", func() error {
+		h.Run("sh", "-c", `
+			multipathd disablequeueing maps
+			multipath -F
+			iscsiadm -m session -P 1 | awk '/Iface Name:/ { own = $3 ~ /^lund/ } /SID:/ && !own { print $2 }' |
+				xargs -r -n 1 iscsiadm -m session --logout -r
+			rm -rf /etc/iscsi/nodes/* /etc/iscsi/send_targets/*`)
+		return asError(h.Leftovers(nil))
+	})
+}
+
+func (h *Host) detachAll() {
+	var volumes []struct{ Name string }
+	if err := json.Unmarshal([]byte(h.Must("lunctl", "list", "--json")), &volumes); err != nil {
+		h.t.Fatalf("lunctl list: %v", err)
+	}
+	var detaches []*Process
+	for _, v := range volumes {
+		detaches = append(detaches, h.start(Command{Args: []string{"lunctl", "detach", "--force", "--", v.Name}}))
+	}
+	for _, p := range detaches {
+		if r := p.Wait(); r.Code != 0 {
+			h.t.Fatalf("cleaning up: %v", r)
+		}
+	}
+}

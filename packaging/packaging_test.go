@@ -1,0 +1,93 @@
+package packaging_test
+
+import (
+	"encoding/xml"
+	"os"
+	"os/exec"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/lund-storage/lund/dbus/api"
+)
+
+func read(t *testing.T, path string) []byte {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return data
+}
+
+func TestUnitsHaveNoSettingThatFailsSilently(t *testing.T) {
+	for why, keys := range map[string]string{
+		"hides the host's mounts, devices or sockets": `Protect\w+|Private\w+|\w+Paths|ProcSubset|TemporaryFileSystem|Root\w+|MountFlags|LogNamespace|DynamicUser`,
+		"keeps lund from making a namespace":          `RestrictNamespaces|SystemCallFilter|CapabilityBoundingSet`,
+		"stops the unit when another one restarts":    `Requires|Requisite|BindsTo|PartOf`,
+	} {
+		setting := regexp.MustCompile(`(?m)^\s*(` + keys + `)\s*=`)
+		for _, unit := range []string{"systemd/lund.service", "systemd/lund-volume@.service"} {
+			if found := setting.Find(read(t, unit)); found != nil {
+				t.Errorf("%s: %s %s", unit, found, why)
+			}
+		}
+	}
+}
+
+// polkit answers a question about an unknown action with an error, so no rule could grant it.
+func TestEveryGuardedMethodHasAPolkitAction(t *testing.T) {
+	var policy struct {
+		Actions []struct {
+			ID string `xml:"id,attr"`
+		} `xml:"action"`
+	}
+	if err := xml.Unmarshal(read(t, "polkit/org.lund.iscsi1.policy"), &policy); err != nil {
+		t.Fatal(err)
+	}
+	var got, want []string
+	for _, action := range policy.Actions {
+		got = append(got, action.ID)
+	}
+	for _, method := range api.Interfaces()[api.Manager].Methods {
+		if !slices.Contains([]string{"ListVolumes", "GetVolume", "Unmount", "Qualify"}, method.Name) { // the last two share Mount's and Release's
+			want = append(want, api.BusName+"."+strings.ToLower(method.Name))
+		}
+	}
+	want = append(want, api.BusName+".force") // of an option, not a method
+	if !slices.Equal(got, want) {
+		t.Errorf("the actions are %v, want %v", got, want)
+	}
+}
+
+func TestTheDriverIsLinkedIntoKubeletsDirectoryAndTakenOutAgain(t *testing.T) {
+	root := t.TempDir()
+	drivers := root + "/usr/libexec/kubernetes/kubelet-plugins/volume/exec"
+	if err := os.WriteFile(root+"/deb-systemd-helper", []byte("#!/bin/sh\n"), 0o700); err != nil {
+		t.Fatal(err)
+	}
+	t.Setenv("PATH", root+":"+os.Getenv("PATH"))
+	t.Setenv("DPKG_ROOT", root)
+	run := func(script, action string, wantEntries int, wantLink string) {
+		t.Helper()
+		out, err := exec.Command("sh", script, action).CombinedOutput()
+		entries, _ := os.ReadDir(drivers)
+		link, _ := os.Readlink(drivers + "/lund~iscsi/iscsi")
+		if err != nil || len(entries) != wantEntries || link != wantLink {
+			t.Fatalf("%s %s: %v %s\nthe drivers are %v, and the link is %q", script, action, err, out, entries, link)
+		}
+	}
+	const shim = "/usr/libexec/lund/lund-flexvolume"
+	run("deb/postinst", "configure", 1, shim)
+	run("deb/prerm", "upgrade", 1, shim)
+	run("deb/postinst", "configure", 1, shim)
+	if err := os.Remove(drivers + "/lund~iscsi/iscsi"); err != nil {
+		t.Fatal(err)
+	}
+	run("deb/postinst", "configure", 1, shim)
+	run("deb/prerm", "remove", 0, "")
+	if !strings.Contains(string(read(t, "nfpm.yaml")), "dst: "+shim+"\n") {
+		t.Error("the package does not hold " + shim)
+	}
+}
