@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [lab, kubernetes]
+  build-tags: [lab, kubernetes, manual]
   allow-serial-runners: true
 
 linters:

@@ -91,22 +91,26 @@ func (a *app) attach(ctx context.Context, r attachRequest) error {
 	if err != nil {
 		return err
 	}
+	return a.printAttached(ctx, r.name, device, r.asJSON, paths.show)
+}
 
+// printAttached prints a new volume's device, and says aloud if it is not healthy.
+func (a *app) printAttached(ctx context.Context, name, device string, asJSON bool, seen func(client.Volume)) error {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	v, err := a.lund.Volume(ctx, r.name)
+	v, err := a.lund.Volume(ctx, name)
 	switch {
-	case err != nil && r.asJSON:
+	case err != nil && asJSON:
 		return err
 	case err != nil:
-		a.sayf("%s is attached, but its health is unknown: %v", r.name, err)
+		a.sayf("%s is attached, but its health is unknown: %v", name, err)
 	default:
-		paths.show(v)
+		seen(v)
 		if v.Health != client.HealthHealthy {
 			a.sayf("%s is attached but %s, with %d of %d paths: %s", v.Name, v.Health, v.PathsUp, v.PathsWanted, v.Reason)
 		}
 	}
-	if r.asJSON {
+	if asJSON {
 		return a.printJSON(newVolumeJSON(v))
 	}
 	return a.print(clean(device) + "\n")

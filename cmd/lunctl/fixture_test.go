@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lund-storage/lund/daemon/doctor"
 	"github.com/lund-storage/lund/daemon/volume"
 	"github.com/lund-storage/lund/dbus/bustest"
 	"github.com/lund-storage/lund/dbus/client"
@@ -49,10 +50,13 @@ type fixture struct {
 
 	stdin    string
 	terminal bool
+	look     look
+	machine  doctor.Machine
 
 	mu       sync.Mutex
 	volumes  map[string]volume.Status
 	findings []volume.Finding
+	leaks    []volume.Leak
 	asked    []any
 	hook     func() error // runs in each changing call
 }
@@ -143,6 +147,28 @@ func (f *fixture) Qualify(_ context.Context, lun volume.Spec, timeout time.Durat
 	return f.findings, err
 }
 
+func (f *fixture) Adopt(_ context.Context, a volume.Adoption) (volume.Status, error) {
+	status, _ := f.Volume(a.Name)
+	return status, f.note(a)
+}
+
+func (f *fixture) Leaks(_ context.Context, timeout time.Duration) ([]volume.Leak, error) {
+	err := f.note(timeout)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.leaks, err
+}
+
+func (f *fixture) RemoveLeaks(_ context.Context, ids []string, timeout time.Duration) error {
+	return f.note(ids, timeout)
+}
+
+func (f *fixture) leak(leaks ...volume.Leak) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.leaks = leaks
+}
+
 func (f *fixture) find(findings ...volume.Finding) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -174,7 +200,7 @@ type result struct {
 func (f *fixture) runTo(stdout, stderr io.Writer, command string) int {
 	a := &app{
 		lund: client.New(client.Config{}), stdin: strings.NewReader(f.stdin), stdout: stdout, stderr: stderr,
-		progress: f.terminal, width: standardWidth,
+		progress: f.terminal, width: standardWidth, look: f.look, machine: func() doctor.Machine { return f.machine },
 	}
 	defer a.lund.Close()
 	return a.run(f.t.Context(), strings.Fields(command))

@@ -61,28 +61,31 @@ func TestWrongUsageExitsWith2AndAsksNothing(t *testing.T) {
 	f := start(t, degraded())
 	f.stdin = "hunter2"
 	for command, words := range map[string]string{
-		"explode":                                                  "unknown command",
-		"status":                                                   "the volume's name",
-		"attach db --target t --portal p":                          `"lun" not set`,
-		attachDB + " --lun -1":                                     "decimal",
-		attachDB + " --wwid=":                                      "empty",
-		attachDB + " --grace soon":                                 "not a duration",
-		attachDB + " --label pod":                                  "KEY=VALUE",
-		attachDB + " --extra-path lun=1":                           "no portal",
-		attachDB + " --extra-path iqn=x":                           "iqn=x",
-		attachDB + " --chap-secret=hunter2":                        "unknown flag",
-		attachDB + " --takeover always":                            "not never, if-dead or force",
-		"fence --target t --portal p":                              `"lun" not set`,
-		"fence db" + lun3:                                          "unknown command",
-		"fence --expected-holder=" + lun3:                          "empty",
-		"fence --lun 4 --wwid 3600" + lun3:                         "name one disk",
-		"fence --lun 4 --extra-path portal=p,lun=1" + lun3:         "name one disk",
-		"release --lun 4" + lun3:                                   "one --lun at a time",
-		"qualify --lun 4" + lun3:                                   "one --lun at a time",
-		"mount db":                                                 "two arguments",
-		attachDB + " --directory=":                                 "empty",
-		"update db --timeout 1":                                    "what to change",
-		"discover p --chap-user a --discovery-chap-user b":         "only one set",
+		"explode":                                          "unknown command",
+		"resize":                                           "the volume's name",
+		"adopt db":                                         "two arguments",
+		"leaks session:3":                                  "go together",
+		"leaks --remove":                                   "go together",
+		"attach db --target t --portal p":                  `"lun" not set`,
+		attachDB + " --lun -1":                             "decimal",
+		attachDB + " --wwid=":                              "empty",
+		attachDB + " --grace soon":                         "not a duration",
+		attachDB + " --label pod":                          "KEY=VALUE",
+		attachDB + " --extra-path lun=1":                   "no portal",
+		attachDB + " --extra-path iqn=x":                   "iqn=x",
+		attachDB + " --chap-secret=hunter2":                "unknown flag",
+		attachDB + " --takeover always":                    "not never, if-dead or force",
+		"fence --target t --portal p":                      `"lun" not set`,
+		"fence db" + lun3:                                  "unknown command",
+		"fence --expected-holder=" + lun3:                  "empty",
+		"fence --lun 4 --wwid 3600" + lun3:                 "name one disk",
+		"fence --lun 4 --extra-path portal=p,lun=1" + lun3: "name one disk",
+		"release --lun 4" + lun3:                           "one --lun at a time",
+		"qualify --lun 4" + lun3:                           "one --lun at a time",
+		"mount db":                                         "two arguments",
+		attachDB + " --directory=":                         "empty",
+		"update db --timeout 1":                            "what to change",
+		"discover p --chap-user a --discovery-chap-user b": "only one set",
 		attachDB + " --chap-secret-file - --chap-secret-in-file -": "only one secret",
 	} {
 		got := f.run(command)
@@ -99,7 +102,7 @@ func TestASecretGivenAsItsFileIsNotEchoed(t *testing.T) {
 
 func TestHelpFits80Columns(t *testing.T) {
 	f := start(t)
-	for command := range strings.SplitSeq(" attach detach update resize repair mount unmount fence release qualify discover list status watch wait", " ") {
+	for command := range strings.SplitSeq(" attach detach update resize repair mount unmount fence release qualify discover list status watch wait doctor leaks adopt", " ") {
 		got := f.run(command + " --help")
 		if got.status != 0 || !strings.Contains(got.stdout, "Examples:") {
 			t.Errorf("lunctl %s --help: %+v", command, got)

@@ -9,6 +9,7 @@ import (
 	"unicode"
 	"unicode/utf16"
 
+	"github.com/lund-storage/lund/daemon/doctor"
 	"github.com/lund-storage/lund/dbus/client"
 )
 
@@ -78,6 +79,23 @@ type findingJSON struct {
 	Check   string         `json:"check"`
 	Verdict client.Verdict `json:"verdict"`
 	Detail  string         `json:"detail"`
+}
+
+type diagnosisJSON struct {
+	Check   string         `json:"check"`
+	Verdict doctor.Verdict `json:"verdict"`
+	Code    string         `json:"code"`
+	Detail  string         `json:"detail"`
+	Advice  string         `json:"advice"`
+}
+
+type leakJSON struct {
+	ID     string `json:"id"`
+	Kind   string `json:"kind"`
+	Target string `json:"target"`
+	Portal string `json:"portal"`
+	WWID   string `json:"wwid"`
+	Detail string `json:"detail"`
 }
 
 type sizeJSON struct {

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"github.com/lund-storage/lund/daemon/doctor"
 	"github.com/lund-storage/lund/dbus/client"
 )
 
@@ -20,6 +21,9 @@ var version = "unknown"
 const (
 	exitFailure = 1
 	exitUsage   = 2
+	// These say that the command worked, and what it saw.
+	exitWarning  = 3
+	exitCritical = 4
 	// readTimeout outlasts the 25 s that the bus allows for starting lund.
 	readTimeout = 30 * time.Second
 )
@@ -32,8 +36,11 @@ type app struct {
 	stderr   io.Writer
 	progress bool // stderr is a terminal
 	width    int  // of stdout, in columns
+	look
+	machine func() doctor.Machine
 
 	stdinUsed bool
+	status    int // to exit with, if the command does its work
 }
 
 func main() {
@@ -44,6 +51,8 @@ func main() {
 		stderr:   os.Stderr,
 		progress: term.IsTerminal(int(os.Stderr.Fd())),
 		width:    standardWidth,
+		look:     lookOf(term.IsTerminal(int(os.Stdout.Fd())), os.Getenv),
+		machine:  doctor.ThisMachine,
 	}
 	if width, _, err := term.GetSize(int(os.Stdout.Fd())); err == nil && width > 0 {
 		a.width = width
@@ -51,8 +60,10 @@ func main() {
 	os.Exit(a.run(context.Background(), os.Args[1:]))
 }
 
-// run returns the exit status. A failure is a *client.Error; anything else is bad usage.
-func (a *app) run(ctx context.Context, args []string) int {
+// extraCommands are those that only some builds have.
+var extraCommands []*cobra.Command
+
+func (a *app) rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "lunctl",
 		Short: "Attach, mount and show iSCSI volumes",
@@ -60,7 +71,7 @@ func (a *app) run(ctx context.Context, args []string) int {
 each one whole until it is detached.
 
 Results go to standard output, progress and errors to standard error. The exit
-status is 1 for a failure and 2 for wrong usage.`,
+status is 1 for a failure and 2 for wrong usage; status and doctor have more.`,
 		Example: `  lunctl discover 192.0.2.17
   lunctl attach db --target iqn.2026-01.org.example:db --lun 0 \
       --portal 192.0.2.17 --portal 192.0.2.33
@@ -76,7 +87,16 @@ status is 1 for a failure and 2 for wrong usage.`,
 		a.mountCommand(), a.unmountCommand(),
 		a.fenceCommand(), a.releaseCommand(), a.qualifyCommand(),
 		a.discoverCommand(), a.listCommand(), a.statusCommand(), a.watchCommand(), a.waitCommand(),
+		a.doctorCommand(), a.leaksCommand(), a.adoptCommand(),
 	)
+	root.AddCommand(extraCommands...)
+	a.addCompletions(root)
+	return root
+}
+
+// run returns the exit status. A failure is a *client.Error; anything else is bad usage.
+func (a *app) run(ctx context.Context, args []string) int {
+	root := a.rootCommand()
 	root.SetArgs(args)
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
@@ -84,7 +104,7 @@ status is 1 for a failure and 2 for wrong usage.`,
 	cmd, err := root.ExecuteContextC(ctx)
 	switch {
 	case err == nil:
-		return 0
+		return a.status
 	case client.KindOf(err) != "":
 		a.sayf("%v", err)
 		return exitFailure

@@ -61,36 +61,12 @@ func TestFailuresNameTheirKind(t *testing.T) {
 
 func TestTables(t *testing.T) {
 	status := degraded()
-	status.Paths[0].Since, status.Labels = status.Paths[1].Since, map[string]string{"pod": "db-0"}
 	f := start(t, status, volume.Status{Name: "a-rather-long-name-of-one", Target: target, State: volume.Dormant, Health: volume.Down})
 	f.expect("list", result{stdout: `NAME                       STATE     HEALTH    PATHS  SIZE  TARGET
 a-rather-long-name-of-one  dormant   down      0/0    -     ...01.org.example:db
 db                         attached  degraded  1/2    1.5G  ...01.org.example:db
 
 2 volumes listed.
-`})
-	f.expect("status db", result{stdout: `      Name: db
-     State: attached
-    Health: degraded
-    Reason: 192.0.2.33:3260 does not answer
-    Device: /dev/mapper/db
-      Size: 1.5G (1610612736 bytes)
-      WWID: 36001405abcdef0123
-    Target: iqn.2026-01.org.example:db
-       LUN: 3
-   Portals: 192.0.2.17:3260 192.0.2.33:3260
- Read-only: no
- Exclusive: no
-Persistent: no
-  Ride-out: forever (in force: 120s)
-     Label: pod=db-0
-     Paths: 1/2 up
-
-PORTAL           STATE  DISK  FOR  INTERFACE
-192.0.2.17:3260  up     sdb   -    -
-    connected to 192.0.2.18:3260
-192.0.2.33:3260  down   -     -    -
-    last error: timed out
 `})
 	f.expect("resize db", result{stdout: "2147483648\n"})
 }
@@ -139,10 +115,11 @@ func TestOutsideTextCannotDriveTheTerminal(t *testing.T) {
 	status.State, status.Exclusive, status.Holder, status.Keys = volume.Attaching, true, controls, []string{controls}
 	f := start(t, status)
 	f.terminal = true
+	f.leak(volume.Leak{ID: "node:" + controls, Target: controls, Detail: controls}, volume.Leak{ID: "disk:" + controls, Portal: controls, Detail: controls})
 	f.find(volume.Finding{Check: controls, Verdict: controls, Detail: controls})
-	for _, command := range []string{"qualify" + lun3, "list", "status db", "discover 192.0.2.17", attachDB} {
+	for _, command := range []string{"qualify" + lun3, "list", "status db", "status", "leaks", "discover 192.0.2.17", attachDB} {
 		for _, flag := range []string{"", " --json"} {
-			if got := f.run(command + flag); got.status != 0 || strings.ContainsAny(got.stdout+got.stderr, controls) {
+			if got := f.run(command + flag); got.status != 0 && got.status != exitWarning || strings.ContainsAny(got.stdout+got.stderr, controls) {
 				t.Errorf("lunctl %s%s: %#v", command, flag, got)
 			}
 		}

@@ -42,6 +42,11 @@ func cleanLines(text string) string {
 // table returns a line for each row. Only the last column gives way to width, because the
 // others hold names that people copy. It loses its beginning, where iSCSI names are alike.
 func table(rows [][]string, width int) []string {
+	return paintedTable(rows, width, func(_, _ int, cell string) string { return cell })
+}
+
+// paintedTable is table with a hand for colour in all columns but the last.
+func paintedTable(rows [][]string, width int, paint func(row, column int, cell string) string) []string {
 	last := len(rows[0]) - 1
 	widths := make([]int, last)
 	for _, row := range rows {
@@ -55,10 +60,12 @@ func table(rows [][]string, width int) []string {
 	lines := make([]string, len(rows))
 	for n, row := range rows {
 		var b strings.Builder
+		room := width
 		for i, cell := range row[:last] {
-			fmt.Fprintf(&b, "%-*s%s", widths[i], cell, columnGap)
+			b.WriteString(paint(n, i, cell) + strings.Repeat(" ", widths[i]-utf8.RuneCountInString(cell)) + columnGap)
+			room -= widths[i] + len(columnGap)
 		}
-		switch room, cell := width-utf8.RuneCountInString(b.String()), []rune(row[last]); {
+		switch cell := []rune(row[last]); {
 		case room < minColumn:
 		case len(cell) > room:
 			b.WriteString(ellipsis + string(cell[len(cell)-room+len(ellipsis):]))
@@ -72,16 +79,22 @@ func table(rows [][]string, width int) []string {
 
 // wrap breaks text between words, and indents later lines as far as prefix reaches.
 func wrap(prefix, text string, width int) string {
+	return wrapUnder(prefix, strings.Repeat(" ", utf8.RuneCountInString(prefix)), text, width)
+}
+
+// wrapUnder is wrap with an indent of the caller's, which is as wide as prefix looks.
+func wrapUnder(prefix, indent, text string, width int) string {
 	var b strings.Builder
 	b.WriteString(prefix)
-	column := len(prefix)
+	margin := utf8.RuneCountInString(indent)
+	column := margin
 	for i, word := range strings.Split(clean(text), " ") {
 		length := utf8.RuneCountInString(word)
 		switch {
 		case i == 0:
 		case column+1+length > width:
-			b.WriteString("\n" + strings.Repeat(" ", len(prefix)))
-			column = len(prefix)
+			b.WriteString("\n" + indent)
+			column = margin
 		default:
 			b.WriteByte(' ')
 			column++

@@ -4,6 +4,7 @@ package block
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -49,6 +50,28 @@ func numberOf(path string) string {
 }
 
 func (d *Devices) dir(device string) string { return filepath.Join(d.sys, "class/block", device) }
+
+// DeviceAt implements host.Inventory.
+func (d *Devices) DeviceAt(path string) string {
+	if link, err := os.Readlink(filepath.Join(d.sys, "dev/block", d.numberOf(path))); err == nil {
+		return filepath.Base(link)
+	}
+	return ""
+}
+
+// Claimed implements host.Inventory.
+func (d *Devices) Claimed(ctx context.Context, device string) (bool, error) {
+	return sysfs.Call(ctx, &d.gate, d.key("claim", device), func() (bool, error) {
+		// The claim is checked first, so a disk that is offline still gives its answer.
+		fd, err := unix.Open(filepath.Join(d.dev, device), unix.O_RDONLY|unix.O_EXCL|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+		if err == nil {
+			sysfs.Close(fd)
+		} else if !sysfs.Gone(err) && !errors.Is(err, unix.EBUSY) {
+			return false, fmt.Errorf("cannot tell whether %s is in use: %w", device, err)
+		}
+		return errors.Is(err, unix.EBUSY), nil
+	})
+}
 
 // member is a device, or another view of its data.
 type member struct {

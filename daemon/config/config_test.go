@@ -24,7 +24,7 @@ func write(t *testing.T, dir, name, content string, mode os.FileMode) string {
 }
 
 func TestNoFileMeansTheDefaults(t *testing.T) {
-	if got, err := Settings(filepath.Join(t.TempDir(), "none")); err != nil || !reflect.DeepEqual(got, Default()) {
+	if got, err := Read(filepath.Join(t.TempDir(), "none")); err != nil || !reflect.DeepEqual(got, Default()) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 }
@@ -35,7 +35,7 @@ func TestShippedFileShowsTheRealDefaults(t *testing.T) {
 		t.Fatal(err)
 	}
 	uncommented := regexp.MustCompile(`(?m)^#([a-z"])`).ReplaceAllString(string(shipped), "$1")
-	got, err := Settings(write(t, t.TempDir(), "lund.toml", uncommented, 0o600))
+	got, err := Read(write(t, t.TempDir(), "lund.toml", uncommented, 0o600))
 	if err != nil || len(got.Replacements) != 1 {
 		t.Fatalf("got %+v, %v", got, err)
 	}
@@ -45,7 +45,7 @@ func TestShippedFileShowsTheRealDefaults(t *testing.T) {
 }
 
 func TestSettings(t *testing.T) {
-	got, err := Settings(write(t, t.TempDir(), "lund.toml", "\ufeffretry_interval = 60\r\n"+`login_timeout = "1m30s"
+	got, err := Read(write(t, t.TempDir(), "lund.toml", "\ufeffretry_interval = 60\r\n"+`login_timeout = "1m30s"
 		[defaults]
 		min_paths = 2
 		grace = 0.5
@@ -57,7 +57,7 @@ func TestSettings(t *testing.T) {
 		Defaults:     volume.Defaults{Wait: volume.Wait{MinPaths: 2, Grace: time.Second / 2, Timeout: 90 * time.Second}, RideOut: volume.Forever},
 		Replacements: map[volume.Portal]volume.Portal{{Host: "192.0.2.1", Port: 3260}: {Host: "array", Port: 860}},
 	}
-	if err != nil || !reflect.DeepEqual(got, want) {
+	if err != nil || !reflect.DeepEqual(got, Settings{Settings: want}) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 }
@@ -75,7 +75,7 @@ func TestBadSettingsNameTheirCause(t *testing.T) {
 		"= x":                          "lund.toml:1",
 		strings.Repeat("#", maxFile+1): "1 MiB",
 	} {
-		if _, err := Settings(write(t, t.TempDir(), "lund.toml", content, 0o600)); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := Read(write(t, t.TempDir(), "lund.toml", content, 0o600)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("want an error with %q, got %v", want, err)
 		}
 	}

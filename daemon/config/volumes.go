@@ -14,32 +14,32 @@ import (
 )
 
 type volumeFile struct {
-	Name    string   `toml:"name"`
-	Target  string   `toml:"target"`
-	Portals []string `toml:"portals"`
-	LUN     *uint64  `toml:"lun"`
+	Name    string  `toml:"name"`
+	Target  string  `toml:"target"`
+	Portals list    `toml:"portals"`
+	LUN     *number `toml:"lun"`
 
 	ExtraPaths []struct {
 		Portal string  `toml:"portal"`
 		Target string  `toml:"target"`
-		LUN    *uint64 `toml:"lun"`
+		LUN    *number `toml:"lun"`
 	} `toml:"extra_paths"`
-	Interfaces    []string          `toml:"interfaces"`
-	InitiatorName string            `toml:"initiator_name"`
-	Discover      bool              `toml:"discover"`
-	WWID          string            `toml:"wwid"`
-	ReadOnly      bool              `toml:"read_only"`
-	Exclusive     bool              `toml:"exclusive"`
-	Takeover      any               `toml:"takeover"` // only to say why it is refused
-	RideOut       rideOut           `toml:"ride_out"`
-	Labels        map[string]string `toml:"labels"`
+	Interfaces    list             `toml:"interfaces"`
+	InitiatorName string           `toml:"initiator_name"`
+	Discover      truth            `toml:"discover"`
+	WWID          string           `toml:"wwid"`
+	ReadOnly      truth            `toml:"read_only"`
+	Exclusive     truth            `toml:"exclusive"`
+	Takeover      any              `toml:"takeover"` // only to say why it is refused
+	RideOut       rideOut          `toml:"ride_out"`
+	Labels        map[string]label `toml:"labels"`
 
 	Directory string `toml:"directory"`
 	FS        string `toml:"fs"`
-	Format    bool   `toml:"format"`
-	Options   string `toml:"options"`
-	Block     bool   `toml:"block"`
-	NonEmpty  bool   `toml:"nonempty"`
+	Format    truth  `toml:"format"`
+	Options   list   `toml:"options"`
+	Block     truth  `toml:"block"`
+	NonEmpty  truth  `toml:"nonempty"`
 
 	User         string `toml:"chap_user"`
 	Secret       string `toml:"chap_secret"`
@@ -64,12 +64,11 @@ func Volumes(dir string, defaults volume.Defaults) (declared engine.Declarations
 	}
 	declaredIn := map[string]string{}
 	for _, entry := range entries {
-		stem, ok := strings.CutSuffix(entry.Name(), ".toml")
-		if !ok || strings.HasPrefix(entry.Name(), ".") {
+		if !strings.EqualFold(filepath.Ext(entry.Name()), ".toml") || strings.HasPrefix(entry.Name(), ".") {
 			continue
 		}
 		path := filepath.Join(dir, entry.Name())
-		spec, err := readVolume(path, volumeFile{Name: stem, RideOut: rideOut{defaults.RideOut}})
+		spec, err := readVolume(path, defaults)
 		if other, taken := declaredIn[spec.Name]; err == nil && taken {
 			err = fmt.Errorf("%s: volume %s is already declared in %s", path, volume.Quote(spec.Name), other)
 		}
@@ -84,7 +83,8 @@ func Volumes(dir string, defaults volume.Defaults) (declared engine.Declarations
 	return declared, problems
 }
 
-func readVolume(path string, file volumeFile) (volume.Spec, error) {
+func readVolume(path string, defaults volume.Defaults) (volume.Spec, error) {
+	file := volumeFile{Name: strings.TrimSuffix(filepath.Base(path), filepath.Ext(path)), RideOut: rideOut{defaults.RideOut}}
 	mode, err := decode(path, &file)
 	if err != nil {
 		return volume.Spec{}, err
@@ -107,10 +107,16 @@ func (f volumeFile) spec() (spec volume.Spec, err error) {
 		return spec, errors.New("takeover is never stored, since every boot would repeat it; use lunctl fence to evict a dead holder once")
 	}
 	spec = volume.Spec{
-		Name: f.Name, Target: f.Target, LUN: *f.LUN, Interfaces: f.Interfaces, InitiatorName: f.InitiatorName,
-		Discover: f.Discover, ReadOnly: f.ReadOnly, Exclusive: f.Exclusive, RideOut: f.RideOut.value, Persistent: true, Labels: f.Labels,
+		Name: f.Name, Target: strings.TrimSpace(f.Target), LUN: uint64(*f.LUN), Interfaces: f.Interfaces, InitiatorName: strings.TrimSpace(f.InitiatorName),
+		Discover: bool(f.Discover), ReadOnly: bool(f.ReadOnly), Exclusive: bool(f.Exclusive), RideOut: f.RideOut.value, Persistent: true,
 		CHAP:          volume.CHAP{User: f.User, UserIn: f.UserIn},
 		DiscoveryCHAP: volume.CHAP{User: f.DiscoveryUser, UserIn: f.DiscoveryUserIn},
+	}
+	if f.Labels != nil {
+		spec.Labels = map[string]string{}
+	}
+	for key, label := range f.Labels {
+		spec.Labels[key] = label.value
 	}
 	if spec.Portals, err = volume.ParsePortals(f.Portals); err != nil {
 		return spec, err
@@ -121,15 +127,15 @@ func (f volumeFile) spec() (spec volume.Spec, err error) {
 			return spec, fmt.Errorf("extra_paths: %w", err)
 		}
 		spec.ExtraPaths = append(spec.ExtraPaths, volume.ExtraPath{
-			Portal: portal, Target: cmp.Or(extra.Target, f.Target), LUN: *cmp.Or(extra.LUN, f.LUN),
+			Portal: portal, Target: cmp.Or(strings.TrimSpace(extra.Target), spec.Target), LUN: uint64(*cmp.Or(extra.LUN, f.LUN)),
 		})
 	}
 	if f.Directory != "" {
 		spec.Mount = &volume.Mount{
-			Directory: volume.TidyDirectory(f.Directory), FS: strings.ToLower(f.FS), Format: f.Format, ReadOnly: f.ReadOnly,
-			Options: volume.SplitOptions(f.Options), Block: f.Block, NonEmpty: f.NonEmpty,
+			Directory: volume.TidyDirectory(f.Directory), FS: strings.ToLower(strings.TrimSpace(f.FS)), Format: bool(f.Format), ReadOnly: spec.ReadOnly,
+			Options: volume.SplitOptions(strings.Join(f.Options, ",")), Block: bool(f.Block), NonEmpty: bool(f.NonEmpty),
 		}
-	} else if f.FS != "" || f.Format || f.Options != "" || f.Block || f.NonEmpty {
+	} else if f.FS != "" || f.Format || len(f.Options) > 0 || f.Block || f.NonEmpty {
 		return spec, errors.New("fs, format, options, block and nonempty need a directory")
 	}
 	if f.WWID != "" {

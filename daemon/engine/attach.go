@@ -41,6 +41,7 @@ type request struct {
 	wait        volume.Wait
 	declared    bool
 	visit       bool
+	adopted     bool
 	declaration string
 	multipathd  bool
 	unfit       error // why this host cannot make the volume; no matter if it exists
@@ -71,7 +72,7 @@ func (w *worker) begin(r request) error {
 	case w.e.full():
 		return volume.Errorf(volume.InvalidArgs, "the limit of %d volumes is reached", volume.MaxVolumes)
 	}
-	rec.Phase, rec.Boot, rec.Wait = records.Attaching, w.e.host.BootID(), r.wait
+	rec.Phase, rec.Boot, rec.Wait, rec.Adopted = records.Attaching, w.e.host.BootID(), r.wait, r.adopted
 	// The mount is in the first record, so that after a crash its directory still finds the volume.
 	if rec.Spec.Mount = nil; r.spec.Mount != nil && !r.declared {
 		if _, err := withMount(&rec, *r.spec.Mount); err != nil {

@@ -56,6 +56,8 @@ func (r *registry) claim(name string, keys []diskKey) error {
 		other, taken := r.holder[key]
 		switch {
 		case !taken || other == name:
+		case other == clearer:
+			return volume.Errorf(volume.Busy, "the disk is being removed as a leak; repeat the call")
 		case key.directory != "":
 			return volume.Errorf(volume.Conflict, "volume %s is mounted on %s", volume.Quote(other), volume.Quote(key.directory))
 		case key.wwid != "":
@@ -77,11 +79,18 @@ func (r *registry) claim(name string, keys []diskKey) error {
 }
 
 // holds reports whether a WWID is some volume's.
-func (r *registry) holds(wwid string) bool {
+func (r *registry) holds(wwid string) bool { return r.holderOf(diskKey{wwid: wwid}) != "" }
+
+// holderOf returns the volume that has claimed any of the keys, or "".
+func (r *registry) holderOf(keys ...diskKey) string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	_, taken := r.holder[diskKey{wwid: wwid}]
-	return taken
+	for _, key := range keys {
+		if name, taken := r.holder[key]; taken {
+			return name
+		}
+	}
+	return ""
 }
 
 // around lists the volumes' directories that this one lies in.

@@ -54,6 +54,7 @@ type Engine struct {
 	tag      fencing.HostTag
 	store    Store
 	log      *slog.Logger
+	tally    Tally
 	changed  func(name string)
 	settings atomic.Pointer[Settings]
 
@@ -66,6 +67,7 @@ type Engine struct {
 	registry registry
 	events   dispatcher
 	chores   chores
+	clearing chan struct{} // full while leaks are being removed
 
 	mu         sync.Mutex // covers the rest, and each worker's inbox
 	workers    map[string]*worker
@@ -75,13 +77,14 @@ type Engine struct {
 }
 
 // New returns an engine that does nothing until Start.
-func New(h host.Host, store Store, settings Settings, log *slog.Logger) *Engine {
+func New(h host.Host, store Store, settings Settings, log *slog.Logger, tally Tally) *Engine {
 	e := &Engine{
-		host: h, store: store, log: log,
-		owners:   owners{host: h, log: log, byKey: map[sessionKey]*owner{}},
+		host: h, store: store, log: log, tally: tally,
+		owners:   owners{host: h, log: log, tally: tally, byKey: map[sessionKey]*owner{}, condemned: map[int]bool{}},
 		registry: registry{holder: map[diskKey]string{}, held: map[string][]diskKey{}},
 		events:   dispatcher{exact: map[topic]map[*worker]bool{}, network: map[topic]map[*worker]bool{}},
 		chores:   chores{sweepDue: make(chan struct{}, 1)},
+		clearing: make(chan struct{}, 1),
 		workers:  map[string]*worker{}, statuses: map[string]volume.Status{},
 		unreadable: map[string]records.Unreadable{},
 	}

@@ -77,7 +77,7 @@ func (w *worker) fenceAction(a *assessment, s step) action {
 
 // onRoute reports whether a disk is, now, at one of the volume's routes.
 func (e *Engine) onRoute(a *assessment, c host.Claimant) bool {
-	l := looker{e.host, a.rec.Spec, map[string][]host.Session{}}
+	l := e.looker(a.rec.Spec)
 	return slices.ContainsFunc(a.rec.Presence.Routes, func(route records.Route) bool {
 		p, err := l.path(route)
 		return err == nil && p.disk != nil && p.disk.Serial == c.Serial
@@ -118,6 +118,7 @@ func (w *worker) acquire(a *assessment, p path) action {
 	log := w.log
 	terms.Challenging = func(holder fencing.Holder) {
 		log.Info("challenging the holder", "holder", holder.Describe(w.e.tag))
+		w.e.tally.Fencing(Challenged)
 		w.sightings.setChallenged(holder.Describe(w.e.tag))
 	}
 	// A map or a disk that lund has only just made has no writer.
@@ -130,10 +131,12 @@ func (w *worker) acquire(a *assessment, p path) action {
 			claim, err = fencing.Acquire(ctx, w.e.fencePath(*p.disk), terms)
 		}
 		if err != nil {
+			w.e.noteRefusal(err)
 			return func() { w.refusedTakeover = terms.Takeover; w.noteLoss(err) }, err
 		}
-		if old := claim.Holder; old.Exists() && !old.LundKey().IsParked() {
-			log.Warn("took the LUN over", "holder", old.Describe(w.e.tag), "takeover", terms.Takeover.String())
+		if claim.Evicts() {
+			log.Warn("took the LUN over", "holder", claim.Holder.Describe(w.e.tag), "takeover", terms.Takeover.String())
+			w.e.tally.Fencing(TookOver)
 		}
 		// Also if the attach has been given up meanwhile, so that its teardown parks the key.
 		return nil, w.saveFromStep(w.e.life, func(r *records.Record) {
@@ -168,6 +171,7 @@ func (w *worker) noteLoss(err error) {
 	rec := w.rec.Clone()
 	rec.Fenced = lost.Holder.Describe(w.e.tag)
 	w.log.Error("fenced: giving up writes", "holder", rec.Fenced)
+	w.e.tally.Fencing(Evicted)
 	if err := w.save(func(r *records.Record) { *r = rec }); err != nil {
 		// The I/O must fail all the same. The next process finds the loss for itself.
 		w.log.Error("cannot record the fencing", "error", err)

@@ -92,12 +92,14 @@ func (e *Engine) fence(ctx context.Context, lun volume.Spec, p fencing.Path, ter
 	defer context.AfterFunc(v.vetoed, cancel)()
 	terms.Challenging = func(holder fencing.Holder) {
 		e.log.Info("challenging the holder", "target", lun.Target, "lun", lun.LUN, "holder", holder.Describe(e.tag))
+		e.tally.Fencing(Challenged)
 	}
 	claim, err := fencing.Challenge(challenging, p, terms)
 	if errors.Is(err, context.Canceled) && v.vetoed.Err() != nil {
 		return errVetoed
 	} else if err != nil {
 		v.veto()
+		e.noteRefusal(err)
 		return err
 	}
 	if err := v.agree(ctx); err != nil {
@@ -107,6 +109,9 @@ func (e *Engine) fence(ctx context.Context, lun volume.Spec, p fencing.Path, ter
 		return err
 	}
 	e.log.Warn("fenced a LUN", "target", lun.Target, "lun", lun.LUN, "holder", claim.Holder.Describe(e.tag))
+	if claim.Evicts() {
+		e.tally.Fencing(TookOver)
+	}
 	return nil
 }
 

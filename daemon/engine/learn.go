@@ -75,7 +75,7 @@ func (w *worker) learnRoutes(a *assessment) error {
 // newRoutes lists the wanted routes that rec lacks, each marked with what is there already.
 func (w *worker) newRoutes(rec records.Record, a *assessment) ([]records.Route, error) {
 	var routes []records.Route
-	l := w.looker(rec.Spec)
+	l := w.e.looker(rec.Spec)
 	for _, route := range w.wantedRoutes(rec) {
 		if indexOf(rec.Presence.Routes, keyOf(route)) >= 0 {
 			continue

@@ -11,26 +11,26 @@ import (
 
 // looker reads the host for one pass, and asks for each target's sessions once.
 type looker struct {
-	host     host.Host
+	e        *Engine
 	spec     volume.Spec
 	sessions map[string][]host.Session
 }
 
-func (w *worker) looker(spec volume.Spec) looker {
-	return looker{w.e.host, spec, map[string][]host.Session{}}
+func (e *Engine) looker(spec volume.Spec) looker {
+	return looker{e, spec, map[string][]host.Session{}}
 }
 
 func (l looker) path(route records.Route) (p path, err error) {
 	p = path{Route: route, key: keyOf(route)}
 	sessions, ok := l.sessions[p.key.target]
 	if !ok {
-		if sessions, err = l.host.Sessions(route.Target); err != nil {
+		if sessions, err = l.e.owners.usable(route.Target); err != nil {
 			return p, fmt.Errorf("cannot list sessions: %w", err)
 		}
 		l.sessions[p.key.target] = sessions
 	}
 	if p.session = sessionFor(sessions, route, l.spec); p.session != nil {
-		if p.disk, err = l.host.Disk(*p.session, route.LUN); err != nil {
+		if p.disk, err = l.e.host.Disk(*p.session, route.LUN); err != nil {
 			return p, fmt.Errorf("cannot read the disk at %s: %w", route.Portal, err)
 		}
 	}
@@ -57,7 +57,7 @@ func (w *worker) observe() (s situation, err error) {
 	}
 	s.linked = w.e.host.Linked(w.name)
 	wanted := w.wantedRoutes(s.rec)
-	l := w.looker(s.rec.Spec)
+	l := w.e.looker(s.rec.Spec)
 	for _, route := range s.rec.Presence.Routes {
 		p, err := l.path(route)
 		if err != nil {

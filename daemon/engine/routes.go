@@ -95,15 +95,18 @@ func sessionFor(sessions []host.Session, route records.Route, spec volume.Spec) 
 	if own := ownSession(sessions, keyOf(route).sessionKey); own != nil || spec.Exclusive {
 		return own
 	}
-	initiator := spec.InitiatorName
-	for i, s := range sessions {
-		samePortal := s.Portal == route.Portal || s.Portal.Address() == route.Address
-		sameInterface := route.Interface == "" || route.Interface == s.Label || route.Interface == s.NetDevice
-		// An open-iscsi iface may bring an initiator name of its own.
-		sameInitiator := volume.SameTarget(initiator, s.Initiator) || initiator == "" && (s.HostInitiator || route.Interface == s.Label)
-		if !host.OwnLabel(s.Label) && samePortal && sameInterface && sameInitiator {
-			return &sessions[i]
-		}
+	if i := slices.IndexFunc(sessions, func(s host.Session) bool { return mayBorrow(s, route, spec) }); i >= 0 {
+		return &sessions[i]
 	}
 	return nil
+}
+
+// mayBorrow reports whether a session to the route's target is a foreign one that would do for it.
+func mayBorrow(s host.Session, route records.Route, spec volume.Spec) bool {
+	initiator := spec.InitiatorName
+	samePortal := s.Portal == route.Portal || route.Address.IsValid() && s.Portal.Address() == route.Address
+	sameInterface := route.Interface == "" || route.Interface == s.Label || route.Interface == s.NetDevice
+	// An open-iscsi iface may bring an initiator name of its own.
+	sameInitiator := volume.SameTarget(initiator, s.Initiator) || initiator == "" && (s.HostInitiator || route.Interface == s.Label)
+	return !host.OwnLabel(s.Label) && samePortal && sameInterface && sameInitiator
 }

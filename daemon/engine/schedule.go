@@ -81,7 +81,7 @@ func (w *worker) dropUnplanned(a *assessment, steps []step) {
 }
 
 func (w *worker) start(a *assessment, s step, at *attempt) {
-	do := w.action(a, s, at)
+	do, repairs := w.action(a, s, at), w.repairs(a, s)
 	timeout := stepTimeout
 	if s.op == opLogin || s.op == opDiscover {
 		timeout += w.e.settings.Load().LoginTimeout
@@ -96,6 +96,9 @@ func (w *worker) start(a *assessment, s step, at *attempt) {
 		then, err := do(ctx)
 		cancelled := errors.Is(ctx.Err(), context.Canceled)
 		cancel()
+		if err == nil && repairs != "" {
+			w.e.tally.Repaired(repairs)
+		}
 		return func() {
 			at.cancel = nil
 			if err == nil || !cancelled {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -15,11 +16,13 @@ import (
 // owners is the one place where sessions are made and ended. Volumes claim the sessions of
 // their routes before they use them, and the last to leave logs out.
 type owners struct {
-	host host.Host
-	log  *slog.Logger
+	host  host.Host
+	log   *slog.Logger
+	tally Tally
 
-	mu    sync.Mutex // covers byKey, and each owner's claims and visitors
-	byKey map[sessionKey]*owner
+	mu        sync.Mutex // covers the rest, and each owner's claims and visitors
+	byKey     map[sessionKey]*owner
+	condemned map[int]bool // foreign sessions that are being logged out, which no volume may borrow
 }
 
 type owner struct {
@@ -95,7 +98,9 @@ func (o *owners) login(ctx, life context.Context, key sessionKey, login host.Log
 			err = o.loginOnce(life, login)
 		}
 		own.last = failure{err, time.Now()}
-		if err == nil {
+		if err != nil {
+			o.tally.LoginFailed(err)
+		} else {
 			o.edit(key, func(*owner) {
 				for c := range own.claims {
 					c.by.nudge(look)
@@ -130,15 +135,77 @@ func (o *owners) retire(ctx context.Context, key sessionKey) error {
 		if err != nil || session == nil {
 			return err
 		}
-		if used, err := o.host.HasDisks(*session); err != nil || used {
-			return err
-		}
-		if err := o.host.Logout(ctx, *session); err != nil {
-			return err
-		}
-		o.log.Info("logged out", "target", session.Target, "portal", session.Portal.String())
-		return nil
+		return o.logoutIfEmpty(ctx, *session)
 	})
+}
+
+func (o *owners) logoutIfEmpty(ctx context.Context, session host.Session) error {
+	if used, err := o.host.HasDisks(session); err != nil || used {
+		return err
+	}
+	if err := o.host.Logout(ctx, session); err != nil {
+		return err
+	}
+	o.log.Info("logged out", "target", session.Target, "portal", session.Portal.String())
+	return nil
+}
+
+// dismiss is retire for a session that an administrator has given up, whoever made it.
+func (o *owners) dismiss(ctx context.Context, session host.Session) error {
+	key := keyOfSession(session)
+	if host.OwnLabel(session.Label) {
+		return o.retire(ctx, key)
+	}
+	return o.inTurn(ctx, key, func(*owner) error {
+		// Before the look at the claims, so that a volume that comes later makes a session of its own.
+		o.condemn(session.ID, true)
+		defer o.condemn(session.ID, false)
+		sessions, err := o.host.Sessions(session.Target)
+		if err != nil || !slices.ContainsFunc(sessions, func(s host.Session) bool { return s.ID == session.ID }) || o.needed(session, sessions) {
+			return err
+		}
+		if _, others, err := o.host.DisksOf(session); err != nil || others {
+			return err
+		}
+		return o.logoutIfEmpty(ctx, session)
+	})
+}
+
+func (o *owners) condemn(id int, condemned bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if delete(o.condemned, id); condemned {
+		o.condemned[id] = true
+	}
+}
+
+// usable lists the sessions to a target that a volume may run on.
+func (o *owners) usable(target string) ([]host.Session, error) {
+	sessions, err := o.host.Sessions(target)
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return slices.DeleteFunc(sessions, func(s host.Session) bool { return o.condemned[s.ID] }), err
+}
+
+// needed reports whether a volume has claimed a session, or may have borrowed it. siblings are
+// the sessions to its target.
+func (o *owners) needed(session host.Session, siblings []host.Session) bool {
+	its := keyOfSession(session)
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for key, own := range o.byKey {
+		// A foreign session may go by a host name, which could be any address.
+		borrows := !host.OwnLabel(its.label) && key.target == its.target &&
+			(key.address == its.address || !its.address.IsValid()) && ownSession(siblings, key) == nil
+		if len(own.claims) > 0 && (key == its || borrows) {
+			return true
+		}
+	}
+	return false
+}
+
+func keyOfSession(s host.Session) sessionKey {
+	return sessionKey{strings.ToLower(s.Target), s.Portal.Address(), s.Label}
 }
 
 // sweep retires lund's sessions that nothing claims: a login that outlived a crash, a logout
@@ -146,7 +213,7 @@ func (o *owners) retire(ctx context.Context, key sessionKey) error {
 func (o *owners) sweep(ctx context.Context) error {
 	sessions, err := o.host.Sessions("")
 	for _, s := range sessions {
-		key := sessionKey{strings.ToLower(s.Target), s.Portal.Address(), s.Label}
+		key := keyOfSession(s)
 		var idle bool
 		o.edit(key, func(own *owner) { idle = len(own.claims) == 0 && own.visitors == 0 })
 		if idle && host.OwnLabel(s.Label) {

@@ -75,6 +75,7 @@ type world struct {
 	records    map[string][]byte
 	unreadable []records.Unreadable
 	diskFull   bool
+	tallied    map[string]int
 	log        strings.Builder
 	dead       *bool                       // of the process that is running
 	changes    []string                    // that it has made
@@ -87,7 +88,7 @@ func inWorld(t *testing.T, story func(*world)) {
 }
 
 func newWorld(t tester, machine *hosttest.Fake) *world {
-	w := &world{Fake: machine, t: t, settings: config.Default(), records: map[string][]byte{}}
+	w := &world{Fake: machine, t: t, settings: config.Default().Settings, tallied: map[string]int{}, records: map[string][]byte{}}
 	w.eye = w.Process()
 	w.AddTarget(iqn, p1, p2, p3)
 	for lun := range uint64(4) {
@@ -150,7 +151,7 @@ func (w *world) start() {
 	}
 	process := w.Process()
 	process.Alive = alive
-	w.lund = engine.New(recorded{process, w}, store{w, alive}, w.settings, slog.New(slog.NewTextHandler(w, nil)))
+	w.lund = engine.New(recorded{process, w}, store{w, alive}, w.settings, slog.New(slog.NewTextHandler(w, nil)), tally{w})
 	if err := w.lund.Start(context.Background(), w.declared, func(string) {}); err != nil {
 		w.t.Fatalf("start: %v", err)
 	}

@@ -244,3 +244,6 @@ func Release(ctx context.Context, p Path) error {
 	}
 	return err
 }
+
+// Evicts reports whether the LUN had a holder that had not parked it.
+func (c *Claim) Evicts() bool { return c.Holder.Exists() && !c.Holder.LundKey().IsParked() }

@@ -29,6 +29,7 @@ type Host interface {
 	Filesystems
 	Reservations
 	Gates
+	Inventory
 
 	// HostID is 32 hexadecimal digits that name the machine.
 	HostID() string

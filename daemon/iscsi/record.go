@@ -33,8 +33,8 @@ const (
 // settings are the "key = value" lines of one of open-iscsi's files.
 type settings map[string]string
 
-// readSettings returns the settings whose keys begin with prefix.
-func readSettings(path, prefix string) (settings, error) {
+// ReadSettings returns those settings of one of open-iscsi's files whose keys begin with prefix.
+func ReadSettings(path, prefix string) (map[string]string, error) {
 	found := settings{}
 	data, err := os.ReadFile(path)
 	for line := range strings.Lines(string(data)) {
@@ -78,12 +78,12 @@ func (s settings) setCHAP(prefix string, chap volume.CHAP) {
 }
 
 func (i *Initiator) hostName() string {
-	found, _ := readSettings(filepath.Join(i.roots[0], nameFile), "InitiatorName")
+	found, _ := ReadSettings(filepath.Join(i.roots[0], nameFile), "InitiatorName")
 	return found["InitiatorName"]
 }
 
 func (i *Initiator) inherited(prefix string) (settings, error) {
-	found, err := readSettings(filepath.Join(i.roots[0], configFile), prefix)
+	found, err := ReadSettings(filepath.Join(i.roots[0], configFile), prefix)
 	if err != nil && !os.IsNotExist(err) {
 		return nil, volume.Errorf(volume.HostNotReady, "cannot read open-iscsi's settings: %w", err)
 	}
@@ -106,7 +106,7 @@ func (i *Initiator) iface(name string) (settings, error) {
 	}
 	if sysfs.PlainWord(name) {
 		for _, root := range slices.Backward(i.roots) {
-			found, err := readSettings(filepath.Join(root, "ifaces", name), "iface.")
+			found, err := ReadSettings(filepath.Join(root, "ifaces", name), "iface.")
 			if err != nil {
 				continue
 			}

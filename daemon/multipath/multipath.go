@@ -112,6 +112,24 @@ func (m *Maps) Map(wwid string) (*host.Map, error) {
 	}, nil
 }
 
+// AllMaps implements host.Inventory.
+func (m *Maps) AllMaps() (all []host.Map, _ error) {
+	names, err := sysfs.List(m.sys, "block")
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range names {
+		if wwid, ok := strings.CutPrefix(sysfs.Text(m.sys, "block", name, "dm/uuid"), devmapper.MapPrefix); ok {
+			if found, err := m.Map(wwid); err != nil {
+				return nil, err
+			} else if found != nil {
+				all = append(all, *found)
+			}
+		}
+	}
+	return all, nil
+}
+
 func queueing(table devmapper.Device) bool {
 	return slices.Contains(strings.Fields(table.Params), "queue_if_no_path")
 }

@@ -312,7 +312,7 @@ func parseQueueing(reply string, polling time.Duration) (seen map[string]volume.
 		}
 		wwid, paths, state := fields[0], fields[1], fields[2]
 		number, unit, _ := strings.Cut(state, " ")
-		n, _ := strconv.Atoi(number)
+		n, _ := strconv.ParseUint(number, 10, 24) // which stops at its largest, so no product overflows
 		switch {
 		case state == "on":
 			seen[wwid] = volume.Forever

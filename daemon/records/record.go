@@ -35,6 +35,8 @@ type Record struct {
 	Declared bool        `json:"declared,omitempty"` // it came from volumes.d
 	// Declaration is a keyed hash of the file's spec as it was last applied.
 	Declaration string `json:"declaration,omitempty"`
+	// Adopted is set if it was attached by hand, in this boot. What lund found on its routes is lund's to remove.
+	Adopted bool `json:"adopted,omitempty"`
 	// Previous is set until an update has proved itself.
 	Previous *Previous `json:"previous,omitempty"`
 

@@ -16,6 +16,9 @@ import (
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
+// Dir is where the daemon keeps its store.
+const Dir = "/var/lib/lund"
+
 const (
 	suffix  = ".json"
 	keySize = 32
@@ -24,7 +27,7 @@ const (
 // Store is the state directory. Calls for different volumes may run at the same time.
 type Store struct {
 	volumes, damaged string
-	lock             *os.File
+	lock             *os.File // nil while peeking
 	key              []byte
 }
 
@@ -36,9 +39,16 @@ type Unreadable struct {
 	Err   error  // nil if it was set aside by an earlier start
 }
 
+func storeIn(dir string) *Store {
+	return &Store{volumes: filepath.Join(dir, "volumes"), damaged: filepath.Join(dir, "damaged")}
+}
+
+// Peek is Load for a directory that another process may have open. It changes nothing.
+func Peek(dir string) ([]Record, []Unreadable, error) { return storeIn(dir).Load() }
+
 // Open takes the directory for this process alone, and creates what is missing.
 func Open(dir string) (*Store, error) {
-	s := &Store{volumes: filepath.Join(dir, "volumes"), damaged: filepath.Join(dir, "damaged")}
+	s := storeIn(dir)
 	if err := os.MkdirAll(s.volumes, 0o700); err != nil {
 		return nil, fmt.Errorf("cannot create the state directory: %w", err)
 	}
@@ -94,7 +104,7 @@ func (s *Store) Load() (loaded []Record, unreadable []Unreadable, err error) {
 	seen := map[string]bool{}
 	for _, entry := range entries {
 		path := filepath.Join(s.volumes, entry.Name())
-		if strings.HasSuffix(entry.Name(), partial) {
+		if strings.HasSuffix(entry.Name(), partial) && s.lock != nil {
 			_ = os.Remove(path) // a save that never finished; harmless if it stays
 		}
 		file, ok := strings.CutSuffix(entry.Name(), suffix)
@@ -106,6 +116,7 @@ func (s *Store) Load() (loaded []Record, unreadable []Unreadable, err error) {
 		switch {
 		case err == nil:
 			loaded = append(loaded, record)
+		case errors.Is(err, fs.ErrNotExist) && s.lock == nil: // just detached
 		case errors.Is(err, errNewer):
 			unreadable = append(unreadable, Unreadable{File: file, Path: path, Newer: true, Err: err})
 		default:
@@ -124,7 +135,7 @@ func (s *Store) Load() (loaded []Record, unreadable []Unreadable, err error) {
 // setAside returns where the file ends up. If it cannot move, it is just as unused where it is.
 func (s *Store) setAside(path string) string {
 	aside := filepath.Join(s.damaged, filepath.Base(path))
-	if os.MkdirAll(s.damaged, 0o700) != nil || os.Rename(path, aside) != nil {
+	if s.lock == nil || os.MkdirAll(s.damaged, 0o700) != nil || os.Rename(path, aside) != nil {
 		return path
 	}
 	return aside

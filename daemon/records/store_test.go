@@ -29,7 +29,7 @@ func whole() Record {
 			WWID:          "36001405abcdef0123456789abcdef012", ReadOnly: true, RideOut: volume.Forever, Persistent: true,
 			Labels: map[string]string{"pod": "db-0"}, AutoDetach: true, Exclusive: true,
 		},
-		Declaration: "a hash", Previous: &Previous{
+		Declaration: "a hash", Adopted: true, Previous: &Previous{
 			Spec: volume.Spec{Name: "db", Target: "iqn.2026-01.org.example:db", Portals: []volume.Portal{named}}, Discovered: []volume.Portal{named},
 		},
 		Filesystem: Filesystem{Type: volume.XFS, UUID: "a uuid", Formatting: true, Grow: true}, Unneeded: true,

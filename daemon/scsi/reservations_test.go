@@ -77,3 +77,23 @@ func TestACutReservationIsNotTakenForNone(t *testing.T) {
 		}
 	}
 }
+
+func FuzzReservationData(f *testing.F) {
+	f.Add(append([]byte{7: 16, 15: 0xa, 21: 5}, 0, 0))
+	f.Add([]byte{4: 0xff, 0xff, 0xff, 0xff})
+	f.Add([]byte{0x72, 6, 0x2a, 5})
+	f.Fuzz(func(t *testing.T, reply []byte) {
+		dev := &canned{reply: reply}
+		if keys, err := readKeys(dev); err == nil && len(keys) != int(be.Uint32(reply[4:])/8) {
+			t.Errorf("%d keys pass for the whole list", len(keys))
+		}
+		// To take a held LUN for a free one would let a second writer in.
+		if held, err := readReservation(dev); err == nil && (held.Type == 0) != (be.Uint32(reply[4:]) == 0) {
+			t.Errorf("the reservation is %+v", held)
+		}
+		if _, err := readCapabilities(dev); (err == nil) != (len(reply) >= 8) {
+			t.Errorf("capabilities: %v", err)
+		}
+		_ = parseSense(reply).Error()
+	})
+}

@@ -2,6 +2,7 @@
 package scsi
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -159,6 +160,33 @@ func (d *Disks) HasDisks(session host.Session) (bool, error) {
 	return slices.ContainsFunc(names, func(name string) bool {
 		return strings.Count(name, ":") == 3 && peripheral(filepath.Join(target, name)) == 0
 	}), err
+}
+
+// DisksOf implements host.Inventory. It gives each LUN the kernel's own number.
+func (d *Disks) DisksOf(session host.Session) (disks []host.Disk, others bool, _ error) {
+	const controller, none = 0x0c, 0x1f // many targets have such a LUN 0, which nobody uses
+	target, err := d.targetDir(session.ID)
+	if target == "" {
+		return nil, false, err
+	}
+	names, err := sysfs.List(target)
+	for _, name := range names {
+		lun, bad := strconv.ParseUint(name[strings.LastIndex(name, ":")+1:], 10, 64)
+		if bad != nil || strings.Count(name, ":") != 3 {
+			continue
+		}
+		dir := filepath.Join(target, name)
+		switch kind := peripheral(dir); {
+		case kind == 0:
+			disk := host.Disk{Session: session.ID, LUN: lun, Serial: sysfs.Inode(dir), WWID: cachedWWID(dir)}
+			d.describe(&disk, dir)
+			disks = append(disks, disk)
+		case kind != controller && kind < none:
+			others = true
+		}
+	}
+	slices.SortFunc(disks, func(a, b host.Disk) int { return cmp.Compare(a.LUN, b.LUN) })
+	return disks, others, err
 }
 
 // Claimants implements host.Disks.

@@ -164,3 +164,18 @@ func TestIdentifyEndsWithItsContext(t *testing.T) {
 		}
 	})
 }
+
+func TestDisksOfASessionAndWhatElseItHas(t *testing.T) {
+	const controller, tape = 0x0c, 0x01
+	m := newMachine(t)
+	m.add(0, controller, "")
+	m.add(10, 0, "sdc")
+	m.add(2, 0, "sdb")
+	if disks, others, err := m.DisksOf(session); err != nil || others || !slices.Equal(disks, []host.Disk{m.disk(2), m.disk(10)}) {
+		t.Errorf("got %+v, %t, %v", disks, others, err)
+	}
+	m.add(3, tape, "")
+	if _, others, _ := m.DisksOf(session); !others {
+		t.Error("the tape goes unseen")
+	}
+}

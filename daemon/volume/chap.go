@@ -58,17 +58,18 @@ func (c CHAP) Check(prefix string) error {
 	return nil
 }
 
-// ReadSecret reads a secret, without the final line break that editors add.
+// ReadSecret reads a secret, without the byte order mark and final line breaks that editors add.
 func ReadSecret(r io.Reader) (Secret, error) {
-	data, err := io.ReadAll(io.LimitReader(r, maxCredential+int64(len("\r\n"))+1))
+	const most = 2 * maxCredential
+	data, err := io.ReadAll(io.LimitReader(r, most))
 	if err != nil {
 		return "", err
 	}
-	text := strings.TrimSuffix(strings.TrimSuffix(string(data), "\n"), "\r")
+	text := strings.TrimRight(strings.TrimPrefix(string(data), "\ufeff"), "\r\n")
 	switch {
 	case text == "":
 		return "", errors.New("it is empty")
-	case len(text) > maxCredential:
+	case len(text) > maxCredential || len(data) == most:
 		return "", fmt.Errorf("it is longer than %d bytes", maxCredential)
 	}
 	return Secret(text), nil

@@ -2,6 +2,7 @@ package volume
 
 import (
 	"math"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -10,13 +11,21 @@ import (
 // maxDuration keeps sums of durations, and the kernel's timers, far from overflow.
 const maxDuration = 14 * 24 * time.Hour
 
-// ParseDuration reads a duration such as "30s" or "1m30s", or a bare number of seconds.
+// units turns the spellings that systemd takes into Go's.
+var units = strings.NewReplacer(
+	"msec", "ms", "seconds", "s", "second", "s", "secs", "s", "sec", "s", "minutes", "m", "minute", "m", "mins", "m", "min", "m",
+	"hours", "h", "hour", "h", "hr", "h")
+
+// spaced is a space beside a unit. One between two numbers must not join them.
+var spaced = regexp.MustCompile(`\s*([a-z]+)\s*`)
+
+// ParseDuration reads a duration such as "30s", "1m30s" or "2 min", or a bare number of seconds.
 func ParseDuration(text string) (time.Duration, error) {
 	trimmed := strings.TrimSpace(text)
 	if seconds, err := strconv.ParseFloat(trimmed, 64); err == nil {
 		return Seconds(seconds)
 	}
-	d, err := time.ParseDuration(trimmed)
+	d, err := time.ParseDuration(units.Replace(spaced.ReplaceAllString(strings.ToLower(trimmed), "$1")))
 	if err != nil {
 		return 0, Errorf(InvalidArgs, "%s is not a duration such as 30s or 2m", Quote(text))
 	}

@@ -69,3 +69,13 @@ type Target struct {
 	Name    string
 	Portals []Portal
 }
+
+// Adoption holds the options of an adoption. The rest of the volume is read from the host.
+type Adoption struct {
+	Name       string
+	Device     string // a path, a kernel name, a multipath map's name, or a WWID
+	RideOut    RideOut
+	Persistent bool
+	Labels     map[string]string
+	Timeout    time.Duration
+}

@@ -70,6 +70,24 @@
       <arg name="options" type="a{sv}" direction="in"/>
       <arg name="findings" type="aa{sv}" direction="out"/>
     </method>
+    <!-- Makes a volume of a device that was attached by hand, under I/O. -->
+    <method name="Adopt">
+      <arg name="name" type="s" direction="in"/>
+      <arg name="existing" type="s" direction="in"/>
+      <arg name="options" type="a{sv}" direction="in"/>
+      <arg name="volume" type="o" direction="out"/>
+      <arg name="device" type="s" direction="out"/>
+    </method>
+    <!-- Lists the maps, disks, sessions and node records that no volume has and nothing uses. -->
+    <method name="ListLeaks">
+      <arg name="options" type="a{sv}" direction="in"/>
+      <arg name="leaks" type="aa{sv}" direction="out"/>
+    </method>
+    <!-- If any is in use, none is removed. One that is gone is success. -->
+    <method name="RemoveLeaks">
+      <arg name="ids" type="as" direction="in"/>
+      <arg name="options" type="a{sv}" direction="in"/>
+    </method>
     <!-- A row holds a volume's properties, and its object as Path. -->
     <method name="ListVolumes">
       <arg name="volumes" type="aa{sv}" direction="out"/>

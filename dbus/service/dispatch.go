@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"runtime/debug"
 	"strings"
+	"time"
 
 	"github.com/godbus/dbus/v5"
 
@@ -85,6 +86,9 @@ var methods = map[string]method{
 	api.Manager + ".Fence":                   {run: fence, action: fenceAction, about: aboutFence},
 	api.Manager + ".Release":                 {run: release, action: releaseAction, about: aboutNothing},
 	api.Manager + ".Qualify":                 {run: qualify, action: releaseAction, about: aboutNothing},
+	api.Manager + ".Adopt":                   {run: adopt, action: "adopt", about: aboutVolume},
+	api.Manager + ".ListLeaks":               {run: listLeaks, action: "leaks", about: aboutNothing},
+	api.Manager + ".RemoveLeaks":             {run: removeLeaks, action: "leaks", about: aboutNothing},
 	api.Manager + ".ListVolumes":             {run: listVolumes},
 	api.Manager + ".GetVolume":               {run: getVolume},
 	api.Peer + ".Ping":                       {run: ping},
@@ -134,7 +138,11 @@ func (c *call) change(ctx context.Context, m method) ([]any, error) {
 	if err := c.authorize(ctx, m.action, about); err != nil {
 		return nil, err
 	}
+	began := time.Now()
 	results, err := m.run(ctx, c)
+	if c.Called != nil {
+		c.Called(header[string](c.msg, dbus.FieldMember), time.Since(began), err)
+	}
 	if about.volume != "" {
 		c.Changed(about.volume)
 	}

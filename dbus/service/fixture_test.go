@@ -153,6 +153,18 @@ func (e *fakeEngine) Qualify(ctx context.Context, lun volume.Spec, timeout time.
 	return []volume.Finding{{Check: "abort", Verdict: volume.Flunked, Detail: "no\xff"}}, e.note(ctx, qualifyRequest{lun, timeout})
 }
 
+func (e *fakeEngine) Adopt(ctx context.Context, a volume.Adoption) (volume.Status, error) {
+	return healthy(a.Name), e.note(ctx, a)
+}
+
+func (e *fakeEngine) Leaks(ctx context.Context, timeout time.Duration) ([]volume.Leak, error) {
+	return []volume.Leak{{ID: "session:3", Target: target + "\xff"}}, e.note(ctx, timeout)
+}
+
+func (e *fakeEngine) RemoveLeaks(ctx context.Context, ids []string, _ time.Duration) error {
+	return e.note(ctx, ids)
+}
+
 func (e *fakeEngine) Volumes() []volume.Status {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -224,18 +236,21 @@ type opts = map[string]any
 // validArgs returns arguments with which a method of the Manager succeeds.
 func validArgs(method string, options opts) []any {
 	return map[string][]any{
-		"Attach":    {"db", target, []string{"192.0.2.17"}, uint64(3), options},
-		"Detach":    {"other", options},
-		"Update":    {"db", options},
-		"Repair":    {"db"},
-		"Resize":    {"db", options},
-		"Mount":     {"db", "/srv/db", options},
-		"Unmount":   {"/srv/db", options},
-		"Discover":  {"192.0.2.17", options},
-		"Fence":     {[]opts{lunRow(nil)}, options},
-		"Release":   {target, []string{"192.0.2.17"}, uint64(3), options},
-		"Qualify":   {target, []string{"192.0.2.17"}, uint64(3), options},
-		"GetVolume": {"db"},
+		"Attach":      {"db", target, []string{"192.0.2.17"}, uint64(3), options},
+		"Detach":      {"other", options},
+		"Update":      {"db", options},
+		"Repair":      {"db"},
+		"Resize":      {"db", options},
+		"Mount":       {"db", "/srv/db", options},
+		"Unmount":     {"/srv/db", options},
+		"Discover":    {"192.0.2.17", options},
+		"Fence":       {[]opts{lunRow(nil)}, options},
+		"Release":     {target, []string{"192.0.2.17"}, uint64(3), options},
+		"Qualify":     {target, []string{"192.0.2.17"}, uint64(3), options},
+		"Adopt":       {"db", "/dev/sdb", options},
+		"ListLeaks":   {options},
+		"RemoveLeaks": {[]string{"session:3"}, options},
+		"GetVolume":   {"db"},
 	}[method]
 }
 

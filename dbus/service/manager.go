@@ -89,10 +89,8 @@ func repair(_ context.Context, c *call) ([]any, error) {
 }
 
 func resize(ctx context.Context, c *call) ([]any, error) {
-	timeout := c.engine.Defaults().Wait.Timeout
-	o := c.options(1)
-	read(o, "timeout", &timeout, asTimeout)
-	if err := o.finish(); err != nil {
+	timeout, err := c.onlyTimeout(1)
+	if err != nil {
 		return nil, err
 	}
 	size, err := c.engine.Resize(ctx, arg[string](c, 0), timeout)

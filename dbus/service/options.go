@@ -5,6 +5,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/godbus/dbus/v5"
 
@@ -91,6 +92,13 @@ func (o *options) finish() error {
 		}
 	}
 	return o.err
+}
+
+// onlyTimeout reads the options of a method that has no other.
+func (c *call) onlyTimeout(position int) (time.Duration, error) {
+	timeout, o := c.engine.Defaults().Wait.Timeout, c.options(position)
+	read(o, "timeout", &timeout, asTimeout)
+	return timeout, o.finish()
 }
 
 // connection reads the options that say how to reach a LUN, whose target and number are set.

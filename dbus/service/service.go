@@ -50,6 +50,9 @@ type Engine interface {
 	Release(ctx context.Context, lun volume.Spec, timeout time.Duration) error
 	// Qualify reports a failed check as a finding, not as an error.
 	Qualify(ctx context.Context, lun volume.Spec, timeout time.Duration) ([]volume.Finding, error)
+	Adopt(ctx context.Context, adoption volume.Adoption) (volume.Status, error)
+	Leaks(ctx context.Context, timeout time.Duration) ([]volume.Leak, error)
+	RemoveLeaks(ctx context.Context, ids []string, timeout time.Duration) error
 	// Volumes is sorted by name, and never blocks.
 	Volumes() []volume.Status
 	Volume(name string) (volume.Status, bool)
@@ -58,6 +61,9 @@ type Engine interface {
 
 // Service is lund's presence on the bus.
 type Service struct {
+	// Called, if it is set before Run, hears of the end of each call that needed permission and had it.
+	Called func(method string, took time.Duration, err error)
+
 	engine  Engine
 	version string
 	log     *slog.Logger

@@ -55,6 +55,7 @@ func Contract(h host.Host, stage Stage, fail func(error)) {
 	c.refusals()
 	c.logins()
 	c.disksAndMap()
+	c.inventory()
 	c.reservations()
 	c.gate()
 	closeDevice := c.device()
@@ -194,6 +195,18 @@ func (c *contract) disksAndMap() {
 	c.scan(1)
 	c.until("multipathd adds a disk to its WWID's map unasked", func() bool { return c.active(1) })
 	c.check(c.disk(1).MapWWID == c.LUN.WWID && c.mp().Size == c.LUN.Size, "disk %+v in map %+v", c.disk(1), c.mp())
+}
+
+func (c *contract) inventory() {
+	disks, others, err := c.DisksOf(c.session(0))
+	c.check(err == nil && !others && slices.Equal(disks, []host.Disk{*c.disk(0)}), "the session's disks are %+v, %t: %v", disks, others, err)
+	all, err := c.AllMaps()
+	c.check(err == nil && len(all) == 1 && all[0].Device == c.mp().Device, "the maps are %+v: %v", all, err)
+	c.check(c.DeviceAt("/dev/"+c.disk(0).Name) == c.disk(0).Name && c.DeviceAt("/dev/null") == "", "a path must lead to its device, and only a block device's")
+	claimed, err := c.Claimed(c.ctx, c.disk(0).Name)
+	c.check(err == nil && claimed, "a map must claim its disks: %v", err)
+	chap, err := c.Credentials(c.session(0))
+	c.check(err == nil && chap == c.CHAP, "the session's credentials are %+v: %v", chap, err)
 }
 
 func (c *contract) device() (closeDevice func()) {

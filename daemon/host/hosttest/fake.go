@@ -42,6 +42,8 @@ type Fake struct {
 	contents map[string]host.Content // by WWID
 
 	// The machine.
+	nodes        []host.NodeRecord
+	givenUp      bool // the administrator no longer minds a logout
 	boot         int
 	serial       int
 	sessions     map[int]*session
@@ -74,11 +76,13 @@ type session struct {
 	host.Session
 	chap volume.CHAP
 	isid int
+	tape bool
 }
 
 type disk struct {
 	host.Disk
 	held     bool
+	claimed  bool
 	checking bool // multipathd is about to look at it
 }
 
@@ -214,6 +218,9 @@ func (f *Fake) Contents() (things []string) {
 		}
 		for directory, there := range f.mounts {
 			things = append(things, fmt.Sprintf("%d mounts on %s", len(there), directory))
+		}
+		for _, record := range f.nodes {
+			things = append(things, "node record "+record.Path)
 		}
 		for wwid := range f.gates {
 			things = append(things, "gate "+wwid)

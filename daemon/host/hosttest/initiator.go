@@ -15,8 +15,13 @@ const hostInitiator = "iqn.2026-01.org.example:host"
 
 // AdminLogin is an administrator logging in by hand, and scanning some LUNs.
 func (f *Fake) AdminLogin(name string, portal volume.Portal, luns ...uint64) {
+	f.AdminLoginBy("default", name, portal, luns...)
+}
+
+// AdminLoginBy is AdminLogin by an iface.
+func (f *Fake) AdminLoginBy(iface, name string, portal volume.Portal, luns ...uint64) {
 	f.do(func() {
-		s := f.newSession(host.Login{Target: name, Address: portal.Address(), Label: "default", CHAP: f.targets[strings.ToLower(name)].chap})
+		s := f.newSession(host.Login{Target: name, Address: portal.Address(), Label: iface, CHAP: f.targets[strings.ToLower(name)].chap})
 		for _, lun := range luns {
 			_ = f.scan(s, lun) // the test can see whether it is there
 		}
@@ -157,7 +162,7 @@ func (f *Fake) finishLogin(login host.Login) error {
 // Logout implements host.Host.
 func (p *Process) Logout(ctx context.Context, s host.Session) error {
 	return p.change(ctx, "Logout", func(f *Fake) error {
-		if !strings.HasPrefix(s.Label, "lund") {
+		if !strings.HasPrefix(s.Label, "lund") && !f.givenUp {
 			f.harmed("logged out of the administrator's session %d", s.ID)
 		}
 		for _, d := range f.disks {

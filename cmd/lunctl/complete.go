@@ -1,0 +1,50 @@
+package main
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lund-storage/lund/dbus/client"
+)
+
+// completionTimeout is as long as a person will wait after pressing tab.
+const completionTimeout = 3 * time.Second
+
+// addCompletions has the shell offer volumes, their directories and leaks.
+func (a *app) addCompletions(root *cobra.Command) {
+	for _, cmd := range root.Commands() {
+		cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
+			ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
+			defer cancel()
+			var words []string
+			switch name := cmd.Name(); {
+			case name == "mount" && len(args) == 1:
+				return nil, cobra.ShellCompDirectiveFilterDirs
+			case name == "adopt" && len(args) == 1:
+				return nil, cobra.ShellCompDirectiveDefault
+			case name == "leaks":
+				leaks, _ := a.lund.Leaks(ctx, client.LeakOptions{}) // a prompt is no place for an error
+				for _, leak := range leaks {
+					words = append(words, leak.ID)
+				}
+			case len(args) > 0:
+			case name == "unmount":
+				volumes, _ := a.lund.Volumes(ctx)
+				for _, v := range volumes {
+					for _, m := range v.Mounts {
+						words = append(words, m.Directory)
+					}
+				}
+			case slices.Contains([]string{"detach", "update", "resize", "repair", "mount", "status", "watch", "wait"}, name):
+				volumes, _ := a.lund.Volumes(ctx)
+				for _, v := range volumes {
+					words = append(words, v.Name)
+				}
+			}
+			return slices.DeleteFunc(words, func(word string) bool { return word != clean(word) || slices.Contains(args, word) }), cobra.ShellCompDirectiveNoFileComp
+		}
+	}
+}

@@ -1,0 +1,65 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lund-storage/lund/daemon/doctor"
+)
+
+// doctorTimeout is for a systemd or a resolver that hangs; a sound host takes a second or so.
+const doctorTimeout = time.Minute
+
+func (a *app) doctorCommand() *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Look for what would keep lund from working",
+		Long: `Check the kernel, the programs and daemons that lund needs, their versions and
+settings, lund's unit and files, and each known volume's portals. Every finding
+says what to do. It changes nothing, and does not need lund to be running.
+
+The exit status is 0 with notes at most, 3 with a warning, and 4 with an error.`,
+		Example: `  lunctl doctor
+  lunctl doctor --json | jq -r '.[] | select(.verdict == "error") | .code'`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			ctx, cancel := context.WithTimeout(cmd.Context(), doctorTimeout)
+			defer cancel()
+			findings := doctor.Examine(ctx, a.machine())
+			rows := make([]diagnosisJSON, len(findings))
+			for i, f := range findings {
+				rows[i], a.status = diagnosisJSON(f), max(a.status, verdictConcerns[f.Verdict].exitStatus())
+			}
+			if asJSON {
+				return a.printJSON(rows)
+			}
+			return a.print(a.formatDiagnosis(findings))
+		},
+	}
+	jsonFlag(cmd.Flags(), &asJSON)
+	return cmd
+}
+
+var verdictConcerns = map[doctor.Verdict]concern{doctor.OK: fine, doctor.Warning: warning, doctor.Error: critical}
+
+func (a *app) formatDiagnosis(findings []doctor.Finding) string {
+	const verdictWidth, checkWidth = 8, 16
+	indent := strings.Repeat(" ", verdictWidth+checkWidth)
+	var b strings.Builder
+	counts := map[doctor.Verdict]int{}
+	for _, f := range findings {
+		counts[f.Verdict]++
+		verdict := a.paint(verdictConcerns[f.Verdict], fmt.Sprintf("%-*s", verdictWidth, f.Verdict))
+		b.WriteString(wrapUnder(fmt.Sprintf("%s%-*s", verdict, checkWidth, f.Check), indent, f.Detail, a.width))
+		if f.Advice != "" {
+			b.WriteString(wrap(indent+"Do: ", f.Advice, a.width))
+		}
+	}
+	fmt.Fprintf(&b, "\nErrors: %d. Warnings: %d.\n", counts[doctor.Error], counts[doctor.Warning])
+	return b.String()
+}

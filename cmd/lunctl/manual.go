@@ -1,0 +1,33 @@
+//go:build manual
+
+package main
+
+import (
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/cobra/doc"
+	"github.com/spf13/pflag"
+)
+
+// Only the packaging builds this, which keeps a Markdown parser out of lunctl.
+func init() {
+	extraCommands = append(extraCommands, &cobra.Command{
+		Use: "manual DIR", Hidden: true, Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			root := cmd.Root()
+			root.DisableAutoGenTag, root.CompletionOptions.HiddenDefaultCmd = true, true
+			for _, c := range root.Commands() {
+				c.Hidden = c.Hidden || c.Name() == "completion"
+				c.Flags().VisitAll(func(f *pflag.Flag) {
+					// The generator would show the value as ="", and the breaks that fit --help to 80 columns.
+					kind, usage := pflag.UnquoteUsage(f)
+					if f.Usage = strings.ReplaceAll(usage, "\n", " "); f.NoOptDefVal == "" {
+						f.DefValue = kind
+					}
+				})
+			}
+			return doc.GenManTree(root, &doc.GenManHeader{Section: "1", Source: "lund", Manual: "lund"}, args[0])
+		},
+	})
+}

@@ -1,0 +1,116 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lund-storage/lund/dbus/client"
+)
+
+func (a *app) statusCommand() *cobra.Command {
+	var asJSON, check bool
+	cmd := &cobra.Command{
+		Use:   "status [NAME]",
+		Short: "Show a volume, or all, down to each portal",
+		Long: `Show a volume with its mounts and a tree of its paths, or every volume in brief.
+
+The exit status is 0 if all is well, 3 if a volume is degraded, attaching or
+detaching, and 4 if one is down, fenced or failed. A dormant volume counts as
+down only when it is named. With --json it is 0 whatever the health.
+
+With --check, lunctl is a monitoring plugin: it prints one line, and exits with
+0 for OK, 1 for WARNING, 2 for CRITICAL, or 3 if it cannot tell.`,
+		Example: `  lunctl status db
+  lunctl status db --json | jq -r .device
+  lunctl status --check`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			volumes, err := a.readVolumes(cmd.Context(), args)
+			named := len(args) > 0
+			switch {
+			case check:
+				return a.printCheck(volumes, named, err)
+			case err != nil:
+				return err
+			case asJSON && named:
+				return a.printJSON(newVolumeJSON(volumes[0]))
+			case asJSON:
+				return a.printJSON(newVolumesJSON(volumes))
+			}
+			if a.status = worst(volumes, named).exitStatus(); named {
+				return a.print(a.formatVolume(volumes[0], time.Now()))
+			}
+			return a.print(a.formatOverview(volumes, time.Now()))
+		},
+	}
+	jsonFlag(cmd.Flags(), &asJSON)
+	cmd.Flags().BoolVar(&check, "check", false, "act as a plugin for Nagios or Icinga")
+	cmd.MarkFlagsMutuallyExclusive("json", "check")
+	return cmd
+}
+
+// readVolumes returns the one that is named, or else all.
+func (a *app) readVolumes(ctx context.Context, names []string) ([]client.Volume, error) {
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	if len(names) == 0 {
+		return a.lund.Volumes(ctx)
+	}
+	v, err := a.lund.Volume(ctx, names[0])
+	return []client.Volume{v}, err
+}
+
+func concernOf(v client.Volume) concern {
+	switch {
+	case v.Health == client.HealthFenced || v.Health == client.HealthFailed:
+		return critical
+	case v.State == client.StateDormant:
+		return noConcern
+	case v.State != client.StateAttached || v.Health == client.HealthDegraded:
+		return warning
+	case v.Health == client.HealthHealthy:
+		return fine
+	}
+	return critical
+}
+
+func worst(volumes []client.Volume, named bool) concern {
+	most := fine
+	for _, v := range volumes {
+		if most = max(most, concernOf(v)); named && v.State == client.StateDormant {
+			most = critical
+		}
+	}
+	return most
+}
+
+// printCheck follows the Monitoring Plugins' convention.
+func (a *app) printCheck(volumes []client.Volume, named bool, err error) error {
+	const unknown, mostNamed = 3, 5
+	// A bar would begin the figures.
+	line := func(word, text, figures string) error {
+		a.status = map[string]int{"OK": 0, "WARNING": 1, "CRITICAL": 2, "UNKNOWN": unknown}[word]
+		return a.print("LUND " + word + ": " + strings.ReplaceAll(clean(text), "|", "/") + figures + "\n")
+	}
+	if kind := client.KindOf(err); kind == client.NotFound || kind == client.Unavailable {
+		return line("CRITICAL", err.Error(), "")
+	} else if err != nil {
+		return line("UNKNOWN", err.Error(), "")
+	}
+	most, up, wanted := worst(volumes, named), 0, 0
+	var ill []string
+	for _, v := range volumes {
+		if up, wanted = up+v.PathsUp, wanted+v.PathsWanted; named || most > fine && concernOf(v) == most && len(ill) < mostNamed {
+			ill = append(ill, v.Name+" is "+volumeSummary(v))
+		}
+	}
+	if len(ill) == 0 {
+		ill = []string{"no volume is in trouble"}
+	}
+	return line(map[concern]string{fine: "OK", warning: "WARNING", critical: "CRITICAL"}[most], strings.Join(ill, "; "),
+		fmt.Sprintf(" | volumes=%d paths_up=%d paths_wanted=%d", len(volumes), up, wanted))
+}

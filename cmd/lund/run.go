@@ -1,0 +1,118 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	systemd "github.com/coreos/go-systemd/v22/daemon"
+
+	"github.com/lund-storage/lund/daemon/config"
+	"github.com/lund-storage/lund/daemon/engine"
+	"github.com/lund-storage/lund/daemon/linux"
+	"github.com/lund-storage/lund/daemon/metrics"
+	"github.com/lund-storage/lund/daemon/records"
+	"github.com/lund-storage/lund/dbus/service"
+)
+
+// stopTimeout stays inside the unit's TimeoutStopSec.
+const stopTimeout = 45 * time.Second
+
+func run(log *slog.Logger) error {
+	if os.Geteuid() != 0 {
+		return errors.New("lund must run as root")
+	}
+	signalled, release := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
+	defer release()
+	reloads := make(chan os.Signal, 1)
+	signal.Notify(reloads, syscall.SIGHUP)
+
+	store, err := records.Open(records.Dir)
+	if err != nil {
+		return err
+	}
+	defer store.Close()
+	machine, err := linux.New(log)
+	if err != nil {
+		return err
+	}
+	c := &configuration{log: log, metrics: metrics.New(version), status: newStatusLine(), settings: config.Default()}
+	// A typing mistake must not leave attached volumes uncared for, so this is no reason to exit.
+	declared := c.read(signalled, "using the defaults")
+	volumes := engine.New(machine, store, c.settings.Settings, log, c.metrics)
+	bus := service.New(volumes, version, log)
+	bus.Called = c.metrics.Called
+	if err := volumes.Start(signalled, declared, func(name string) { bus.Changed(name); c.status.changed() }); err != nil {
+		return err
+	}
+	c.metrics.Follow(volumes.Volumes)
+
+	// The bus outlasts the engine, to carry its last replies.
+	serving, stopServing := context.WithCancel(context.Background())
+	defer stopServing()
+	served := make(chan error, 1)
+	go func() {
+		served <- bus.Run(serving, func() {
+			log.Info("started", "version", version)
+			notify(systemd.SdNotifyReady)
+		})
+	}()
+	go feedWatchdog(serving, volumes, log)
+	go c.status.keep(serving, volumes)
+
+	for {
+		select {
+		case <-reloads:
+			notify(systemd.SdNotifyReloading)
+			declared = c.read(signalled, "keeping the old one")
+			volumes.Configure(c.settings.Settings)
+			volumes.Declare(signalled, declared)
+			log.Info("reloaded")
+			notify(systemd.SdNotifyReady)
+		case err := <-served:
+			return err
+		case <-signalled.Done():
+			notify(systemd.SdNotifyStopping)
+			ctx, cancel := context.WithTimeout(context.Background(), stopTimeout)
+			volumes.Stop(ctx)
+			cancel()
+			stopServing()
+			return <-served
+		}
+	}
+}
+
+// configuration is the last good settings, and those who are told when the files are read.
+type configuration struct {
+	log      *slog.Logger
+	metrics  *metrics.Metrics
+	status   *statusLine
+	settings config.Settings
+}
+
+func (c *configuration) read(ctx context.Context, consequence string) engine.Declarations {
+	ok := true
+	complain := func(what string, err error) {
+		c.log.Error(what, "error", err)
+		ok = false
+	}
+	if settings, err := config.Read(config.SettingsFile(config.Dir)); err != nil {
+		complain("bad configuration; "+consequence, err)
+	} else {
+		c.settings = settings
+	}
+	declared, problems := config.Volumes(config.VolumesDir(config.Dir), c.settings.Defaults)
+	for _, err := range problems {
+		complain("bad volume file; its volume stays as it is", err)
+	}
+	if err := c.metrics.Listen(ctx, c.settings.MetricsAddress); err != nil {
+		complain("no metrics until the next reload", err)
+	}
+	c.metrics.Configured(ok)
+	c.status.configured(ok)
+	return declared
+}

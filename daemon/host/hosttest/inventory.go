@@ -1,0 +1,97 @@
+package hosttest
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/volume"
+)
+
+// AdminRecord is an administrator making a node record.
+func (f *Fake) AdminRecord(target string, portal volume.Portal) {
+	f.do(func() {
+		f.nodes = append(f.nodes, host.NodeRecord{Target: target, Portal: portal, Label: "default", Path: target + "/" + portal.String()})
+	})
+}
+
+// AdminGivesUp makes it no harm to log out of the administrator's sessions.
+func (f *Fake) AdminGivesUp() { f.do(func() { f.givenUp = true }) }
+
+// AddTape gives a session a device that is no disk.
+func (f *Fake) AddTape(session int) { f.do(func() { f.sessions[session].tape = true }) }
+
+// Claim has the kernel use a disk, with no process or mount to show for it.
+func (f *Fake) Claim(name string) { f.do(func() { f.disks[name].claimed = true }) }
+
+// DisksOf implements host.Host.
+func (p *Process) DisksOf(s host.Session) (disks []host.Disk, others bool, _ error) {
+	p.look(func(f *Fake) {
+		others = f.sessions[s.ID] != nil && f.sessions[s.ID].tape
+		for _, d := range f.disks {
+			if d.Session == s.ID {
+				disks = append(disks, d.Disk)
+			}
+		}
+	})
+	slices.SortFunc(disks, func(a, b host.Disk) int { return cmp.Compare(a.LUN, b.LUN) })
+	return disks, others, nil
+}
+
+// AllMaps implements host.Host.
+func (p *Process) AllMaps() (all []host.Map, _ error) {
+	var wwids []string
+	p.look(func(f *Fake) { wwids = slices.Collect(maps.Keys(f.maps)) })
+	for _, wwid := range wwids {
+		if m, _ := p.Map(wwid); m != nil {
+			all = append(all, *m)
+		}
+	}
+	return all, nil
+}
+
+// DeviceAt implements host.Host.
+func (p *Process) DeviceAt(path string) (device string) {
+	p.look(func(f *Fake) {
+		if name := strings.TrimPrefix(path, "/dev/"); f.disks[name] != nil || f.mapOf(name) != nil {
+			device = name
+		}
+	})
+	return device
+}
+
+// Claimed implements host.Host.
+func (p *Process) Claimed(_ context.Context, device string) (yes bool, _ error) {
+	p.look(func(f *Fake) {
+		d := f.disks[device]
+		yes = d != nil && (d.claimed || d.MapWWID != "")
+	})
+	return yes, nil
+}
+
+// Credentials implements host.Host.
+func (p *Process) Credentials(s host.Session) (chap volume.CHAP, _ error) {
+	p.look(func(f *Fake) {
+		if live := f.sessions[s.ID]; live != nil {
+			chap = live.chap
+		}
+	})
+	return chap, nil
+}
+
+// NodeRecords implements host.Host.
+func (p *Process) NodeRecords() (records []host.NodeRecord, _ error) {
+	p.look(func(f *Fake) { records = slices.Clone(f.nodes) })
+	return records, nil
+}
+
+// RemoveNodeRecord implements host.Host.
+func (p *Process) RemoveNodeRecord(record host.NodeRecord) error {
+	return p.changeNow("RemoveNodeRecord", func(f *Fake) error {
+		f.nodes = slices.DeleteFunc(f.nodes, func(other host.NodeRecord) bool { return other == record })
+		return nil
+	})
+}
