@@ -7,24 +7,25 @@
 TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/lund/tools
 GOLANGCI_LINT := $(TOOLS)/v2.15.0/golangci-lint
 NFPM := $(TOOLS)/v2.48.0/nfpm
+PROMTOOL := $(or $(shell command -v promtool),$(TOOLS)/prometheus/usr/bin/promtool)
 NEED := contrib/lab/need.sh
 
 include packaging/packaging.mk
 
 .PHONY: check lint vet test test-unit test-core test-lab test-kubernetes check-kubernetes test-cluster bench-failover demo lab clean
-.PHONY: need-bus need-lab need-cluster
+.PHONY: lint-package lint-kubernetes-package test-alerts fuzz need-linters need-bus need-lab need-cluster
 
 # The inner loop: seconds.
 check: vet need-bus
 	go test ./...
 
-test: lint vet test-unit test-core
+test: lint vet test-unit test-alerts lint-package test-core
 
 lint: $(GOLANGCI_LINT)
 	$(GOLANGCI_LINT) run
 
 vet:
-	go vet -tags lab,kubernetes ./...
+	go vet -tags lab,kubernetes,manual ./...
 
 # The race detector makes the seeded interleavings ten times slower, so it sees only a few.
 test-unit: need-bus
@@ -32,6 +33,29 @@ test-unit: need-bus
 	CGO_ENABLED=1 go test -race -timeout 30m -skip Interleaving ./...
 	CGO_ENABLED=1 go test -race -run NoInterleaving ./daemon/engine -seeds=6
 	go test -run Interleaving ./daemon/engine
+
+# FUZZTIME is for each fuzzer. The unit tests run only their seeds.
+FUZZTIME ?= 30s
+fuzz:
+	grep -rHo --include '*_test.go' '^func Fuzz[A-Za-z]*' daemon | while IFS=': ' read -r file _ name; do \
+		go test "./$${file%/*}" -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) || exit; \
+	done
+
+test-alerts: $(PROMTOOL)
+	$(PROMTOOL) check rules contrib/monitoring/alerts.yml
+	$(PROMTOOL) test rules contrib/monitoring/alerts_test.yml
+
+# $(call lint_package,NAME)
+define lint_package
+	lintian --display-info --pedantic --fail-on error,warning,info,pedantic '$(DIST)'/$(1)_*.deb
+	rpmlint --strict --config packaging/lint/rpmlint.toml '$(DIST)'/$(1)-[0-9]*.rpm
+endef
+
+lint-package: package-lund need-linters
+	$(call lint_package,lund)
+
+lint-kubernetes-package: package-kubernetes need-linters
+	$(call lint_package,lund-kubernetes)
 
 # All scenarios take over an hour under emulation, so "make test" runs those in this file.
 CORE := contrib/lab/scenarios/core.txt
@@ -46,7 +70,7 @@ test-core: package-lund need-lab
 test-lab: package-lund need-lab
 	go test -tags lab -v -p 1 -count 1 -timeout 3h -run '$(value RUN)' ./contrib/lab/...
 
-test-kubernetes: check-kubernetes test-cluster
+test-kubernetes: check-kubernetes lint-kubernetes-package test-cluster
 
 # contrib/kubernetes is a module of its own, which the targets above do not see.
 check-kubernetes: $(GOLANGCI_LINT) need-bus
@@ -73,6 +97,9 @@ clean:
 need-bus:
 	@$(NEED) dbus-daemon
 
+need-linters:
+	@$(NEED) lintian rpmlint
+
 need-lab:
 	@$(NEED) qemu-system-x86 mmdebstrap debian-archive-keyring gpg e2fsprogs
 
@@ -86,3 +113,9 @@ $(NFPM): TOOL_PACKAGE := github.com/goreleaser/nfpm/v2/cmd/nfpm
 $(GOLANGCI_LINT) $(NFPM):
 	@echo "Installing $(@F) $(notdir $(@D)) in $(@D)" >&2
 	GOBIN=$(@D) CGO_ENABLED=0 GOOS= GOARCH= go install $(TOOL_PACKAGE)@$(notdir $(@D))
+
+# Unpacked and not installed, since Debian's package would start a server.
+$(TOOLS)/prometheus/usr/bin/promtool: | need-linters
+	@echo "Unpacking Debian's prometheus in $(TOOLS)/prometheus" >&2
+	mkdir -p $(TOOLS)/prometheus
+	cd $(TOOLS)/prometheus && apt-get download -qq prometheus && dpkg-deb --extract prometheus_*.deb . && rm prometheus_*.deb

@@ -2,41 +2,57 @@
 name: lund
 version: ${LUND_VERSION}
 version_schema: none
+release: 1
 arch: ${LUND_ARCH}
 platform: linux
 section: admin
 priority: optional
-maintainer: The lund project
+maintainer: ${LUND_MAINTAINER}
+license: LicenseRef-not-chosen
+changelog: build/changelog.yml
 description: |
   iSCSI volume manager with a D-Bus API
   lund attaches and mounts multipath iSCSI volumes by name, regains lost paths,
   brings volumes back after a reboot, and detaches them without leaving anything
   behind. It drives open-iscsi and multipathd. lunctl is its command line, and
   lund/iscsi its FlexVolume driver for Kubernetes.
-depends:
-  - open-iscsi
-  - multipath-tools
-  - dmsetup
-  - default-dbus-system-bus | dbus-system-bus | dbus
-  - systemd
-  - udev
-  - procps
-  - e2fsprogs
-  - util-linux
-recommends:
-  - xfsprogs
-suggests:
-  - polkitd
 umask: 0o022
+overrides:
+  deb:
+    depends: [open-iscsi, multipath-tools, dmsetup, default-dbus-system-bus | dbus-system-bus | dbus, systemd, udev, kmod, procps, e2fsprogs]
+    recommends: [xfsprogs]
+    suggests: [polkitd]
+    scripts:
+      postinstall: packaging/deb/postinst
+      preremove: packaging/deb/prerm
+      postremove: packaging/deb/postrm
+  rpm:
+    depends: [iscsi-initiator-utils, device-mapper-multipath, device-mapper, dbus, systemd, systemd-udev, kmod, util-linux, e2fsprogs]
+    recommends: [xfsprogs]
+    suggests: [polkit]
+    scripts:
+      postinstall: packaging/rpm/post
+      preremove: packaging/rpm/preun
+      postremove: packaging/rpm/postun
+rpm:
+  summary: Manager of iSCSI volumes with a D-Bus API
+  group: System Environment/Daemons
+  buildhost: lund.invalid
+  requires:
+    post: [systemd, coreutils]
+# This comes last, since documents.sh adds to it.
 contents:
-  - src: build/lund
+  - src: ${LUND_BUILD}/lund
+    expand: true
     dst: /usr/sbin/lund
     file_info: {mode: 0o755}
-  - src: build/lunctl
+  - src: ${LUND_BUILD}/lunctl
+    expand: true
     dst: /usr/bin/lunctl
     file_info: {mode: 0o755}
-  # postinst links it into kubelet's directory, and says why.
-  - src: build/lund-flexvolume
+  # package-helper links it into kubelet's directory, and says why.
+  - src: ${LUND_BUILD}/lund-flexvolume
+    expand: true
     dst: /usr/libexec/lund/lund-flexvolume
     file_info: {mode: 0o755}
   - src: packaging/systemd/lund.service
@@ -63,18 +79,31 @@ contents:
   - src: packaging/udev/lund-device
     dst: /usr/lib/udev/lund-device
     file_info: {mode: 0o755}
-  - src: docs/*.md
-    dst: /usr/share/doc/lund/
-    file_info: *data
+  - src: packaging/package-helper
+    dst: /usr/libexec/lund/package-helper
+    file_info: {mode: 0o755}
   - src: packaging/lund.toml
     dst: /etc/lund/lund.toml
-    type: config
+    type: config|noreplace
     file_info: *data
   # Declared volumes may hold secrets.
   - dst: /etc/lund/volumes.d
     type: dir
     file_info: {mode: 0o700}
-scripts:
-  postinstall: packaging/deb/postinst
-  preremove: packaging/deb/prerm
-  postremove: packaging/deb/postrm
+  - {src: "contrib/monitoring/alerts.yml", dst: /usr/share/lund/alerts.yml, file_info: *data}
+  - {src: "${LUND_BUILD}/lunctl.bash", dst: /usr/share/bash-completion/completions/lunctl, expand: true, file_info: *data}
+  - {src: "${LUND_BUILD}/lunctl.fish", dst: /usr/share/fish/vendor_completions.d/lunctl.fish, expand: true, file_info: *data}
+  - {src: "${LUND_BUILD}/lunctl.zsh", dst: /usr/share/zsh/vendor-completions/_lunctl, packager: deb, expand: true, file_info: *data}
+  - {src: "${LUND_BUILD}/lunctl.zsh", dst: /usr/share/zsh/site-functions/_lunctl, packager: rpm, expand: true, file_info: *data}
+  - {src: "packaging/copyright", dst: /usr/share/doc/lund/copyright, packager: deb, file_info: *data}
+  - {src: "${LUND_BUILD}/lund.notices", dst: /usr/share/doc/lund/NOTICES, packager: deb, expand: true, file_info: *data}
+  - {src: "packaging/copyright", dst: /usr/share/licenses/lund/copyright, type: license, file_info: *data}
+  - {src: "${LUND_BUILD}/lund.notices", dst: /usr/share/licenses/lund/NOTICES, type: license, expand: true, file_info: *data}
+  - {src: "packaging/lint/lund.lintian", dst: /usr/share/lintian/overrides/lund, packager: deb, file_info: *data}
+  - {src: "packaging/rpm/80-lund.preset", dst: /usr/lib/systemd/system-preset/80-lund.preset, packager: rpm, file_info: *data}
+  # RPM removes only the directories that a package names.
+  - {dst: /etc/lund, type: dir, packager: rpm}
+  - {dst: /usr/libexec/lund, type: dir, packager: rpm}
+  - {dst: /usr/share/lund, type: dir, packager: rpm}
+  - {dst: /usr/share/doc/lund, type: dir, packager: rpm}
+  - {dst: /usr/share/licenses/lund, type: dir, packager: rpm}

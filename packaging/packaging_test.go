@@ -2,13 +2,17 @@ package packaging_test
 
 import (
 	"encoding/xml"
+	"errors"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/lund-storage/lund/daemon/records"
+	"github.com/lund-storage/lund/daemon/volume"
 	"github.com/lund-storage/lund/dbus/api"
 )
 
@@ -24,7 +28,7 @@ func read(t *testing.T, path string) []byte {
 func TestUnitsHaveNoSettingThatFailsSilently(t *testing.T) {
 	for why, keys := range map[string]string{
 		"hides the host's mounts, devices or sockets": `Protect\w+|Private\w+|\w+Paths|ProcSubset|TemporaryFileSystem|Root\w+|MountFlags|LogNamespace|DynamicUser`,
-		"keeps lund from making a namespace":          `RestrictNamespaces|SystemCallFilter|CapabilityBoundingSet`,
+		"takes openat2 away":                          `RestrictSUIDSGID`,
 		"stops the unit when another one restarts":    `Requires|Requisite|BindsTo|PartOf`,
 	} {
 		setting := regexp.MustCompile(`(?m)^\s*(` + keys + `)\s*=`)
@@ -51,8 +55,8 @@ func TestEveryGuardedMethodHasAPolkitAction(t *testing.T) {
 		got = append(got, action.ID)
 	}
 	for _, method := range api.Interfaces()[api.Manager].Methods {
-		if !slices.Contains([]string{"ListVolumes", "GetVolume", "Unmount", "Qualify"}, method.Name) { // the last two share Mount's and Release's
-			want = append(want, api.BusName+"."+strings.ToLower(method.Name))
+		if !slices.Contains([]string{"ListVolumes", "GetVolume", "Unmount", "Qualify", "RemoveLeaks"}, method.Name) { // the last three share another's
+			want = append(want, api.BusName+"."+strings.ToLower(strings.TrimPrefix(method.Name, "List")))
 		}
 	}
 	want = append(want, api.BusName+".force") // of an option, not a method
@@ -65,6 +69,10 @@ func TestTheDriverIsLinkedIntoKubeletsDirectoryAndTakenOutAgain(t *testing.T) {
 	root := t.TempDir()
 	drivers := root + "/usr/libexec/kubernetes/kubelet-plugins/volume/exec"
 	if err := os.WriteFile(root+"/deb-systemd-helper", []byte("#!/bin/sh\n"), 0o700); err != nil {
+		t.Fatal(err)
+	}
+	if err := errors.Join(os.MkdirAll(root+"/usr/libexec/lund", 0o700),
+		os.WriteFile(root+"/usr/libexec/lund/package-helper", read(t, "package-helper"), 0o700)); err != nil {
 		t.Fatal(err)
 	}
 	t.Setenv("PATH", root+":"+os.Getenv("PATH"))
@@ -90,4 +98,43 @@ func TestTheDriverIsLinkedIntoKubeletsDirectoryAndTakenOutAgain(t *testing.T) {
 	if !strings.Contains(string(read(t, "nfpm.yaml")), "dst: "+shim+"\n") {
 		t.Error("the package does not hold " + shim)
 	}
+}
+
+func TestPurgeForgetsOnlyDormantVolumes(t *testing.T) {
+	root := t.TempDir()
+	state := root + records.Dir
+	must := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	store, err := records.Open(state)
+	must(err)
+	defer store.Close()
+	for _, phase := range []records.Phase{records.Attached, records.Detaching, records.Dormant} {
+		must(store.Save(records.Record{Phase: phase, Spec: volume.Spec{Name: string(phase), Labels: map[string]string{"phase": "dormant", "z": ""}}}))
+	}
+	must(os.WriteFile(state+"/volumes/newer.json", []byte("{\n  \"format\": 99,\n  \"phase\": \"dormant\",\n}"), 0o600))
+	must(os.WriteFile(root+"/deb-systemd-helper", []byte("#!/bin/sh\n"), 0o700))
+	t.Setenv("PATH", root+":"+os.Getenv("PATH"))
+	t.Setenv("DPKG_ROOT", root)
+	left := func(action string, want ...string) {
+		t.Helper()
+		out, err := exec.Command("sh", "deb/postrm", action).CombinedOutput()
+		var got []string
+		_ = filepath.WalkDir(state, func(_ string, entry os.DirEntry, err error) error {
+			if err == nil {
+				got = append(got, entry.Name())
+			}
+			return err
+		})
+		if err != nil || !slices.Equal(got, want) {
+			t.Fatalf("%s leaves %v, want %v: %v %s", action, got, want, err, out)
+		}
+	}
+	left("remove", "lund", "key", "volumes", "attached.json", "detaching.json", "dormant.json", "newer.json")
+	left("purge", "lund", "key", "volumes", "attached.json", "detaching.json", "newer.json")
+	must(errors.Join(store.Delete("attached"), store.Delete("detaching"), store.Delete("newer")))
+	left("purge")
 }
