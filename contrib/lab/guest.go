@@ -42,16 +42,17 @@ func (m machine) initiator() string { return "iqn.2026-01.org.example.host:" + m
 type guest struct {
 	machine
 	lab *Lab
+	deb []byte // installed at the first boot; may be nil
 
 	qemu   *os.Process
 	exited chan struct{} // closed when QEMU has ended
 	agent  *rpc.Client
 }
 
-// newGuest boots a machine from a fresh disk and installs the package.
-func (l *Lab) newGuest(m machine) (*guest, error) {
+// newGuest boots a machine from a fresh disk and installs a package, unless that is nil.
+func (l *Lab) newGuest(m machine, deb []byte) (*guest, error) {
 	began := time.Now()
-	g := &guest{machine: m, lab: l}
+	g := &guest{machine: m, lab: l, deb: deb}
 	if err := g.create(); err != nil {
 		g.discard()
 		return nil, fmt.Errorf("guest %s: %w\nits console:\n%s", m.name, err, g.console())
@@ -79,8 +80,8 @@ func (g *guest) create() error {
 		return err
 	}
 	script := "systemctl is-system-running --wait || { systemctl --failed; exit 1; }"
-	if g.lab.deb != nil {
-		deb := wire.Edit{Verb: wire.Write, Path: PackagePath, Data: g.lab.deb, Mode: 0o644}
+	if g.deb != nil {
+		deb := wire.Edit{Verb: wire.Write, Path: PackagePath, Data: g.deb, Mode: 0o644}
 		if err := g.call("Edit", wire.Edits{List: []wire.Edit{deb}}, nil); err != nil {
 			return err
 		}

@@ -9,7 +9,7 @@ PATH=$PATH:/usr/sbin:/sbin
 
 packages=linux-image-amd64,systemd,systemd-sysv,udev,dbus,polkitd,kmod,procps,util-linux,busybox-static
 packages=$packages,open-iscsi,multipath-tools,tgt,sg3-utils,lvm2,fdisk,e2fsprogs,xfsprogs
-packages=$packages,iproute2,nftables,fio,jq,strace
+packages=$packages,iproute2,nftables,fio,jq,strace,rpm,python3-dbus
 
 work=$(mktemp -d "$out.XXXXXX")
 trap 'rm -rf --one-file-system "$work"' EXIT

@@ -79,7 +79,7 @@ func (l *Lab) start(opts Options) error {
 	if err := errors.Join(os.RemoveAll(l.dir), os.Mkdir(l.dir, 0o700)); err != nil {
 		return err
 	}
-	l.main, err = l.newGuest(mainHost)
+	l.main, err = l.newGuest(mainHost, l.deb)
 	return err
 }
 
@@ -92,12 +92,17 @@ func (l *Lab) Close() {
 }
 
 func (l *Lab) discardGuests() {
-	for _, g := range []*guest{l.second, l.main} {
-		if g != nil {
-			g.discard()
-		}
+	if l.discardSecond(); l.main != nil {
+		l.main.discard()
+		l.main = nil
 	}
-	l.main, l.second = nil, nil
+}
+
+func (l *Lab) discardSecond() {
+	if l.second != nil {
+		l.second.discard()
+		l.second = nil
+	}
 }
 
 func (l *Lab) next() int {
@@ -169,13 +174,22 @@ func readPackage() ([]byte, error) {
 	return ReadCheckout("dist/lund_*amd64.deb")
 }
 
-// ReadCheckout reads the newest file that matches a pattern, which starts at the top of the repository.
-func ReadCheckout(pattern string) ([]byte, error) {
+// Checkout returns the top of the repository.
+func Checkout() (string, error) {
 	root, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", module).Output()
 	if err != nil {
-		return nil, fmt.Errorf("cannot find the checkout: %w", err)
+		return "", fmt.Errorf("cannot find the checkout: %w", err)
 	}
-	paths, _ := filepath.Glob(filepath.Join(strings.TrimSpace(string(root)), pattern))
+	return strings.TrimSpace(string(root)), nil
+}
+
+// ReadCheckout reads the newest file that matches a pattern, which starts at the top of the repository.
+func ReadCheckout(pattern string) ([]byte, error) {
+	root, err := Checkout()
+	if err != nil {
+		return nil, err
+	}
+	paths, _ := filepath.Glob(filepath.Join(root, pattern))
 	var newest string
 	var made time.Time
 	for _, path := range paths {

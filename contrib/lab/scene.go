@@ -23,6 +23,7 @@ type Scene struct {
 	t      T
 	lab    *Lab
 	second *Host // nil unless this scene uses it
+	fresh  bool  // the second host ends with the scene
 
 	// What the end of the scene undoes, by stage, each last first.
 	faults, activity, settings, array undo
@@ -37,7 +38,7 @@ func (l *Lab) Begin(t T) *Scene {
 	if l.soiled {
 		t.Logf("replacing the guests, which an earlier scene left unfit")
 		l.discardGuests()
-		main, err := l.newGuest(mainHost)
+		main, err := l.newGuest(mainHost, l.deb)
 		if err != nil {
 			t.Fatalf("%v", err)
 		}
@@ -55,16 +56,31 @@ func (l *Lab) Begin(t T) *Scene {
 func (s *Scene) SecondHost() *SecondHost {
 	s.t.Helper()
 	if s.lab.second == nil {
-		g, err := s.lab.newGuest(secondHost)
-		if err != nil {
-			s.t.Fatalf("%v", err)
-		}
-		s.lab.second = g
+		s.replaceSecond(s.lab.deb)
 	}
 	if s.second == nil {
 		s.second = s.join(s.lab.second)
 	}
 	return &SecondHost{s.second}
+}
+
+// FreshHost returns a second host that has never had lund, and that no later scene gets. It
+// costs a boot, and must come before any call of SecondHost in the scene.
+func (s *Scene) FreshHost() *SecondHost {
+	s.t.Helper()
+	s.replaceSecond(nil)
+	s.fresh = true
+	return s.SecondHost()
+}
+
+func (s *Scene) replaceSecond(deb []byte) {
+	s.t.Helper()
+	s.lab.discardSecond()
+	g, err := s.lab.newGuest(secondHost, deb)
+	if err != nil {
+		s.t.Fatalf("%v", err)
+	}
+	s.lab.second = g
 }
 
 // Defer has f undo a setting at the end of the scene: after the report of a failure,
@@ -95,6 +111,10 @@ func (s *Scene) end() {
 	s.faults.run()
 	s.activity.run()
 	s.settings.run()
+	if s.fresh {
+		s.lab.discardSecond()
+		s.second = nil
+	}
 	for _, h := range s.hosts() {
 		h.sweep()
 	}

@@ -79,7 +79,7 @@ func TestTheExampleOutlivesARestartGrowsAndReportsItsPaths(t *testing.T) {
 
 	// As "kubeadm reset" does, before it empties the directory.
 	e.Host.Must("umount", mounts[0].Directory)
-	e.Until("lund to give the mount up", func() bool { return strings.Contains(e.Host.Must("lunctl", "status", "db"), "dormant") })
+	e.Until("lund to give the mount up", func() bool { return strings.Contains(e.Host.Must("lunctl", "status", "db", "--json"), `"dormant"`) })
 
 	written := pod.WaitForProgress()
 	e.stop(pod)

@@ -80,7 +80,7 @@ func TestRebootWithALateNetwork(t *testing.T) {
 	u.everyLink(lab.Link.Cut)
 	host.Boot()
 	for _, name := range []string{"db", "declared"} {
-		s.Until(name+" to be listed", func() bool { return u.Run("lunctl", "status", name).Code == 0 })
+		s.Until(name+" to be listed", func() bool { return u.Run("lunctl", "status", name, "--json").Code == 0 })
 		u.waitStatus(name, "trying in vain", func(s status) bool {
 			return s.State == "attaching" && len(s.Paths) > 0 && s.Paths[0].LastError != ""
 		})

@@ -65,7 +65,7 @@ func TestFencingThroughAPowerLoss(t *testing.T) {
 
 	t.Log("the host comes back to the one volume that is still its own")
 	host.Boot()
-	s.Until("kept to be listed", func() bool { return old.Run("lunctl", "status", "kept").Code == 0 })
+	s.Until("kept to be listed", func() bool { return old.Run("lunctl", "status", "kept", "--json").Code == 0 })
 	old.waitFenced("db")
 	refused(t, old.tryAttach(db, ifDead...), "Fenced")
 	old.waitFenced("seized")

@@ -59,7 +59,7 @@ func TestServiceOnADeclaredMountThroughAReboot(t *testing.T) {
 	stopPortals(array.Target)
 	host.Boot()
 
-	s.Until("db to be listed", func() bool { return u.Run("lunctl", "status", "db").Code == 0 })
+	s.Until("db to be listed", func() bool { return u.Run("lunctl", "status", "db", "--json").Code == 0 })
 	u.waitStatus("db", "trying in vain", func(s status) bool { return len(s.Paths) > 0 && s.Paths[0].LastError != "" })
 	s.Until("the volume's unit to wait", func() bool { return u.unitState("lund-volume@db") == "activating" })
 	equal(t, "the service", u.unitState("diary"), "inactive")

@@ -140,6 +140,7 @@ func crashDuringFormat(t *testing.T, fs string) {
 	array, place := newShelf(s), u.newPlace()
 	db, disk := array.blank("db", fs)
 	data, trace := place+"/data", place+"/trace"
+	u.amendUnit("[Service]\nSystemCallFilter=ptrace process_vm_readv\n") // for strace
 	u.attach(db)
 	// By its twentieth write either mkfs has left data on the disk, and is far from done.
 	formats := u.watchProgram("mkfs."+fs,

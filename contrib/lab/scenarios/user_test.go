@@ -186,6 +186,18 @@ func (u user) configure(toml string) {
 	u.restart("lund")
 }
 
+// amendUnit restarts lund with a drop-in that lasts until the end of the scene.
+func (u user) amendUnit(text string) {
+	u.t.Helper()
+	apply := func() {
+		u.Must("systemctl", "daemon-reload")
+		u.restart("lund")
+	}
+	u.scene.Defer(apply)
+	u.WriteFile("/etc/systemd/system/lund.service.d/scene.conf", text, 0o644)
+	apply()
+}
+
 // secretFile writes a secret to a file that only root can read, and returns its path.
 func (u user) secretFile(name, secret string) string {
 	u.t.Helper()
@@ -256,4 +268,13 @@ func decode(t *testing.T, text string, into any) {
 	if err := json.Unmarshal([]byte(text), into); err != nil {
 		t.Fatalf("%v in:\n%s", err, text)
 	}
+}
+
+func readCheckout(t *testing.T, pattern string) string {
+	t.Helper()
+	data, err := lab.ReadCheckout(pattern)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(data)
 }

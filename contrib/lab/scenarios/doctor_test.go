@@ -1,0 +1,88 @@
+//go:build lab
+
+package scenarios
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/lund-storage/lund/contrib/lab"
+)
+
+// diagnosis checks the doctor's exit status and the codes of its warnings and errors, and returns all that it said.
+func (u user) diagnosis(status int, codes ...string) string {
+	u.t.Helper()
+	r := u.Run("lunctl", "doctor", "--json")
+	var findings []struct{ Verdict, Code string }
+	var got []string
+	decode(u.t, r.Stdout, &findings)
+	for _, f := range findings {
+		if f.Verdict != "ok" && f.Verdict != "note" {
+			got = append(got, f.Code)
+		}
+	}
+	if r.Code != status || !slices.Equal(slices.Compact(got), codes) {
+		u.t.Fatalf("want status %d and %v, but %v", status, codes, r)
+	}
+	return r.Stdout
+}
+
+func TestDoctorFindsWhatIsWrongWithARealHost(t *testing.T) {
+	s, u := begin(t)
+	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1, lab.Portal2}})
+	u.attachWhole(volumeOf("db", target, 0))
+	contains(t, "a sound host", u.diagnosis(0), "open-iscsi 2.1.8, multipath-tools 0.9.4", u.Initiator(), "2 portals of 1 volume")
+	t.Log(u.Must("lunctl", "doctor"))
+	contains(t, "what a user is told", u.Exec(lab.Command{Args: []string{"lunctl", "doctor"}, Unprivileged: true}).Stdout, "as root", "Errors: 0")
+
+	target.StopPortal(lab.Portal2)
+	contains(t, "the finding", u.diagnosis(3, "portal-down"), lab.Portal2, "refused")
+	target.StartPortal(lab.Portal2)
+
+	u.amendUnit("[Unit]\nRequires=iscsid.service\n[Service]\nPrivateTmp=yes\n")
+	s.Defer(func() { u.Must("systemctl", "enable", "lund") })
+	u.Shell(`systemctl disable lund; cp /usr/sbin/lund /usr/sbin/lund.new; mv /usr/sbin/lund.new /usr/sbin/lund`)
+	u.diagnosis(4, "not-enabled", "old-process", "bound", "namespace-setting", "own-namespace")
+}
+
+func TestDoctorWorksWhileAllIsDownAndStartsNothing(t *testing.T) {
+	s, u := begin(t)
+	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1}})
+	u.attach(volumeOf("db", target, 0))
+	for _, unit := range []string{"lund", "multipathd"} {
+		u.stop(unit)
+	}
+	target.StopPortal(lab.Portal1)
+	u.WriteFile("/etc/multipath.conf", `defaults {
+		flush_on_last_del yes
+		reservation_key 0x1
+		no_such_key 1
+	}
+	overrides {
+		fast_io_fail_tmo off
+	}
+	blacklist {
+		devnode "^sda"
+		wwid "`+target.Disk(0).WWID+`"
+	}
+	`, 0o644)
+	u.WriteFile("/etc/iscsi/initiatorname.iscsi", "GenerateName=yes\n", 0o600)
+	u.WriteFile("/etc/iscsi/iscsid.conf", "node.conn[0].timeo.noop_out_interval = 0\n", 0o600)
+	u.WriteFile(configFile, "retry_intervall = 3\n", 0o644)
+	u.WriteFile("/var/lib/lund/volumes/torn.json", "{", 0o600)
+	u.WriteFile("/var/lib/lund/volumes/later.json", `{"format": 99}`, 0o600)
+	const everything = `systemctl is-active lund multipathd || true; find /etc /var/lib/lund /run/lund /run/multipath -printf '%p %C@\n' 2>&1 | md5sum`
+	before := u.Shell(everything)
+
+	said := u.diagnosis(4, "daemon-down", "no-initiator-name", "no-pings", "multipath-syntax", "may-be-blacklisted", "blacklisted",
+		"reservation-key", "flush-on-last-del", "slow-failover", "bad-config", "newer-record", "damaged-record", "portal-down", "no-portal")
+
+	contains(t, "the findings", said, "lund.service is inactive", "multipathd.service is inactive", "retry_interval", "no_such_key")
+	equal(t, "the host", u.Shell(everything), before)
+	if !strings.HasPrefix(before, "inactive\ninactive\n") {
+		t.Fatal(before)
+	}
+	t.Log(u.Run("lunctl", "doctor").Stdout)
+	target.StartPortal(lab.Portal1)
+}
