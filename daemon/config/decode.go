@@ -129,6 +129,9 @@ func explain(bad *toml.DecodeError, line []byte) string {
 	if match := mismatch.FindStringSubmatch(text); match != nil {
 		return "this key takes no " + match[1] + "; see man lund.toml"
 	}
+	if bytes.ContainsRune(line, '\u00a0') {
+		return "the line has a no-break space, as text from a web page may; type it again"
+	}
 	if unquoted.Match(line) && !literal.Match(line) {
 		return `text needs straight quotes, as in key = "30s"`
 	}

@@ -69,6 +69,7 @@ func TestMistakesNameTheirLineAndTheirCure(t *testing.T) {
 		"[default]\ngrace = 2":                   `:1: unknown key "default"; the nearest is "defaults"]`,
 		"\nretry_interval = 30s":                 `:2: text needs straight quotes`,
 		minimal + "fs = “xfs”":                   `:4: text needs straight quotes`,
+		minimal + "fs\u00a0= 'xfs'":              `:4: the line has a no-break space`,
 		minimal + "wwid = 12":                    `:4: this key takes no integer`,
 		minimal + "directory = ['/srv']":         `:4: this key takes no array`,
 		minimal + "exclusive = 'ja'":             `:4: "ja" is neither true nor false`,

@@ -139,6 +139,10 @@ func TestRefusedAdoptionChangesNothing(t *testing.T) {
 	}{
 		"neither an iSCSI disk": {volume.NotFound, func(w *world) string { w.byHand(p1); return "/dev/vda" }},
 		"neither one to each":   {volume.Unsupported, func(w *world) string { return w.byHand(p1, p1) }},
+		"not iSCSI": {volume.Unsupported, func(w *world) string {
+			defer w.AddFibreChannelPath(disk(0).WWID)
+			return w.byHand(p1)
+		}},
 		"different credentials": {volume.Unsupported, func(w *world) string {
 			w.AdminLogin(iqn, p2, 0)
 			w.SetCHAP(iqn, oldCHAP)

@@ -65,6 +65,7 @@ func TestLeaksGoOneByOneOrAllAtOnce(t *testing.T) {
 func TestWhatIsInUseIsNoLeakAndStopsTheWholeRemoval(t *testing.T) {
 	for words, use := range map[string]func(*world){
 		"a database":      func(w *world) { w.Use(w.mapByHand(), "a database") },
+		"not iSCSI":       func(w *world) { w.mapByHand(); w.AddFibreChannelPath(disk(0).WWID) },
 		"ZFS":             func(w *world) { w.Claim(w.diskAt(p1, 0).Name) },
 		`volume "v0"`:     func(w *world) { w.attach(spec(0, p1)) },
 		"a volume needs":  func(w *world) { w.awaitMissingLUN() },

@@ -95,3 +95,8 @@ func (p *Process) RemoveNodeRecord(record host.NodeRecord) error {
 		return nil
 	})
 }
+
+// AddFibreChannelPath gives a map a path that is on no session.
+func (f *Fake) AddFibreChannelPath(wwid string) {
+	f.do(func() { f.maps[wwid].Paths["sdfc"] = host.MapPath{Active: true} })
+}
