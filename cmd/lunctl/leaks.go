@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -62,22 +63,29 @@ func (a *app) listLeaks(ctx context.Context, options client.LeakOptions, asJSON 
 	}
 	var groups []string
 	for _, target := range volume.Unique(targets) {
-		var cells [][]string
-		var nodes string // their ids are too long for a column
-		for _, leak := range leaks {
-			switch {
-			case leak.Target != target:
-			case leak.Kind == string(volume.LeakedNode):
-				nodes += "  " + clean(leak.ID) + "\n" + wrap("      ", leak.Detail, a.width)
-			default:
-				cells = append(cells, []string{"  " + leak.ID, cmp.Or(leak.Portal, leak.WWID), leak.Detail})
-			}
-		}
-		text := clean(cmp.Or(target, "(no target)")) + "\n"
-		if len(cells) > 0 {
-			text += strings.Join(table(cells, math.MaxInt), "")
-		}
-		groups = append(groups, text+nodes)
+		its := slices.DeleteFunc(slices.Clone(leaks), func(leak client.Leak) bool { return leak.Target != target })
+		groups = append(groups, clean(cmp.Or(target, "(no target)"))+"\n"+a.formatLeaks(its))
 	}
 	return a.print(strings.Join(groups, "\n") + listed(len(leaks), "leak"))
+}
+
+// formatLeaks has columns for disks and sessions only. The other ids are too long for one.
+func (a *app) formatLeaks(leaks []client.Leak) string {
+	var maps, nodes, middle string
+	var rows [][]string
+	for _, leak := range leaks {
+		id := "  " + clean(leak.ID)
+		switch volume.LeakKind(leak.Kind) {
+		case volume.LeakedMap:
+			maps += id + "\n" + wrap("      ", "WWID "+leak.WWID+", "+leak.Detail, a.width)
+		case volume.LeakedNode:
+			nodes += id + "\n" + wrap("      ", leak.Detail, a.width)
+		default:
+			rows = append(rows, []string{id, leak.Portal, leak.Detail})
+		}
+	}
+	if len(rows) > 0 {
+		middle = strings.Join(table(rows, math.MaxInt), "")
+	}
+	return maps + middle + nodes
 }

@@ -23,7 +23,8 @@ func TestLeaksAreGroupedByTarget(t *testing.T) {
 		volume.Leak{ID: "node:" + target + ",192.0.2.17:3260", Target: target, Detail: "for session 3"},
 	)
 	f.expect("leaks", result{stdout: `(no target)
-  map:mpathb  3600b  no paths
+  map:mpathb
+      WWID 3600b, no paths
 
 iqn.2026-01.org.example:db
   disk:sdb   192.0.2.17:3260  LUN 0 on session 3

@@ -160,6 +160,7 @@ func TestEachProblemIsFoundAndNoOther(t *testing.T) {
 		{unit(lundUnit, "UnitFileState=disabled"), "not-enabled", "boot"},
 		{file("proc/7/exe", "-> /usr/sbin/lund (deleted)"), "old-process", "installed"},
 		{unit(lundUnit, "After=iscsid.service\nBefore="), "unordered", "iscsi.service, before remote-fs-pre.target"},
+		{unit(lundUnit, "After=iscsid.service multipathd.service network-online.target open-iscsi.service"), "", ""},
 		{unit(lundUnit, "Requires=iscsid.service"), "bound", "Requires=iscsid.service"},
 		{unit(lundUnit, "PrivateTmp=yes"), "namespace-setting", "PrivateTmp=yes"},
 		{file("proc/7/ns/mnt", "-> mnt:[2]"), "own-namespace", "cannot mount"},

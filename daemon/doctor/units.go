@@ -99,7 +99,8 @@ func (e *exam) unitOrder(context.Context) string {
 	has := func(property, unit string) bool { return slices.Contains(strings.Fields(lund[property]), unit) }
 	var missing []string
 	for _, unit := range underneath {
-		if !has("After", unit) {
+		// On Debian, iscsi.service is an alias, and systemd shows only the main name.
+		if !has("After", unit) && (unit != "iscsi.service" || !has("After", "open-iscsi.service")) {
 			missing = append(missing, "after "+unit)
 		}
 		for _, bond := range bonds {

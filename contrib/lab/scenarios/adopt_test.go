@@ -60,11 +60,10 @@ func TestAdoptionUnderIO(t *testing.T) {
 	equal(t, "the volume", u.status("db").summary(), "healthy 2/2")
 	equal(t, "its device", u.Must("realpath", "/dev/lund/db"), device)
 	equal(t, "its sessions", u.SessionIDs(target.IQN), sessions)
-	equal(t, "reloads of the map, each of which would pause I/O", strings.Count(u.Journal("--unit=multipathd"), ": reload ["), reloads)
 	refused(t, u.Run("lunctl", "adopt", "again", target.Disk(0).WWID), "Conflict", `"db"`)
 	refused(t, u.Run("lunctl", "adopt", "root", "/dev/vda"), "NotFound", "/dev/vda")
 	u.waitRideOut("db", "forever")
-	t.Logf("reloads once the ride-out is in force: %d; %+v", strings.Count(u.Journal("--unit=multipathd"), ": reload [")-reloads, writer.Stats())
+	equal(t, "reloads of the map, each of which would pause I/O", strings.Count(u.Journal("--unit=multipathd"), ": reload ["), reloads)
 
 	u.Must("iscsiadm", "-m", "session", "--logout", "-r", fmt.Sprint(sessions[0]))
 	s.Until("a login with the adopted secret", func() bool { return len(u.Sessions(target.IQN)) == 2 })

@@ -41,6 +41,11 @@ var supposes = map[string]func(r reader, command string) string{
 		r.secretFile("db", "the-first-secret")
 		return command
 	},
+	"--chap-secret-file FILE": func(r reader, command string) string {
+		r.detach("db")
+		r.target.SetCHAP(lab.CHAP{User: "db", Secret: "the-first-secret"})
+		return strings.Replace(command, "FILE", r.secretFile("db", "the-first-secret"), 1)
+	},
 	"/root/new.secret": func(r reader, command string) string {
 		r.target.SetCHAP(lab.CHAP{User: "db", Secret: "the-second-secret"})
 		r.secretFile("new", "the-second-secret")
