@@ -171,3 +171,12 @@ func TestRefusedAdoptionChangesNothing(t *testing.T) {
 		})
 	}
 }
+
+func TestFailedAdoptionKeepsASessionThatHasLostItsDisk(t *testing.T) {
+	inWorld(t, func(w *world) {
+		device := w.byHand(p1)
+		w.SetLUN(iqn, 0, disk(7))
+		w.fails(w.adopt("db", device), volume.WrongDisk)
+		w.check(len(w.sessions()) == 1, "the host has %v", w.Contents())
+	})
+}
