@@ -6,14 +6,12 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-
-	"github.com/lund-storage/lund/dbus/client"
 )
 
 // completionTimeout is as long as a person will wait after pressing tab.
 const completionTimeout = 3 * time.Second
 
-// addCompletions has the shell offer volumes, their directories and leaks.
+// addCompletions has the shell offer volumes and their directories.
 func (a *app) addCompletions(root *cobra.Command) {
 	for _, cmd := range root.Commands() {
 		cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
@@ -25,14 +23,9 @@ func (a *app) addCompletions(root *cobra.Command) {
 				return nil, cobra.ShellCompDirectiveFilterDirs
 			case name == "adopt" && len(args) == 1:
 				return nil, cobra.ShellCompDirectiveDefault
-			case name == "leaks":
-				leaks, _ := a.lund.Leaks(ctx, client.LeakOptions{}) // a prompt is no place for an error
-				for _, leak := range leaks {
-					words = append(words, leak.ID)
-				}
 			case len(args) > 0:
 			case name == "unmount":
-				volumes, _ := a.lund.Volumes(ctx)
+				volumes, _ := a.lund.Volumes(ctx) // a prompt is no place for an error
 				for _, v := range volumes {
 					for _, m := range v.Mounts {
 						words = append(words, m.Directory)
@@ -44,7 +37,7 @@ func (a *app) addCompletions(root *cobra.Command) {
 					words = append(words, v.Name)
 				}
 			}
-			return slices.DeleteFunc(words, func(word string) bool { return word != clean(word) || slices.Contains(args, word) }), cobra.ShellCompDirectiveNoFileComp
+			return slices.DeleteFunc(words, func(word string) bool { return word != clean(word) }), cobra.ShellCompDirectiveNoFileComp
 		}
 	}
 }

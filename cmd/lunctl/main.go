@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -110,6 +111,9 @@ func (a *app) run(ctx context.Context, args []string) int {
 		return exitFailure
 	}
 	fmt.Fprintf(a.stderr, "lunctl: %s\nSee '%s --help'.\n", cleanLines(err.Error()), cmd.CommandPath())
+	if cmd.Name() == "status" && slices.Contains(args, "--check") { // where 2 means CRITICAL
+		return pluginUnknown
+	}
 	return exitUsage
 }
 

@@ -75,10 +75,9 @@ func TestDoctorNeedsNoLundAndExitsWithItsWorstFinding(t *testing.T) {
 
 func TestTheShellIsOfferedWhatExists(t *testing.T) {
 	status := degraded()
-	status.Mounts = []volume.MountStatus{{Directory: "/srv/db"}}
+	status.Mounts = []volume.MountStatus{{Directory: "/srv/db"}, {Directory: "/srv/\x1b"}}
 	f := start(t, status)
-	f.leak(volume.Leak{ID: "session:3"}, volume.Leak{ID: "session:4"}, volume.Leak{ID: "node:\x1b"})
-	for command, want := range map[string]string{"status d": "db\n", "unmount /": "/srv/db\n", "leaks --remove session:3 s": "session:4\n", "attach d": "", "status db d": ""} {
+	for command, want := range map[string]string{"status d": "db\n", "unmount /": "/srv/db\n", "attach d": "", "status db d": ""} {
 		if got := f.run("__complete " + command).stdout; got != want+":4\n" {
 			t.Errorf("after %s: got %q, want %q", command, got, want)
 		}

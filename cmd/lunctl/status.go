@@ -19,8 +19,9 @@ func (a *app) statusCommand() *cobra.Command {
 		Long: `Show a volume with its mounts and a tree of its paths, or every volume in brief.
 
 The exit status is 0 if all is well, 3 if a volume is degraded, attaching or
-detaching, and 4 if one is down, fenced or failed. A dormant volume counts as
-down only when it is named. With --json it is 0 whatever the health.
+detaching, and 4 if one is down, fenced or failed. A persistent volume that is
+attaching with no path counts as down, and so does a dormant one that is named.
+With --json it is 0 whatever the health.
 
 With --check, lunctl is a monitoring plugin: it prints one line, and exits with
 0 for OK, 1 for WARNING, 2 for CRITICAL, or 3 if it cannot tell.`,
@@ -68,6 +69,8 @@ func concernOf(v client.Volume) concern {
 	switch {
 	case v.Health == client.HealthFenced || v.Health == client.HealthFailed:
 		return critical
+	case v.State == client.StateAttaching && v.Persistent && v.PathsUp == 0: // it has not come back at boot
+		return critical
 	case v.State == client.StateDormant:
 		return noConcern
 	case v.State != client.StateAttached || v.Health == client.HealthDegraded:
@@ -88,12 +91,14 @@ func worst(volumes []client.Volume, named bool) concern {
 	return most
 }
 
+const pluginUnknown = 3
+
 // printCheck follows the Monitoring Plugins' convention.
 func (a *app) printCheck(volumes []client.Volume, named bool, err error) error {
-	const unknown, mostNamed = 3, 5
+	const mostNamed = 5
 	// A bar would begin the figures.
 	line := func(word, text, figures string) error {
-		a.status = map[string]int{"OK": 0, "WARNING": 1, "CRITICAL": 2, "UNKNOWN": unknown}[word]
+		a.status = map[string]int{"OK": 0, "WARNING": 1, "CRITICAL": 2, "UNKNOWN": pluginUnknown}[word]
 		return a.print("LUND " + word + ": " + strings.ReplaceAll(clean(text), "|", "/") + figures + "\n")
 	}
 	if kind := client.KindOf(err); kind == client.NotFound || kind == client.Unavailable {

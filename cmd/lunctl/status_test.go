@@ -104,6 +104,12 @@ func TestCheckIsOneLine(t *testing.T) {
 	f := start(t, status, volume.Status{Name: "well", State: volume.Attached, Health: volume.Healthy, PathsUp: 2, PathsWanted: 2})
 	f.expect("status --check", result{status: 1, stdout: "LUND WARNING: db is attached, degraded, 1/2 paths: a/b c | volumes=2 paths_up=3 paths_wanted=4\n"})
 	f.expect("status gone --check", result{status: 2, stdout: "LUND CRITICAL: NotFound: there is no volume \"gone\"\n"})
+	f.set(volume.Status{Name: "late", State: volume.Attaching, Health: volume.Down, Persistent: true})
+	for command, want := range map[string]int{"status late --check": 2, "status --oops --check": 3} {
+		if got := f.run(command); got.status != want {
+			t.Errorf("lunctl %s: got %+v", command, got)
+		}
+	}
 	if got := f.run("status --check " + strings.Repeat("x", 300)); got.status != 3 || !strings.HasPrefix(got.stdout, "LUND UNKNOWN: ") {
 		t.Errorf("got %+v", got)
 	}

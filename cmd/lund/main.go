@@ -4,6 +4,7 @@ package main
 import (
 	"flag"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
 
@@ -14,12 +15,13 @@ import (
 var version = "unknown" // set by the linker
 
 const usage = `Usage: lund [--debug]
-       lund --check-config [PATH...]
+       lund --check-config [--quiet] [PATH...]
        lund --version
 
 lund owns this host's iSCSI volumes. systemd runs it; use lunctl to talk to it.
 
   --check-config   say what /etc/lund, or each PATH, would mean, and change nothing
+  --quiet          with that, print only what is wrong
   --debug          log every step
   --version        print the version
 `
@@ -28,11 +30,14 @@ func main() {
 	showVersion := flag.Bool("version", false, "")
 	debug := flag.Bool("debug", false, "")
 	check := flag.Bool("check-config", false, "")
+	quiet := flag.Bool("quiet", false, "")
 	flag.Usage = func() { fmt.Fprint(os.Stderr, usage) }
 	flag.Parse()
 	switch {
+	case *check && *quiet:
+		os.Exit(checkConfig(flag.Args(), io.Discard))
 	case *check:
-		os.Exit(checkConfig(flag.Args()))
+		os.Exit(checkConfig(flag.Args(), os.Stdout))
 	case flag.NArg() > 0:
 		flag.Usage()
 		os.Exit(2)
@@ -51,12 +56,12 @@ func main() {
 	}
 }
 
-func checkConfig(paths []string) (status int) {
+func checkConfig(paths []string, out io.Writer) (status int) {
 	if len(paths) == 0 {
 		paths = []string{config.Dir}
 	}
 	for _, path := range paths {
-		for _, problem := range config.Check(path, os.Stdout) {
+		for _, problem := range config.Check(path, out) {
 			fmt.Fprintln(os.Stderr, "lund:", problem)
 			status = 1
 		}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -95,10 +96,11 @@ type configuration struct {
 }
 
 func (c *configuration) read(ctx context.Context, consequence string) engine.Declarations {
-	ok := true
+	const wrong = "; the configuration is wrong, see the journal"
+	trouble := ""
 	complain := func(what string, err error) {
 		c.log.Error(what, "error", err)
-		ok = false
+		trouble = wrong
 	}
 	if settings, err := config.Read(config.SettingsFile(config.Dir)); err != nil {
 		complain("bad configuration; "+consequence, err)
@@ -110,9 +112,10 @@ func (c *configuration) read(ctx context.Context, consequence string) engine.Dec
 		complain("bad volume file; its volume stays as it is", err)
 	}
 	if err := c.metrics.Listen(ctx, c.settings.MetricsAddress); err != nil {
-		complain("no metrics until the next reload", err)
+		c.log.Error("no metrics until the next reload", "error", err)
+		trouble = cmp.Or(trouble, "; metrics cannot be served, see the journal")
 	}
-	c.metrics.Configured(ok)
-	c.status.configured(ok)
+	c.metrics.Configured(trouble != wrong)
+	c.status.setTrouble(trouble)
 	return declared
 }

@@ -36,8 +36,8 @@ func feedWatchdog(ctx context.Context, volumes *engine.Engine, log *slog.Logger)
 
 // statusLine is what "systemctl status lund" shows.
 type statusLine struct {
-	wake      chan struct{}
-	badConfig atomic.Bool
+	wake    chan struct{}
+	trouble atomic.Pointer[string] // follows the volumes; set before keep runs
 }
 
 func newStatusLine() *statusLine { return &statusLine{wake: make(chan struct{}, 1)} }
@@ -49,17 +49,14 @@ func (s *statusLine) changed() {
 	}
 }
 
-func (s *statusLine) configured(ok bool) {
-	s.badConfig.Store(!ok)
+func (s *statusLine) setTrouble(text string) {
+	s.trouble.Store(&text)
 	s.changed()
 }
 
 func (s *statusLine) keep(ctx context.Context, volumes *engine.Engine) {
 	for shown := ""; ; {
-		line := volume.Summary(volumes.Volumes())
-		if s.badConfig.Load() {
-			line += "; the configuration is wrong, see the journal"
-		}
+		line := volume.Summary(volumes.Volumes()) + *s.trouble.Load()
 		if line != shown {
 			notify("STATUS=" + line)
 			shown = line

@@ -30,10 +30,11 @@ groups:
         annotations:
           summary: "{{ $labels.volume }} on {{ $labels.instance }} is degraded. See lunctl status."
 
+      # Such as a persistent volume that has not come back at boot.
       - alert: LundVolumeStuck
         expr: lund_volume_state{state=~"attaching|detaching"} == 1
-        for: 10m
-        labels: {severity: warning}
+        for: 5m
+        labels: {severity: critical}
         annotations:
           summary: "{{ $labels.volume }} on {{ $labels.instance }} is still {{ $labels.state }}."
 

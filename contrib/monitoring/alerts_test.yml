@@ -48,11 +48,11 @@ tests:
     input_series:
       - {series: 'lund_volume_state{instance="h",volume="db",state="detaching"}', values: 0 0 1+0x20}
     alert_rule_test:
-      - {alertname: LundVolumeStuck, eval_time: 9m, exp_alerts: []}
+      - {alertname: LundVolumeStuck, eval_time: 5m, exp_alerts: []}
       - alertname: LundVolumeStuck
         eval_time: 13m
         exp_alerts:
-          - exp_labels: {instance: h, volume: db, state: detaching, severity: warning}
+          - exp_labels: {instance: h, volume: db, state: detaching, severity: critical}
             exp_annotations: {summary: "db on h is still detaching."}
   - interval: 1m
     input_series:

@@ -24,7 +24,7 @@ type Devices struct {
 	sys, proc, dev, udevData string
 
 	status   func(uuid string) (devmapper.Device, error)
-	numberOf func(path string) string // "MAJOR:MINOR" if path leads to a block device
+	numberOf func(path string) string // "MAJOR:MINOR" if path leads to a block device, and with "c" before it for a character device
 	unmount  func(path string, flags int) error
 	gate     sysfs.Gate
 }
@@ -43,10 +43,11 @@ func numberOf(path string) string {
 	var stat unix.Statx_t
 	// Cached attributes will do, and a dead file server would never send fresh ones.
 	err := unix.Statx(unix.AT_FDCWD, path, unix.AT_STATX_DONT_SYNC|unix.AT_NO_AUTOMOUNT, unix.STATX_TYPE, &stat)
-	if err != nil || stat.Mode&unix.S_IFMT != unix.S_IFBLK {
+	prefix, isDevice := map[uint16]string{unix.S_IFBLK: "", unix.S_IFCHR: "c"}[stat.Mode&unix.S_IFMT]
+	if err != nil || !isDevice {
 		return ""
 	}
-	return fmt.Sprintf("%d:%d", stat.Rdev_major, stat.Rdev_minor)
+	return fmt.Sprintf("%s%d:%d", prefix, stat.Rdev_major, stat.Rdev_minor)
 }
 
 func (d *Devices) dir(device string) string { return filepath.Join(d.sys, "class/block", device) }
@@ -79,6 +80,8 @@ type member struct {
 	number  string // "MAJOR:MINOR"
 	uuid    string // empty unless it is device-mapper's
 	holders []string
+	// passThrough has the numbers of a disk's sg and bsg devices, by which QEMU may use it.
+	passThrough []string
 }
 
 // family is some devices and their views, each after the device that it is on.
@@ -91,7 +94,7 @@ func (f family) hasName(name string) bool {
 // byNumber returns the name of a member, or "".
 func (f family) byNumber(number string) string {
 	for _, m := range f {
-		if m.number == number {
+		if m.number == number || slices.Contains(m.passThrough, number) {
 			return m.name
 		}
 	}
@@ -112,6 +115,12 @@ func (d *Devices) family(devices []string, withMaps bool) family {
 			return
 		}
 		m.holders, _ = sysfs.List(dir, "holders")
+		for _, class := range []string{"device/scsi_generic", "device/bsg"} {
+			names, _ := sysfs.List(dir, class)
+			for _, name := range names {
+				m.passThrough = append(m.passThrough, "c"+sysfs.Text(dir, class, name, "dev"))
+			}
+		}
 		found = append(found, m)
 		entries, _ := sysfs.List(dir)
 		for _, entry := range entries {

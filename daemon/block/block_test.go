@@ -174,3 +174,11 @@ func TestLinksDangleRatherThanMislead(t *testing.T) {
 		}
 	}
 }
+
+func TestAProcessThatHasOnlyTheGenericDeviceIsAUser(t *testing.T) {
+	m := newMachine(t)
+	m.Put("", files{"sys/class/block/sdb/device/scsi_generic/sg1/dev": "21:1", "dev/sg1": "c21:1", "dev/sg2": "c21:2"})
+	m.process(9000008, "qemu", "", "sg1")
+	m.process(9000009, "smartd", "", "sg2")
+	m.wantUsers(t, "sdb", "process qemu (pid 9000008)")
+}

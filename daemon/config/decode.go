@@ -8,12 +8,12 @@ import (
 	"io/fs"
 	"os"
 	"reflect"
-	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 
-	"github.com/agnivade/levenshtein"
 	"github.com/pelletier/go-toml/v2"
+	"github.com/pelletier/go-toml/v2/unstable"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
@@ -55,6 +55,9 @@ func decode[T any](path string, into *T) (fs.FileMode, error) {
 	var bad *toml.DecodeError
 	switch {
 	case err == nil:
+		if line, err := overlooked(data); err != nil {
+			return 0, fmt.Errorf("%s:%d: %w", path, line, err)
+		}
 		return mode, nil
 	case errors.As(err, &unknown):
 		line, _ := unknown.Errors[0].Position()
@@ -68,72 +71,32 @@ func decode[T any](path string, into *T) (fs.FileMode, error) {
 	return 0, fmt.Errorf("%s: %w", path, err)
 }
 
-// key is a known key, and the table that it belongs in.
-type key struct{ table, name string }
-
-func keysOf(file reflect.Type) (keys []key) {
-	for field := range file.Fields() {
-		name, inner := field.Tag.Get("toml"), field.Type
-		if name == "" || name == "takeover" { // known only to be refused
-			continue
+// overlooked finds what the decoder takes without a word: a key that is given twice in different
+// letter case, and an empty table in the place of a value.
+func overlooked(data []byte) (line int, _ error) {
+	tables := []string{"defaults", "portal_replacements", "labels", "extra_paths"}
+	var parser unstable.Parser
+	table, seen := "", map[string]bool{}
+	for parser.Reset(data); parser.NextExpression(); {
+		e, path := parser.Expression(), []string{}
+		var at unstable.Range
+		if e.Kind == unstable.KeyValue && table != "" {
+			path = append(path, table)
 		}
-		keys = append(keys, key{name: name})
-		if inner.Kind() == reflect.Slice {
-			inner = inner.Elem()
+		for parts := e.Key(); parts.Next(); {
+			path, at = append(path, strings.ToLower(string(parts.Node().Data))), parts.Node().Raw
 		}
-		if inner.Kind() == reflect.Struct {
-			for _, k := range keysOf(inner) {
-				keys = append(keys, key{name, k.name})
-			}
+		name := strings.Join(path, ".")
+		if e.Kind != unstable.KeyValue {
+			table = name
 		}
-	}
-	return keys
-}
-
-// nearest also finds a key that is spelled well, but stands in the wrong table.
-func nearest(typed []string, known []key) string {
-	const longest = 64 // keeps a pasted megabyte from costing seconds
-	last := len(typed) - 1
-	table, name := strings.Join(typed[:last], "."), strings.ToLower(typed[last][:min(longest, len(typed[last]))])
-	best, least := key{}, -1
-	for _, k := range known {
-		cost := 4 * levenshtein.ComputeDistance(name, k.name)
-		if strings.Contains(name, k.name) || strings.Contains(k.name, name) {
-			cost = min(cost, 4+cost/4) // a word too many or too few
+		switch isTable := e.Kind != unstable.KeyValue || e.Value().Kind == unstable.InlineTable; {
+		case isTable && !slices.Contains(tables, name):
+			return parser.Shape(at).Start.Line, fmt.Errorf("%s takes a value, not a table", volume.Quote(name))
+		case seen[name] && path[0] != "labels" && path[0] != "extra_paths":
+			return parser.Shape(at).Start.Line, fmt.Errorf("%s is given twice", volume.Quote(name))
 		}
-		if k.table != table {
-			cost += 5
-		}
-		if least < 0 || cost < least {
-			best, least = k, cost
-		}
+		seen[name] = true
 	}
-	switch best.table {
-	case table:
-		return volume.Quote(best.name)
-	case "":
-		return volume.Quote(best.name) + ", above the first [table]"
-	}
-	return fmt.Sprintf("%q, in [%s]", best.name, best.table)
-}
-
-var (
-	mismatch = regexp.MustCompile(`cannot (?:decode|store) (?:TOML |a )?([a-z ]+?) in(?:to)? `)
-	unquoted = regexp.MustCompile(`^[^=#]*=[\s\[]*[^\s"'\[{]`)
-	literal  = regexp.MustCompile(`^[^=#]*=\s*(true|false|-?[0-9]+(\.[0-9]+)?)\s*(#.*)?$`)
-)
-
-// explain puts the decoder's complaint, which speaks of Go's types, in the file's terms.
-func explain(bad *toml.DecodeError, line []byte) string {
-	text := strings.TrimPrefix(bad.Error(), "toml: ")
-	if match := mismatch.FindStringSubmatch(text); match != nil {
-		return "this key takes no " + match[1] + "; see man lund.toml"
-	}
-	if bytes.ContainsRune(line, '\u00a0') {
-		return "the line has a no-break space, as text from a web page may; type it again"
-	}
-	if unquoted.Match(line) && !literal.Match(line) {
-		return `text needs straight quotes, as in key = "30s"`
-	}
-	return text
+	return 0, nil
 }

@@ -171,6 +171,8 @@ func TestEachProblemIsFoundAndNoOther(t *testing.T) {
 		{section("blacklist", `devnode "^sd[a-z]"`), "blacklisted", "every iSCSI disk"},
 		{section("blacklist", `devnode "*"`), "blacklisted", "every iSCSI disk"},
 		{section("blacklist", `protocol "scsi:.*"`), "blacklisted", "protocol"},
+		{section("blacklist", "device {\nproduct \".*\"\n}"), "blacklisted", "product"},
+		{section("blacklist", `property "ID_.*"`), "may-be-blacklisted", "property"},
 		{section("blacklist", everyDevice), "blacklisted", "vendor"},
 		{both(section("blacklist", everyDevice), section("exceptions", "device {\nvendor \"LIO\"\n}")), "", ""},
 		{section("blacklist", `wwid "^36001405"`), "blacklisted", `volume "db"`},

@@ -128,15 +128,21 @@ func (e *exam) blacklist(config multipathConfig) {
 			}
 		}
 	}
-	for _, vendor := range config {
-		product := slices.IndexFunc(config, func(p entry) bool { return p.block == vendor.block && p.key == "product" })
-		if vendor.section != "blacklist" || vendor.key != "vendor" || !matches(vendor.value, anyName) || product >= 0 && !matches(config[product].value, anyName) {
+	// With an exception by device, someone has listed their arrays.
+	listed := slices.ContainsFunc(config, func(x entry) bool { return x.section == "blacklist_exceptions" && x.block != 0 })
+	reported := 0
+	for _, device := range config {
+		if device.section != "blacklist" || device.block <= reported || listed {
 			continue
 		}
-		if slices.ContainsFunc(config, func(x entry) bool { return x.section == "blacklist_exceptions" && x.block != 0 }) {
-			continue // someone has listed their arrays
+		narrow := slices.ContainsFunc(config, func(x entry) bool { return x.block == device.block && !matches(x.value, anyName) })
+		if !narrow {
+			e.report(blacklisted, device, every)
+			reported = device.block
 		}
-		e.report(blacklisted, vendor, every)
+	}
+	if entry, barred := config.bars("property", "ID_SERIAL"); barred {
+		e.report(mayBeBlacklisted, entry, every)
 	}
 	if entry, barred := config.bars("wwid", anyWWID); barred {
 		e.report(mayBeBlacklisted, entry, "each new LUN")

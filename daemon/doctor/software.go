@@ -36,6 +36,8 @@ func (e *exam) programs(context.Context) string {
 		{"dmsetup", "dmsetup or device-mapper"},
 		{"blkid", "util-linux"},
 		{"mkfs.ext4", "e2fsprogs"},
+		{"e2fsck", "e2fsprogs"},
+		{"resize2fs", "e2fsprogs"},
 	} {
 		if !e.Has(p.name) {
 			e.report(programMissing, p.name, p.from)

@@ -32,10 +32,12 @@ func (e *Engine) adopt(ctx context.Context, a volume.Adoption) (volume.Status, e
 	if s == nil {
 		return volume.Status{}, volume.Errorf(volume.NotFound, "that is neither an iSCSI disk nor a multipath map of such disks; see lsblk --scsi and multipath -ll")
 	}
-	if status, ok := e.Volume(a.Name); ok && status.State == volume.Attached && status.WWID == s.wwid {
+	status, _ := e.Volume(a.Name)
+	switch other := e.registry.holderOf(s.keys()...); {
+	case other == a.Name && status.Adopted && status.State == volume.Attached:
 		return status, nil
-	}
-	if other := e.registry.holderOf(s.keys()...); other != "" && other != a.Name && other != clearer {
+	case other == "", other == clearer, other == a.Name && (status.Adopted || status.State == volume.Dormant):
+	default:
 		return volume.Status{}, volume.Errorf(volume.Conflict, "it is already volume %s", volume.Quote(other))
 	}
 	spec, err := e.specOf(s)
@@ -48,7 +50,9 @@ func (e *Engine) adopt(ctx context.Context, a volume.Adoption) (volume.Status, e
 	}
 	wait := volume.Wait{MinPaths: 1, Grace: e.Defaults().Wait.Grace, Timeout: a.Timeout}
 	c := &attachCall{request: e.newRequest(ctx, spec, wait), clock: newClock(a.Timeout)}
-	c.adopted = true
+	for _, d := range s.disks {
+		c.adopted = append(c.adopted, d.session)
+	}
 	if s.mp == nil {
 		looking, cancel := context.WithTimeout(ctx, a.Timeout)
 		defer cancel()
@@ -100,6 +104,8 @@ func (e *Engine) specOf(s *stack) (volume.Spec, error) {
 			return spec, volume.Errorf(volume.Unsupported, "disk %s is on one of lund's own sessions; use attach, which takes it as it is", d.Name)
 		case d.WWID == "" || d.WWID != s.wwid:
 			return spec, volume.Errorf(volume.Unsupported, "disk %s has no WWID, or its map goes by another", d.Name)
+		case !d.session.Portal.Address().IsValid() && d.session.Current == "":
+			return spec, volume.Errorf(volume.Unreachable, "its session to %s is down, so the address is unknown", d.session.Portal)
 		case i > 0 && chap != spec.CHAP:
 			return spec, volume.Errorf(volume.Unsupported, "its sessions have different credentials, and a volume has one set")
 		case e.settings.Load().replace(d.session.Portal) != d.session.Portal:
@@ -133,9 +139,9 @@ func (s *stack) coveredBy(spec volume.Spec) bool {
 	taken := map[int]bool{}
 	for _, p := range spec.Paths() {
 		for _, iface := range interfacesOf(spec) {
-			route := records.Route{Portal: p.Portal, Address: p.Portal.Address(), Interface: iface}
+			route := records.Route{Portal: p.Portal, Address: p.Portal.Address(), Target: p.Target, Interface: iface}
 			i := slices.IndexFunc(s.disks, func(d sessionDisk) bool {
-				return volume.SameTarget(d.session.Target, p.Target) && d.LUN == p.LUN && mayBorrow(d.session, route, spec)
+				return d.LUN == p.LUN && mayBorrow(d.session, route, spec)
 			})
 			if i < 0 || taken[i] {
 				return false

@@ -104,6 +104,8 @@ func TestAdoptionOfADiskWithNoMap(t *testing.T) {
 				w.ok(w.adopt("db", name))
 				w.becomes(time.Minute, "db", volume.Healthy, len(c.portals))
 				w.check((w.device("db") != name) == c.mapped, "the device is %s", w.device("db"))
+				w.settle()
+				w.check(w.status("db").RideOutInForce == "forever", "it rides out %s", w.status("db").RideOutInForce)
 			})
 		})
 	}
@@ -178,5 +180,55 @@ func TestFailedAdoptionKeepsASessionThatHasLostItsDisk(t *testing.T) {
 		w.SetLUN(iqn, 0, disk(7))
 		w.fails(w.adopt("db", device), volume.WrongDisk)
 		w.check(len(w.sessions()) == 1, "the host has %v", w.Contents())
+	})
+}
+
+// adoptsAndLeavesNothing adopts LUN 0, which is on p1 and p2, and detaches it again.
+func (w *world) adoptsAndLeavesNothing(name string) {
+	w.t.Helper()
+	before, scans := w.Contents(), w.Count("Scan")
+	w.ok(w.adopt(name, w.byHand(p1, p2)))
+	w.settle()
+	status := w.becomes(0, name, volume.Healthy, 2)
+	w.check(w.Count("Scan") == scans && len(w.mapOf(0).Paths) == 2 && status.RideOut == volume.Forever, "it is %+v, on %v", status, w.Contents())
+	w.AdminGivesUp()
+	w.ok(w.detach(name))
+	w.holds(before)
+}
+
+func TestAdoptionUnderADormantNameReplacesItsSpec(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.attach(spec(0, p3))
+		w.powerCut()
+		w.settle()
+		w.adoptsAndLeavesNothing("v0")
+	})
+}
+
+func TestAdoptionBesideLundsOwnSessionsKeepsToTheForeignOnes(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.attach(spec(1, p1, p2))
+		w.settle()
+		w.adoptsAndLeavesNothing("db")
+	})
+}
+
+func TestOnlyWhatWasAdoptedIsLundsToRemove(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.ok(w.adopt("db", w.byHand(p1)))
+		w.AdminLogin(iqn, p2, 0)
+		later := w.diskAt(p2, 0)
+		w.ok(w.update("db", volume.Change{Portals: &[]volume.Portal{p1, p2}, CHAP: &newCHAP}))
+		w.AdminGivesUp()
+		w.ok(w.detach("db"))
+		w.check(slices.Equal(w.sessions(), []int{later.Session}) && w.diskAt(p2, 0).Serial == later.Serial, "the host has %v", w.Contents())
+	})
+}
+
+func TestAVolumeThatOnlyBorrowsIsNotAdoptedByHalf(t *testing.T) {
+	inWorld(t, func(w *world) {
+		device := w.byHand(p1, p2)
+		w.attach(spec(0, p1))
+		w.fails(w.adopt("v0", device), volume.Conflict, "already volume")
 	})
 }

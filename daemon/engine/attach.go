@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"net/netip"
 	"slices"
 	"time"
 
+	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/records"
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -41,7 +43,7 @@ type request struct {
 	wait        volume.Wait
 	declared    bool
 	visit       bool
-	adopted     bool
+	adopted     []host.Session // those of a disk that was attached by hand
 	declaration string
 	multipathd  bool
 	unfit       error // why this host cannot make the volume; no matter if it exists
@@ -63,6 +65,9 @@ func (w *worker) begin(r request) error {
 	switch {
 	case w.rec != nil && w.rec.Fenced != "":
 		return errFenced(*w.rec)
+	case w.rec != nil && r.adopted != nil:
+		rec = w.rec.Clone()
+		rec.Spec, rec.Discovered = r.spec, nil
 	case w.rec != nil:
 		// The secret may have changed while the host was down.
 		rec = w.rec.Clone()
@@ -72,14 +77,19 @@ func (w *worker) begin(r request) error {
 	case w.e.full():
 		return volume.Errorf(volume.InvalidArgs, "the limit of %d volumes is reached", volume.MaxVolumes)
 	}
-	rec.Phase, rec.Boot, rec.Wait, rec.Adopted = records.Attaching, w.e.host.BootID(), r.wait, r.adopted
+	rec.Phase, rec.Boot, rec.Wait = records.Attaching, w.e.host.BootID(), r.wait
 	// The mount is in the first record, so that after a crash its directory still finds the volume.
 	if rec.Spec.Mount = nil; r.spec.Mount != nil && !r.declared {
 		if _, err := withMount(&rec, *r.spec.Mount); err != nil {
 			return err
 		}
 	}
-	routes, err := w.newRoutes(rec, &assessment{})
+	for _, s := range r.adopted {
+		if address, err := netip.ParseAddrPort(s.Current); err == nil && !s.Portal.Address().IsValid() {
+			w.resolved[s.Portal] = address
+		}
+	}
+	routes, err := w.newRoutes(rec, &assessment{}, r.adopted)
 	if err != nil {
 		return err
 	}

@@ -21,7 +21,7 @@ func (e *Engine) afterReboot(rec records.Record, declared Declarations) records.
 	if rec.Boot == e.host.BootID() {
 		return rec
 	}
-	rec.Boot, rec.Presence, rec.Force, rec.Adopted = e.host.BootID(), records.Presence{}, false, false
+	rec.Boot, rec.Presence, rec.Force = e.host.BootID(), records.Presence{}, false
 	rec.TakeBack()
 	unmounting := slices.ContainsFunc(rec.Mounts, func(m records.Mount) bool { return m.Leaving })
 	persistent := rec.Spec.Persistent && !declared.withdrew(rec) && rec.Fenced == ""

@@ -50,8 +50,9 @@ func (e *Engine) suspects(ctx context.Context) ([]suspect, error) {
 	for _, s := range inv.stacks {
 		kept := e.checkUnowned(s)
 		if kept == nil {
-			if kept = e.checkIdle(ctx, s); kept != nil && volume.KindOf(kept) != volume.Busy {
-				return nil, kept
+			// One that cannot be looked at is kept too, and hides no other.
+			if kept = e.checkIdle(ctx, s); ctx.Err() != nil {
+				return nil, ctx.Err()
 			}
 		}
 		if s.mp != nil {

@@ -3,6 +3,7 @@ package engine
 import (
 	"slices"
 
+	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/records"
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -49,7 +50,7 @@ func (w *worker) learnRoutes(a *assessment) error {
 		}
 		routes = append(routes, p.Route)
 	}
-	added, err := w.newRoutes(a.rec, a)
+	added, err := w.newRoutes(a.rec, a, nil)
 	if err != nil {
 		return err
 	}
@@ -73,12 +74,15 @@ func (w *worker) learnRoutes(a *assessment) error {
 }
 
 // newRoutes lists the wanted routes that rec lacks, each marked with what is there already.
-func (w *worker) newRoutes(rec records.Record, a *assessment) ([]records.Route, error) {
+func (w *worker) newRoutes(rec records.Record, a *assessment, adopted []host.Session) ([]records.Route, error) {
 	var routes []records.Route
 	l := w.e.looker(rec.Spec)
 	for _, route := range w.wantedRoutes(rec) {
 		if indexOf(rec.Presence.Routes, keyOf(route)) >= 0 {
 			continue
+		}
+		if i := slices.IndexFunc(adopted, func(s host.Session) bool { return mayBorrow(s, route, rec.Spec) }); i >= 0 {
+			route.Adopted = adopted[i].ID
 		}
 		p, err := l.path(route)
 		if err != nil {
@@ -87,7 +91,7 @@ func (w *worker) newRoutes(rec records.Record, a *assessment) ([]records.Route, 
 		route.Found, route.Incoming = p.disk != nil, rec.Phase == records.Attached
 		for i, old := range a.paths {
 			if p.disk != nil && old.disk != nil && old.disk.Serial == p.disk.Serial {
-				route.Found = old.Found
+				route.Found, route.Adopted = old.Found, old.Adopted
 			}
 			// New credentials need not prove themselves on a portal that was down anyway.
 			if old.Address == route.Address && old.Interface == route.Interface && route.Address.IsValid() &&

@@ -82,7 +82,8 @@ func (a *assessment) planPaths() []step {
 		if named := !p.Portal.Address().IsValid(); named && p.wanted && p.Address.IsValid() && !p.sessionUp() && d.err != nil {
 			steps = append(steps, step{op: opResolve, path: p})
 		}
-		if !a.rec.Mapped && p.session != nil && !p.borrowed() {
+		// An adoption that may yet fail leaves the session's timer alone.
+		if !a.rec.Mapped && p.session != nil && !p.borrowed() && (!p.adopted() || a.rec.Phase == records.Attached) {
 			if p.session.Up && p.session.HoldIO < a.rec.Spec.RideOut {
 				steps = append(steps, step{op: opHoldIO, path: p})
 			} else if !p.session.Up && a.hopeless {

@@ -67,8 +67,15 @@ func (w *worker) leave(p path, m *pathMemory) action {
 	// iscsid carries on with a login when lund dies, and says nothing until it ends.
 	inherited := w.resumed && time.Since(w.e.started) < w.e.settings.Load().LoginTimeout+time.Second
 	force, log := w.rec.Force, w.log
-	adopted := p.borrowed() && w.rec.Adopted && w.rec.Phase != records.Undoing
+	adopted := p.adopted() && w.rec.Phase != records.Undoing
 	return noting(func(ctx context.Context) error {
+		if adopted {
+			if err := w.e.owners.dismiss(ctx, *p.session); err != nil && force {
+				log.Warn("cannot log out of an adopted session; lunctl leaks can remove it", "portal", p.Portal.String(), "error", err)
+			} else if err != nil {
+				return err
+			}
+		}
 		if !last {
 			return nil
 		}
@@ -76,12 +83,6 @@ func (w *worker) leave(p path, m *pathMemory) action {
 			return errLoginPending
 		}
 		err := w.e.owners.retire(ctx, p.key.sessionKey)
-		if err == nil && adopted {
-			if err = w.e.owners.dismiss(ctx, *p.session); err != nil && force {
-				log.Warn("cannot log out of an adopted session; lunctl leaks can remove it", "portal", p.Portal.String(), "error", err)
-				return nil
-			}
-		}
 		if err != nil && force {
 			log.Warn("cannot log out yet; lund will keep trying", "portal", p.Portal.String(), "error", err)
 			w.e.chores.sweepSoon()

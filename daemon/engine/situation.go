@@ -206,4 +206,9 @@ func (p path) answering() bool {
 	return p.sessionUp() && p.disk != nil && p.disk.Name != "" && p.disk.State == host.DiskRunning
 }
 
-func (p path) borrowed() bool { return p.session != nil && !host.OwnLabel(p.session.Label) }
+// borrowed reports whether the session is still someone else's.
+func (p path) borrowed() bool {
+	return p.session != nil && !host.OwnLabel(p.session.Label) && !p.adopted()
+}
+
+func (p path) adopted() bool { return p.session != nil && p.Adopted != 0 && p.session.ID == p.Adopted }

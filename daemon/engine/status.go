@@ -113,6 +113,7 @@ func (w *worker) outline() volume.Status {
 		Size: w.rec.Size, ReadOnly: spec.ReadOnly, Exclusive: spec.Exclusive, Persistent: spec.Persistent, Labels: spec.Labels,
 		RideOut: spec.RideOut, State: stateOf(w.rec.Phase), Health: volume.Down,
 		AutoDetach: spec.AutoDetach, Mounts: mounts,
+		Adopted: slices.ContainsFunc(w.rec.Presence.Routes, func(r records.Route) bool { return r.Adopted != 0 }),
 	}
 }
 

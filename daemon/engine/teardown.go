@@ -89,8 +89,8 @@ func (a *assessment) keepsDisk(p path) bool {
 		return other.wanted && other.disk != nil && other.disk.Serial == p.disk.Serial
 	})
 	// On lund's own session, a disk that was found becomes the volume's once the attach succeeds.
-	// So does one that was adopted.
-	theirs := p.Found && (p.borrowed() && !a.rec.Adopted || a.rec.Phase == records.Undoing)
+	// So does one on an adopted session.
+	theirs := p.Found && (p.borrowed() || a.rec.Phase == records.Undoing)
 	forced := a.rec.Force && a.holdsOurs(p)
 	return shared || p.spared == p.disk.Serial || theirs && !forced
 }

@@ -1,12 +1,14 @@
 package filesystems
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 
 	"golang.org/x/sys/unix"
 
@@ -24,7 +26,15 @@ func run(ctx context.Context, fs string, tolerated int, program string, args ...
 	}
 	cmd := exec.CommandContext(context.WithoutCancel(ctx), program, args...)
 	cmd.Env = []string{"LC_ALL=C", "PATH=" + os.Getenv("PATH")}
-	output, err := cmd.CombinedOutput()
+	var printed bytes.Buffer
+	cmd.Stdout, cmd.Stderr = &printed, &printed
+	err := cmd.Start()
+	if err == nil {
+		// A large fsck must not have lund's shelter from the OOM killer. If this fails, it has ended.
+		_ = sysfs.Write("0", "/proc", strconv.Itoa(cmd.Process.Pid), "oom_score_adj")
+		err = cmd.Wait()
+	}
+	output := printed.Bytes()
 	var exit *exec.ExitError
 	switch {
 	case err == nil, errors.As(err, &exit) && exit.Exited() && exit.ExitCode() <= tolerated:

@@ -88,10 +88,12 @@ func (i *Initiator) RemoveNodeRecord(record host.NodeRecord) error {
 		for dir := filepath.Dir(record.Path); dir != nodes && os.Remove(dir) == nil; { // fails unless it is empty
 			dir = filepath.Dir(dir)
 		}
-		// The discovery that made the record has a link to it.
-		discoveries, _ := sysfs.List(root, "send_targets")
-		for _, discovery := range discoveries {
-			_ = os.Remove(filepath.Join(root, "send_targets", discovery, strings.ReplaceAll(below, "/", ","))) // most have none
+		// Whatever made the record has a link to it.
+		for _, pattern := range []string{"send_targets/*", "isns/*", "isns", "static", "fw"} {
+			makers, _ := filepath.Glob(filepath.Join(root, pattern))
+			for _, dir := range makers {
+				_ = os.Remove(filepath.Join(dir, strings.ReplaceAll(below, "/", ","))) // most have none
+			}
 		}
 		return nil
 	}

@@ -35,8 +35,6 @@ type Record struct {
 	Declared bool        `json:"declared,omitempty"` // it came from volumes.d
 	// Declaration is a keyed hash of the file's spec as it was last applied.
 	Declaration string `json:"declaration,omitempty"`
-	// Adopted is set if it was attached by hand, in this boot. What lund found on its routes is lund's to remove.
-	Adopted bool `json:"adopted,omitempty"`
 	// Previous is set until an update has proved itself.
 	Previous *Previous `json:"previous,omitempty"`
 
@@ -124,6 +122,8 @@ type Route struct {
 
 	// Found marks a disk that was there before lund came.
 	Found bool `json:"found,omitempty"`
+	// Adopted is the number of a foreign session that has been given to lund, with its disk.
+	Adopted int `json:"adopted,omitempty"`
 	// Incoming marks a new route that must work before any old one is drained.
 	Incoming bool `json:"incoming,omitempty"`
 

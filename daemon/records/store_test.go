@@ -29,7 +29,7 @@ func whole() Record {
 			WWID:          "36001405abcdef0123456789abcdef012", ReadOnly: true, RideOut: volume.Forever, Persistent: true,
 			Labels: map[string]string{"pod": "db-0"}, AutoDetach: true, Exclusive: true,
 		},
-		Declaration: "a hash", Adopted: true, Previous: &Previous{
+		Declaration: "a hash", Previous: &Previous{
 			Spec: volume.Spec{Name: "db", Target: "iqn.2026-01.org.example:db", Portals: []volume.Portal{named}}, Discovered: []volume.Portal{named},
 		},
 		Filesystem: Filesystem{Type: volume.XFS, UUID: "a uuid", Formatting: true, Grow: true}, Unneeded: true,
@@ -38,7 +38,7 @@ func whole() Record {
 		}}},
 		Presence: Presence{Surveyed: true, FoundMap: true, FoundReadOnly: true, Shielded: true, Key: 0x6c40000800000001, Routes: []Route{{
 			Portal: named, Address: netip.MustParseAddrPort("192.0.2.1:860"), Target: "iqn.2026-01.org.example:db", LUN: 7,
-			Interface: "eth1", Label: "lund-0123456789ab", Found: true, Incoming: true, Admitted: 3, Registering: true,
+			Interface: "eth1", Label: "lund-0123456789ab", Found: true, Adopted: 4, Incoming: true, Admitted: 3, Registering: true,
 		}}},
 	}
 }

@@ -50,6 +50,7 @@ type Status struct {
 	ReadOnly   bool
 	Exclusive  bool
 	Persistent bool
+	Adopted    bool // since the last boot
 	Labels     map[string]string
 
 	RideOut        RideOut

@@ -124,7 +124,7 @@ func TestLeaksAreListedAndOnlyTheNamedAndIdleAreRemoved(t *testing.T) {
 	u.proveAndDetach(db, owned)
 }
 
-func TestDiskThatOnlyTheKernelUsesIsNoLeak(t *testing.T) {
+func TestDiskInHiddenUseIsNoLeak(t *testing.T) {
 	s, u := begin(t)
 	target, place := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1}}), u.newPlace()
 	fillDisk(s, target.Disk(0), "ext4")
@@ -136,6 +136,12 @@ func TestDiskThatOnlyTheKernelUsesIsNoLeak(t *testing.T) {
 
 	holder.Stop(syscall.SIGKILL)
 	s.Until("the filesystem to end", func() bool { return strings.Contains(u.Must("lunctl", "leaks"), "disk:") })
-	u.Must(removeCommand(u.leaks("disk session node")...)...)
+	ids := u.leaks("disk session node")
+	emulator := u.Start("sh", "-c", `exec 3<"/dev/$(ls /sys/block/"$0"/device/scsi_generic)"; echo open; exec sleep infinity`, strings.TrimPrefix(ids[0], "disk:"))
+	emulator.WaitForOutput("open")
+	refused(t, u.Run(removeCommand(ids...)...), "Busy", "process")
+	emulator.Stop(syscall.SIGKILL)
+	u.Must(removeCommand(ids...)...)
+	equal(t, "what open-iscsi has left", u.Glob("/etc/iscsi/static/*"), nil)
 	u.CheckClean(target)
 }
