@@ -28,9 +28,14 @@ once no host that was evicted from it can still have writes queued.`,
 			if o.Force {
 				a.sayf("warning: detaching %s by force; writes may be lost", args[0])
 			}
-			if o.Release {
-				if _, err := a.lund.Volume(cmd.Context(), args[0]); client.KindOf(err) == client.NotFound {
+			// A script may well detach twice, but a person has more likely mistyped.
+			if o.Release || a.progress {
+				switch _, err := a.lund.Volume(cmd.Context(), args[0]); {
+				case client.KindOf(err) != client.NotFound:
+				case o.Release:
 					a.sayf("warning: %s is not attached, so nothing is released; see lunctl release", args[0])
+				default:
+					a.sayf("there is no volume %s, so there is nothing to detach", args[0])
 				}
 			}
 			return a.lund.Detach(cmd.Context(), args[0], o)

@@ -3,17 +3,25 @@ package main
 import (
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 )
 
 // completionTimeout is as long as a person will wait after pressing tab.
 const completionTimeout = 3 * time.Second
 
-// addCompletions has the shell offer volumes and their directories.
+// addCompletions has the shell offer volumes, their directories, and the words that a flag takes.
 func (a *app) addCompletions(root *cobra.Command) {
 	for _, cmd := range root.Commands() {
+		cmd.Flags().VisitAll(func(f *pflag.Flag) {
+			if !strings.HasSuffix(f.Name, "-file") && f.Name != "directory" {
+				words := map[string][]string{"fs": {"ext4", "xfs"}, "takeover": {"never", "if-dead", "force"}, "ride-out": {"forever"}}[f.Name]
+				cobra.CheckErr(cmd.RegisterFlagCompletionFunc(f.Name, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)))
+			}
+		})
 		cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
 			ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 			defer cancel()

@@ -159,8 +159,8 @@ func (f *fixture) Leaks(_ context.Context, timeout time.Duration) ([]volume.Leak
 	return f.leaks, err
 }
 
-func (f *fixture) RemoveLeaks(_ context.Context, ids []string, timeout time.Duration) error {
-	return f.note(ids, timeout)
+func (f *fixture) RemoveLeaks(_ context.Context, ids []string, timeout time.Duration) ([]string, error) {
+	return []string{"disk:sdb", "session:3"}, f.note(ids, timeout)
 }
 
 func (f *fixture) leak(leaks ...volume.Leak) {

@@ -23,8 +23,8 @@ func (a *app) leaksCommand() *cobra.Command {
 		Long: `List the multipath maps, iSCSI disks, sessions and node records that belong to
 no volume and that nothing has open, whoever made them.
 
---remove removes those that you name. A session takes its disks with it, and the
-last disk its map. If one of them is in use, nothing is removed.`,
+--remove removes those that you name, and prints what went. A session takes its
+disks with it, and the last disk its map. If one is in use, nothing is removed.`,
 		Example: `  lunctl leaks
   lunctl leaks --remove session:3 session:4`,
 		Args: func(_ *cobra.Command, args []string) error {
@@ -35,7 +35,7 @@ last disk its map. If one of them is in use, nothing is removed.`,
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if remove {
-				return a.lund.RemoveLeaks(cmd.Context(), args, options)
+				return a.removeLeaks(cmd.Context(), args, options)
 			}
 			return a.listLeaks(cmd.Context(), options, asJSON)
 		},
@@ -46,6 +46,23 @@ last disk its map. If one of them is in use, nothing is removed.`,
 	jsonFlag(flags, &asJSON)
 	cmd.MarkFlagsMutuallyExclusive("remove", "json")
 	return cmd
+}
+
+func (a *app) removeLeaks(ctx context.Context, ids []string, options client.LeakOptions) error {
+	removed, err := a.lund.RemoveLeaks(ctx, ids, options)
+	if err != nil {
+		return err
+	}
+	for _, id := range ids {
+		if !slices.Contains(removed, id) {
+			a.sayf("there is no leak %s; give ids as lunctl leaks lists them", id)
+		}
+	}
+	var b strings.Builder
+	for _, id := range removed {
+		b.WriteString(clean(id) + "\n")
+	}
+	return a.print(b.String())
 }
 
 func (a *app) listLeaks(ctx context.Context, options client.LeakOptions, asJSON bool) error {

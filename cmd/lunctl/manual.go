@@ -17,7 +17,11 @@ func init() {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			root := cmd.Root()
 			root.DisableAutoGenTag, root.CompletionOptions.HiddenDefaultCmd = true, true
+			root.Long += "\n\nThe daemon is lund(8), and its files are in lund.toml(5). Each command has a page of its own.\n\n# COMMANDS\n"
 			for _, c := range root.Commands() {
+				if c.IsAvailableCommand() {
+					root.Long += "\n**" + c.Name() + "**\n: " + c.Short + "\n"
+				}
 				c.Hidden = c.Hidden || c.Name() == "completion"
 				c.Flags().VisitAll(func(f *pflag.Flag) {
 					// The generator would show the value as ="", and the breaks that fit --help to 80 columns.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -45,6 +46,15 @@ disk. Repeating the command is safe.`,
 	return cmd
 }
 
+func (a *app) mayHaveMount(ctx context.Context, directory string) bool {
+	volumes, err := a.readVolumes(ctx, nil, true)
+	return err != nil || slices.ContainsFunc(volumes, func(v client.Volume) bool { return hasMount(v, directory) })
+}
+
+func hasMount(v client.Volume, directory string) bool {
+	return slices.ContainsFunc(v.Mounts, func(m client.Mount) bool { return m.Directory == directory })
+}
+
 func (a *app) unmountCommand() *cobra.Command {
 	var o client.UnmountOptions
 	cmd := &cobra.Command{
@@ -62,8 +72,10 @@ that lund does not know is success. A volume that was attached with
 				return err
 			}
 			// Most commands take a name, and this slip would pass for success.
-			if v, err := a.lund.Volume(cmd.Context(), args[0]); err == nil && !slices.ContainsFunc(v.Mounts, func(m client.Mount) bool { return m.Directory == directory }) {
+			if v, err := a.lund.Volume(cmd.Context(), args[0]); err == nil && !hasMount(v, directory) {
 				a.sayf("warning: %s is a volume's name, but unmount takes a directory", args[0])
+			} else if a.progress && !a.mayHaveMount(cmd.Context(), directory) {
+				a.sayf("lund has no mount on %s; if it is yours, use umount", directory)
 			}
 			return a.lund.Unmount(cmd.Context(), directory, o)
 		},

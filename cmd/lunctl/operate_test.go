@@ -34,7 +34,7 @@ iqn.2026-01.org.example:db
 
 4 leaks listed.
 `})
-	f.expect("leaks --remove session:3 map:mpathb --timeout 5", result{})
+	f.expect("leaks --remove session:3 map:mpathb --timeout 5", result{stdout: "disk:sdb\nsession:3\n", stderr: "lunctl: there is no leak map:mpathb; give ids as lunctl leaks lists them\n"})
 	if got := f.take(); !reflect.DeepEqual(got, []any{[]string{"session:3", "map:mpathb"}, 5 * time.Second}) {
 		t.Errorf("the engine was asked %+v", got)
 	}
@@ -77,9 +77,22 @@ func TestTheShellIsOfferedWhatExists(t *testing.T) {
 	status := degraded()
 	status.Mounts = []volume.MountStatus{{Directory: "/srv/db"}, {Directory: "/srv/\x1b"}}
 	f := start(t, status)
-	for command, want := range map[string]string{"status d": "db\n", "unmount /": "/srv/db\n", "attach d": "", "status db d": ""} {
+	for command, want := range map[string]string{"status d": "db\n", "unmount /": "/srv/db\n", "attach d --fs x": "ext4\nxfs\n", "status db d": ""} {
 		if got := f.run("__complete " + command).stdout; got != want+":4\n" {
 			t.Errorf("after %s: got %q, want %q", command, got, want)
+		}
+	}
+}
+
+func TestAPersonIsToldThatThereWasNothingToDo(t *testing.T) {
+	status := degraded()
+	status.Mounts = []volume.MountStatus{{Directory: "/srv/db"}}
+	f := start(t, status)
+	for _, f.terminal = range []bool{false, true} {
+		for command, said := range map[string]bool{"detach bd": true, "unmount /mnt": true, "detach db": false, "unmount /srv/db": false} {
+			if got := f.run(command); got.status != 0 || (got.stderr != "") != (said && f.terminal) {
+				t.Errorf("lunctl %s, on a terminal %t: got %+v", command, f.terminal, got)
+			}
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -24,13 +25,14 @@ attaching with no path counts as down, and so does a dormant one that is named.
 With --json it is 0 whatever the health.
 
 With --check, lunctl is a monitoring plugin: it prints one line, and exits with
-0 for OK, 1 for WARNING, 2 for CRITICAL, or 3 if it cannot tell.`,
+0 for OK, 1 for WARNING, 2 for CRITICAL, or 3 if it cannot tell. It then does
+not start a lund that is stopped.`,
 		Example: `  lunctl status db
   lunctl status db --json | jq -r .device
   lunctl status --check`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			volumes, err := a.readVolumes(cmd.Context(), args)
+			volumes, err := a.readVolumes(cmd.Context(), args, !check)
 			named := len(args) > 0
 			switch {
 			case check:
@@ -55,9 +57,14 @@ With --check, lunctl is a monitoring plugin: it prints one line, and exits with
 }
 
 // readVolumes returns the one that is named, or else all.
-func (a *app) readVolumes(ctx context.Context, names []string) ([]client.Volume, error) {
+func (a *app) readVolumes(ctx context.Context, names []string, mayStart bool) ([]client.Volume, error) {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
+	if !mayStart {
+		if running, err := a.lund.Running(ctx); !running {
+			return nil, cmp.Or(err, failure(client.Unavailable, "lund is not running"))
+		}
+	}
 	if len(names) == 0 {
 		return a.lund.Volumes(ctx)
 	}

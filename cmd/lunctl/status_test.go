@@ -114,3 +114,9 @@ func TestCheckIsOneLine(t *testing.T) {
 		t.Errorf("got %+v", got)
 	}
 }
+
+func TestCheckDoesNotAskForAStoppedLund(t *testing.T) {
+	f := start(t)
+	f.stop()
+	f.expect("status --check", result{status: 2, stdout: "LUND CRITICAL: Unavailable: lund is not running\n"})
+}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/lund-storage/lund/daemon/config"
 	"github.com/lund-storage/lund/daemon/journal"
+	"github.com/lund-storage/lund/daemon/records"
 )
 
 var version = "unknown" // set by the linker
@@ -57,11 +58,13 @@ func main() {
 }
 
 func checkConfig(paths []string, out io.Writer) (status int) {
+	var stored []records.Record
 	if len(paths) == 0 {
 		paths = []string{config.Dir}
+		stored, _, _ = records.Peek(records.Dir) // without them, the files are checked by themselves
 	}
 	for _, path := range paths {
-		for _, problem := range config.Check(path, out) {
+		for _, problem := range config.Check(path, stored, out) {
 			fmt.Fprintln(os.Stderr, "lund:", problem)
 			status = 1
 		}

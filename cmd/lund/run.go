@@ -111,6 +111,11 @@ func (c *configuration) read(ctx context.Context, consequence string) engine.Dec
 	for _, err := range problems {
 		complain("bad volume file; its volume stays as it is", err)
 	}
+	if len(declared.Specs) > 0 {
+		if stored, _, _ := records.Peek(records.Dir); declared.Refusals(stored) != nil { // the engine logs each
+			trouble = wrong
+		}
+	}
 	if err := c.metrics.Listen(ctx, c.settings.MetricsAddress); err != nil {
 		c.log.Error("no metrics until the next reload", "error", err)
 		trouble = cmp.Or(trouble, "; metrics cannot be served, see the journal")

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/lund-storage/lund/daemon/records"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -18,7 +19,8 @@ var volumeKey = regexp.MustCompile(`(?mi)^\s*["']?(target|portals|lun)["']?\s*=`
 
 // Check says on out what lund would make of a directory like [Dir], or of one file. A file is
 // told by its content, since a deployment tool checks it under another name.
-func Check(path string, out io.Writer) (problems []error) {
+// stored are the host's records, for a path that is in force there.
+func Check(path string, stored []records.Record, out io.Writer) (problems []error) {
 	info, err := os.Stat(path)
 	switch {
 	case os.IsNotExist(err) && path == Dir: // it is all optional
@@ -27,7 +29,7 @@ func Check(path string, out io.Writer) (problems []error) {
 	case !info.IsDir():
 		return checkFile(path, out)
 	case filepath.Base(path) == volumesDir:
-		return checkVolumes(path, volume.BuiltinDefaults(), out)
+		return checkVolumes(path, volume.BuiltinDefaults(), stored, out)
 	}
 	settings, err := Read(SettingsFile(path))
 	if err != nil {
@@ -35,15 +37,21 @@ func Check(path string, out io.Writer) (problems []error) {
 	} else {
 		fmt.Fprintln(out, describeSettings(settings))
 	}
-	return append(problems, checkVolumes(VolumesDir(path), settings.Defaults, out)...)
+	return append(problems, checkVolumes(VolumesDir(path), settings.Defaults, stored, out)...)
 }
 
-func checkVolumes(dir string, defaults volume.Defaults, out io.Writer) []error {
+func checkVolumes(dir string, defaults volume.Defaults, stored []records.Record, out io.Writer) []error {
 	declared, problems := Volumes(dir, defaults)
 	for _, spec := range declared.Specs {
 		fmt.Fprintln(out, describeVolume(spec))
 	}
-	return problems
+	entries, _ := os.ReadDir(dir) // Volumes has reported a failure
+	for _, entry := range entries {
+		if !declares(entry.Name()) && entry.Name()[0] != '.' {
+			fmt.Fprintf(out, "ignored %s: its name does not end in .toml\n", volume.Quote(entry.Name()))
+		}
+	}
+	return append(problems, declared.Refusals(stored)...)
 }
 
 func checkFile(path string, out io.Writer) []error {

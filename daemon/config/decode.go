@@ -53,17 +53,14 @@ func decode[T any](path string, into *T) (fs.FileMode, error) {
 	err = toml.NewDecoder(bytes.NewReader(data)).DisallowUnknownFields().Decode(into)
 	var unknown *toml.StrictMissingError
 	var bad *toml.DecodeError
-	switch {
+	switch line, oversight := overlooked(data); {
+	case oversight != nil && !errors.As(err, &unknown):
+		return 0, fmt.Errorf("%s:%d: %w", path, line, oversight)
 	case err == nil:
-		if line, err := overlooked(data); err != nil {
-			return 0, fmt.Errorf("%s:%d: %w", path, line, err)
-		}
 		return mode, nil
 	case errors.As(err, &unknown):
 		line, _ := unknown.Errors[0].Position()
-		key := unknown.Errors[0].Key()
-		return 0, fmt.Errorf("%s:%d: unknown key %s; the nearest is %s",
-			path, line, volume.Quote(strings.Join(key, ".")), nearest(key, keysOf(reflect.TypeFor[T]())))
+		return 0, fmt.Errorf("%s:%d: %s", path, line, explainUnknown(unknown.Errors[0].Key(), keysOf(reflect.TypeFor[T]())))
 	case errors.As(err, &bad):
 		line, _ := bad.Position()
 		return 0, fmt.Errorf("%s:%d: %s", path, line, explain(bad, bytes.Split(data, []byte("\n"))[line-1]))
@@ -72,9 +69,10 @@ func decode[T any](path string, into *T) (fs.FileMode, error) {
 }
 
 // overlooked finds what the decoder takes without a word: a key that is given twice in different
-// letter case, and an empty table in the place of a value.
+// letter case, an empty table in the place of a value, and a setting that would pass for a host name.
 func overlooked(data []byte) (line int, _ error) {
 	tables := []string{"defaults", "portal_replacements", "labels", "extra_paths"}
+	settings := keysOf(reflect.TypeFor[settingsFile]())
 	var parser unstable.Parser
 	table, seen := "", map[string]bool{}
 	for parser.Reset(data); parser.NextExpression(); {
@@ -93,6 +91,10 @@ func overlooked(data []byte) (line int, _ error) {
 		switch isTable := e.Kind != unstable.KeyValue || e.Value().Kind == unstable.InlineTable; {
 		case isTable && !slices.Contains(tables, name):
 			return parser.Shape(at).Start.Line, fmt.Errorf("%s takes a value, not a table", volume.Quote(name))
+		case len(path) == 2 && path[0] == "portal_replacements" && slices.ContainsFunc(settings, func(k key) bool { return k.name == path[1] }):
+			return parser.Shape(at).Start.Line, errors.New(explainUnknown(path, settings))
+		case len(path) > 2 && path[0] == "portal_replacements":
+			return parser.Shape(at).Start.Line, errors.New("an address needs quotes, also to the left of =")
 		case seen[name] && path[0] != "labels" && path[0] != "extra_paths":
 			return parser.Shape(at).Start.Line, fmt.Errorf("%s is given twice", volume.Quote(name))
 		}

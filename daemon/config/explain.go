@@ -2,6 +2,7 @@ package config
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"reflect"
 	"regexp"
@@ -36,11 +37,22 @@ func keysOf(file reflect.Type) (keys []key) {
 	return keys
 }
 
-// nearest also finds a key that is spelled well, but stands in the wrong table.
-func nearest(typed []string, known []key) string {
+// synonyms are other programs' words, which no spelling would lead to the right key.
+var synonyms = map[string]string{
+	"mountpoint": "directory", "mount_point": "directory", "mount": "directory", "where": "directory", "fstype": "fs", "type": "fs",
+	"user": "chap_user", "username": "chap_user", "password": "chap_secret", "iqn": "target", "address": "portals", "iface": "interfaces",
+}
+
+// explainUnknown also finds a key that is spelled well, but stands in the wrong table.
+func explainUnknown(typed []string, known []key) string {
 	const longest = 64 // keeps a pasted megabyte from costing seconds
 	last := len(typed) - 1
 	table, name := strings.Join(typed[:last], "."), strings.ToLower(typed[last][:min(longest, len(typed[last]))])
+	if name == "persistent" {
+		return `"persistent" is not needed: a declared volume always comes back at boot`
+	}
+	exact := name
+	name = cmp.Or(synonyms[name], name)
 	best, least := key{}, -1
 	for _, k := range known {
 		cost := 4 * levenshtein.ComputeDistance(name, k.name)
@@ -54,13 +66,18 @@ func nearest(typed []string, known []key) string {
 			best, least = k, cost
 		}
 	}
-	switch best.table {
-	case table:
-		return volume.Quote(best.name)
-	case "":
-		return volume.Quote(best.name) + ", above the first [table]"
+	place := "in [" + best.table + "]"
+	if best.table == "" {
+		place = "above the first [table]"
 	}
-	return fmt.Sprintf("%q, in [%s]", best.name, best.table)
+	unknown := fmt.Sprintf("unknown key %s; the nearest is %q", volume.Quote(strings.Join(typed, ".")), best.name)
+	switch {
+	case best.table == table:
+		return unknown
+	case best.name == exact:
+		return fmt.Sprintf("%q belongs %s", exact, place)
+	}
+	return unknown + ", " + place
 }
 
 var (
@@ -77,6 +94,12 @@ func explain(bad *toml.DecodeError, line []byte) string {
 	}
 	if bytes.ContainsRune(line, '\u00a0') {
 		return "the line has a no-break space, as text from a web page may; type it again"
+	}
+	if bytes.HasPrefix(bytes.TrimSpace(line), []byte(";")) || bytes.HasPrefix(bytes.TrimSpace(line), []byte("//")) {
+		return "a comment begins with #"
+	}
+	if !literal.Match(line) && literal.Match(bytes.ToLower(line)) {
+		return "write true and false in lower case"
 	}
 	if unquoted.Match(line) && !literal.Match(line) {
 		return `text needs straight quotes, as in key = "30s"`

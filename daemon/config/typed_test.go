@@ -14,7 +14,7 @@ import (
 func check(t *testing.T, name, content string) (meaning, problems string) {
 	t.Helper()
 	var out strings.Builder
-	errs := Check(write(t, t.TempDir(), name, content, 0o600), &out)
+	errs := Check(write(t, t.TempDir(), name, content, 0o600), nil, &out)
 	return out.String(), fmt.Sprint(errs)
 }
 
@@ -64,7 +64,7 @@ func TestMistakesNameTheirLineAndTheirCure(t *testing.T) {
 		minimal + "chap_username = 'a'":                              `the nearest is "chap_user"]`,
 		minimal + "mount_options = 'a'":                              `the nearest is "options"]`,
 		minimal + "[[extra_paths]]\nportl = 'a'":                     `:5: unknown key "extra_paths.portl"; the nearest is "portal"]`,
-		"min_paths = 2":                                              `:1: unknown key "min_paths"; the nearest is "min_paths", in [defaults]]`,
+		"min_paths = 2":                                              `:1: "min_paths" belongs in [defaults]]`,
 		"[defaults]\nretry-interval = 2":                             `the nearest is "retry_interval", above the first [table]]`,
 		"[default]\ngrace = 2":                                       `:1: unknown key "default"; the nearest is "defaults"]`,
 		"\nretry_interval = 30s":                                     `:2: text needs straight quotes`,
@@ -73,14 +73,22 @@ func TestMistakesNameTheirLineAndTheirCure(t *testing.T) {
 		minimal + "LUN = 4":                                          `:4: "lun" is given twice`,
 		minimal + "ride_out = {}":                                    `:4: "ride_out" takes a value, not a table`,
 		"[defaults.grace]":                                           `:1: "defaults.grace" takes a value`,
-		minimal + "[[fs]]":                                           `:4: this key takes no array table`,
+		minimal + "[[fs]]":                                           `:4: "fs" takes a value, not a table`,
 		minimal + `chap_secret = "ab\qcd"`:                           `:4: this line is not valid TOML, or repeats a key; a secret with a backslash goes in 'single quotes']`,
 		minimal + "[labels]\n\"a\\u001b\" = 'a'\n\"a\\u001b\" = 'b'": `:6: key a is already defined`,
+		minimal + "mountpoint = '/srv'":                              `the nearest is "directory"]`,
+		minimal + "Username = 'a'":                                   `the nearest is "chap_user"]`,
+		minimal + "persistent = true":                                `:4: "persistent" is not needed`,
+		minimal + "read_only = True":                                 `:4: write true and false in lower case`,
+		minimal + "; note":                                           `:4: a comment begins with #`,
+		"[portal_replacements]\n192.0.2.1 = 'a'":                     `:2: an address needs quotes`,
+		"[portal_replacements]\nmetrics_address = '127.0.0.1:9632'":  `"metrics_address" belongs above the first [table]`,
+		"[portal_replacements]\nmetrics_address = 9632":              `:2: "metrics_address" belongs above the first [table]`,
 		minimal + "wwid = 12":                                        `:4: this key takes no integer`,
 		minimal + "directory = ['/srv']":                             `:4: this key takes no array`,
 		minimal + "exclusive = 'ja'":                                 `:4: "ja" is neither true nor false`,
 		minimal + "exclusive = 2":                                    `:4: "2" is neither true nor false`,
-		minimal + "lun = 4":                                          `:4: key lun is already defined`,
+		minimal + "lun = 4":                                          `:4: "lun" is given twice`,
 		minimal + "ride_out = '1 2'":                                 `:4: "1 2" is not a duration`,
 		"target = 'a'\nlun = '-1'":                                   `:2: "-1" is not a whole number`,
 		"target = 'a'\nlun = 1.5":                                    `:2: "1.5" is not a whole number`,
@@ -113,11 +121,14 @@ func TestCheckOfADirectoryReportsEveryFileAndNoSecret(t *testing.T) {
 	write(t, dir, "lund.toml", "oops = 1", 0o600)
 	write(t, VolumesDir(dir), "a.toml", "oops = 1", 0o600)
 	write(t, VolumesDir(dir), "b.TOML", minimal+"chap_user = 'u'\nchap_secret = 'hidden'", 0o600)
+	write(t, VolumesDir(dir), "c.toml", minimal, 0o600)
+	write(t, VolumesDir(dir), "d.conf", minimal, 0o600)
 	var out strings.Builder
-	if problems := Check(dir, &out); len(problems) != 2 || !strings.HasPrefix(out.String(), `volume "b"`) || strings.Contains(out.String(), "hidden") {
+	if problems := Check(dir, nil, &out); len(problems) != 3 || !strings.Contains(problems[2].Error(), `already volume "b"`) ||
+		!strings.Contains(out.String(), `ignored "d.conf"`) || !strings.HasPrefix(out.String(), `volume "b"`) || strings.Contains(out.String(), "hidden") {
 		t.Errorf("got %s%v", &out, problems)
 	}
-	if problems := Check(dir+"/none", &out); len(problems) != 1 {
+	if problems := Check(dir+"/none", nil, &out); len(problems) != 1 {
 		t.Errorf("a path that does not exist gives %v", problems)
 	}
 }

@@ -64,7 +64,7 @@ func Volumes(dir string, defaults volume.Defaults) (declared engine.Declarations
 	}
 	declaredIn := map[string]string{}
 	for _, entry := range entries {
-		if !strings.EqualFold(filepath.Ext(entry.Name()), ".toml") || strings.HasPrefix(entry.Name(), ".") {
+		if !declares(entry.Name()) {
 			continue
 		}
 		path := filepath.Join(dir, entry.Name())
@@ -81,6 +81,10 @@ func Volumes(dir string, defaults volume.Defaults) (declared engine.Declarations
 	}
 	declared.Partial = len(problems) > 0
 	return declared, problems
+}
+
+func declares(file string) bool {
+	return strings.EqualFold(filepath.Ext(file), ".toml") && file[0] != '.'
 }
 
 func readVolume(path string, defaults volume.Defaults) (volume.Spec, error) {

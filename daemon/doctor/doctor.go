@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/lund-storage/lund/daemon/volume"
@@ -58,7 +59,11 @@ type exam struct {
 }
 
 func (e *exam) report(p problem, args ...any) {
-	e.findings = append(e.findings, Finding{e.check, p.verdict, p.code, fmt.Sprintf(p.detail, args...), p.advice})
+	advice := p.advice
+	if strings.Contains(advice, "%") {
+		advice = fmt.Sprintf(advice, args...)
+	}
+	e.findings = append(e.findings, Finding{e.check, p.verdict, p.code, fmt.Sprintf(p.detail, args...), advice})
 }
 
 // A check's run returns what it has seen, which is shown unless it has reported a fault.

@@ -110,7 +110,7 @@ func (p *patient) examine() (codes []string, text string) {
 		if checked = append(checked, f.Check); f.Verdict != OK {
 			codes, text = append(codes, f.Code), text+f.Detail+"\n"
 		}
-		if f.Detail == "" || strings.Contains(f.Detail, "%!") || (f.Advice == "") != (f.Verdict == OK) {
+		if f.Detail == "" || strings.Contains(f.Detail+f.Advice, "%") || (f.Advice == "") != (f.Verdict == OK) {
 			p.t.Errorf("a finding must say what is so, and what to do: %+v", f)
 		}
 	}
@@ -186,6 +186,9 @@ func TestEachProblemIsFoundAndNoOther(t *testing.T) {
 		{section("overrides", `queue_without_daemon "no"`), "queue-without-daemon", "outage"},
 		{file("etc/lund/lund.toml", "\nretry = 1"), "bad-config", "lund.toml:2"},
 		{file("etc/lund/volumes.d/a.toml", "lun = 1"), "bad-config", "a.toml"},
+		{file("etc/lund/volumes.d/db.toml", "target = 'iqn.db'\nportals = '192.0.2.1'\nlun = 0"), "", ""},
+		{file("etc/lund/volumes.d/db.toml", "target = 'iqn.db'\nportals = '192.0.2.1'\nlun = 1"), "bad-config", "detach it first"},
+		{file("etc/lund/volumes.d/twin.toml", "target = 'iqn.db'\nportals = '192.0.2.1'\nlun = 0"), "bad-config", `already volume "db"`},
 		{both(file("var/lib/lund/volumes/a.json", "{"), file("var/lib/lund/volumes/b.json.partial", "")), "damaged-record", "volumes/a.json"},
 		{file("var/lib/lund/volumes/a.json", `{"format": 99}`), "newer-record", "a.json"},
 		{func(p *patient) { p.full = true }, "state-full", "/var/lib/lund"},

@@ -5,7 +5,7 @@ type problem struct {
 	code    string
 	verdict Verdict
 	detail  string // a format
-	advice  string
+	advice  string // may use the same arguments, by their numbers
 }
 
 // catalogue has every problem, so that a test can show that each can be found.
@@ -38,7 +38,7 @@ var (
 	multipathBoot = define("multipath-boot", Warning, "multipath-tools %s can fail at boot", "use 0.14.3 or later")
 
 	noUnit     = define("no-unit", Error, "systemd has no usable lund.service: it is %s", "install lund's package, or systemctl unmask lund")
-	daemonDown = define("daemon-down", Error, "%s is %s, so %s", "start it with systemctl start, and see its journal if it will not")
+	daemonDown = define("daemon-down", Error, "%s is %s, so %s", "systemctl start %[1]s; if that fails, see journalctl -u %[1]s")
 	notEnabled = define("not-enabled", Warning, "lund.service is %s, so no volume comes back at boot", "systemctl enable lund")
 	oldProcess = define("old-process", Warning, "the running lund is not the one that is installed", "systemctl restart lund, which disturbs no I/O")
 

@@ -41,6 +41,7 @@ func (m Machine) learn() (k knowledge) {
 	if k.unreadable = unreadable; !os.IsNotExist(err) { // lund has never run
 		k.storeErr = err
 	}
+	k.problems = append(k.problems, declared.Refusals(stored)...)
 	recorded := map[string]bool{}
 	for _, rec := range stored {
 		if spec := rec.Spec; !rec.Visit {

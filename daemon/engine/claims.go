@@ -24,6 +24,10 @@ type registry struct {
 	held   map[string][]diskKey
 }
 
+func newRegistry() *registry {
+	return &registry{holder: map[diskKey]string{}, held: map[string][]diskKey{}}
+}
+
 // disksOf lists what a volume lays claim to. A dormant one claims only its WWID, because the
 // array may have given its LUN number to another disk since.
 func disksOf(rec records.Record, wwid string) []diskKey {

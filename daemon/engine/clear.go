@@ -14,15 +14,16 @@ import (
 const clearer = " "
 
 // RemoveLeaks removes the named leaks, and with them what could not stay: a session's disks, and
-// a map that loses its last path. One that is gone is success. If any is in use, none is removed.
-func (e *Engine) RemoveLeaks(ctx context.Context, ids []string, timeout time.Duration) error {
+// a map that loses its last path. It lists what it has removed, which leaves out any that was gone.
+// If any is in use, none is removed.
+func (e *Engine) RemoveLeaks(ctx context.Context, ids []string, timeout time.Duration) (removed []string, _ error) {
 	if len(ids) == 0 {
-		return volume.Errorf(volume.InvalidArgs, "no leak is named")
+		return nil, volume.Errorf(volume.InvalidArgs, "no leak is named")
 	}
 	named := map[string]bool{}
 	for _, id := range ids {
 		if err := volume.CheckLeakID(id); err != nil {
-			return err
+			return nil, err
 		}
 		named[id] = true
 	}
@@ -32,17 +33,17 @@ func (e *Engine) RemoveLeaks(ctx context.Context, ids []string, timeout time.Dur
 	case e.clearing <- struct{}{}:
 		defer func() { <-e.clearing }()
 	case <-ctx.Done():
-		return volume.Errorf(volume.Busy, "another removal of leaks has not finished")
+		return nil, volume.Errorf(volume.Busy, "another removal of leaks has not finished")
 	}
 	suspects, err := e.suspects(ctx)
 	if err != nil {
-		return fmt.Errorf("cannot list leaks: %w", err)
+		return nil, fmt.Errorf("cannot list leaks: %w", err)
 	}
 	doomed := doom(suspects, named)
 	var keys []diskKey
-	for _, s := range doomed {
+	for _, s := range slices.Backward(doomed) { // so that the error names what was asked for
 		if err := checkRemovable(s, suspects, named); err != nil {
-			return naming("remove", s.ID, fmt.Errorf("%w; nothing was removed", err))
+			return nil, naming("remove", s.ID, fmt.Errorf("%w; nothing was removed", err))
 		}
 		if s.stack != nil {
 			keys = append(keys, s.stack.keys()...)
@@ -50,16 +51,17 @@ func (e *Engine) RemoveLeaks(ctx context.Context, ids []string, timeout time.Dur
 	}
 	// An attach that has come since the look is found here, and one that comes later is refused.
 	if err := e.registry.claim(clearer, keys); err != nil {
-		return err
+		return nil, err
 	}
 	defer func() { _ = e.registry.claim(clearer, nil) }() // giving up claims cannot fail
 	for _, s := range doomed {
 		if err := e.removeLeak(ctx, s); err != nil {
-			return naming("remove", s.ID, err)
+			return nil, naming("remove", s.ID, err)
 		}
 		e.log.Info("removed a leak", "id", s.ID, "target", s.Target, "portal", s.Portal)
+		removed = append(removed, s.ID)
 	}
-	return nil
+	return removed, nil
 }
 
 // doom lists the named suspects and those that go with them, in order.

@@ -35,6 +35,32 @@ func (d Declarations) dropped(rec records.Record, mount records.Mount) bool {
 	})
 }
 
+// Refusals says which declarations cannot be taken up, beside each other and these records.
+func (d Declarations) Refusals(stored []records.Record) (refusals []error) {
+	claims, byName := newRegistry(), map[string]records.Record{}
+	for _, rec := range stored {
+		if byName[rec.Spec.Name] = rec; !rec.Visit && rec.Phase != records.Detaching {
+			_ = claims.claim(rec.Spec.Name, disksOf(rec, rec.WWID)) // a clash of records is no file's fault
+		}
+	}
+	for _, spec := range d.Specs {
+		var err error
+		if rec, exists := byName[spec.Name]; exists {
+			err = conflict(rec, rec.WWID, spec)
+		} else {
+			wanted := records.Record{Spec: spec}
+			if spec.Mount != nil {
+				wanted.Mounts = []records.Mount{{Mount: *spec.Mount}}
+			}
+			err = claims.claim(spec.Name, disksOf(wanted, spec.WWID))
+		}
+		if err != nil {
+			refusals = append(refusals, naming("take up the declaration of", spec.Name, err))
+		}
+	}
+	return refusals
+}
+
 // Declare makes the declared volumes persistent ones, and returns once each is listed.
 // A volume whose declaration is gone stays attached until the next boot.
 func (e *Engine) Declare(ctx context.Context, declared Declarations) {

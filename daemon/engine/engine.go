@@ -64,7 +64,7 @@ type Engine struct {
 	started time.Time
 
 	owners   owners
-	registry registry
+	registry *registry
 	events   dispatcher
 	chores   chores
 	clearing chan struct{} // full while leaks are being removed
@@ -81,7 +81,7 @@ func New(h host.Host, store Store, settings Settings, log *slog.Logger, tally Ta
 	e := &Engine{
 		host: h, store: store, log: log, tally: tally,
 		owners:   owners{host: h, log: log, tally: tally, byKey: map[sessionKey]*owner{}, condemned: map[int]bool{}},
-		registry: registry{holder: map[diskKey]string{}, held: map[string][]diskKey{}},
+		registry: newRegistry(),
 		events:   dispatcher{exact: map[topic]map[*worker]bool{}, network: map[topic]map[*worker]bool{}},
 		chores:   chores{sweepDue: make(chan struct{}, 1)},
 		clearing: make(chan struct{}, 1),

@@ -32,7 +32,8 @@ func (w *world) leaking(kinds string) {
 }
 
 func (w *world) removeLeaks(ids ...string) error {
-	return w.lund.RemoveLeaks(context.Background(), ids, time.Minute)
+	_, err := w.lund.RemoveLeaks(context.Background(), ids, time.Minute)
+	return err
 }
 
 func (w *world) sessionID(i int) string { return fmt.Sprint("session:", w.sessions()[i]) }
@@ -53,7 +54,8 @@ func TestLeaksGoOneByOneOrAllAtOnce(t *testing.T) {
 		w.fails(w.removeLeaks(all[5]), volume.Busy, w.sessionID(1), "name that too")
 		w.ok(w.removeLeaks(w.sessionID(1)))
 		w.leaking("map disk session node node")
-		w.ok(w.removeLeaks(all[2]))
+		removed, err := w.lund.RemoveLeaks(context.Background(), all[1:3], time.Minute)
+		w.check(err == nil && slices.Equal(removed, []string{all[0], all[2]}), "removed %v: %v", removed, err)
 		w.leaking("session node node")
 		w.ok(w.removeLeaks(all...))
 
@@ -83,7 +85,7 @@ func TestWhatIsInUseIsNoLeakAndStopsTheWholeRemoval(t *testing.T) {
 				before := w.Contents()
 
 				w.check(!slices.Contains(w.leaks(), w.sessionID(0)) && !slices.Contains(w.leaks(), listed[3]), "the leaks are %v", w.leaks())
-				w.fails(w.removeLeaks(listed...), volume.Busy, words, "nothing was removed")
+				w.fails(w.removeLeaks(listed[:3]...), volume.Busy, words, "nothing was removed")
 				w.holds(before)
 			})
 		})

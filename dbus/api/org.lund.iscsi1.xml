@@ -87,6 +87,7 @@
     <method name="RemoveLeaks">
       <arg name="ids" type="as" direction="in"/>
       <arg name="options" type="a{sv}" direction="in"/>
+      <arg name="removed" type="as" direction="out"/>
     </method>
     <!-- A row holds a volume's properties, and its object as Path. -->
     <method name="ListVolumes">

@@ -136,6 +136,18 @@ func (c *Client) Daemon(ctx context.Context) (Daemon, error) {
 	return Daemon{Version: field[string](properties, "Version"), HostID: field[string](properties, "HostId")}, err
 }
 
+// Running reports whether lund is on the bus. Unlike the other calls, it does not start lund.
+func (c *Client) Running(ctx context.Context) (running bool, _ error) {
+	conn, err := c.connection(ctx)
+	if err != nil {
+		return false, err
+	}
+	if err := conn.BusObject().CallWithContext(ctx, busDaemon+".NameHasOwner", 0, api.BusName).Store(&running); err != nil {
+		return false, translate(err)
+	}
+	return running, nil
+}
+
 func (c *Client) manager(ctx context.Context, method string, args []any, results ...any) error {
 	return c.call(ctx, api.ManagerPath, api.Manager, method, args, results...)
 }

@@ -56,9 +56,12 @@ func (c *Client) Leaks(ctx context.Context, options LeakOptions) ([]Leak, error)
 	return leaks, nil
 }
 
-// RemoveLeaks removes leaks by their IDs. If any is in use, it removes none.
-func (c *Client) RemoveLeaks(ctx context.Context, ids []string, options LeakOptions) error {
-	return c.manager(ctx, "RemoveLeaks", []any{ids, options.encode()})
+// RemoveLeaks removes leaks by their IDs, and returns those of all that went. An ID that names
+// nothing is no error. If any is in use, it removes none.
+func (c *Client) RemoveLeaks(ctx context.Context, ids []string, options LeakOptions) ([]string, error) {
+	var removed []string
+	err := c.manager(ctx, "RemoveLeaks", []any{ids, options.encode()}, &removed)
+	return removed, err
 }
 
 func (o LeakOptions) encode() dict { return ResizeOptions(o).encode() }

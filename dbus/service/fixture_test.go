@@ -161,8 +161,8 @@ func (e *fakeEngine) Leaks(ctx context.Context, timeout time.Duration) ([]volume
 	return []volume.Leak{{ID: "session:3", Target: target + "\xff"}}, e.note(ctx, timeout)
 }
 
-func (e *fakeEngine) RemoveLeaks(ctx context.Context, ids []string, _ time.Duration) error {
-	return e.note(ctx, ids)
+func (e *fakeEngine) RemoveLeaks(ctx context.Context, ids []string, _ time.Duration) ([]string, error) {
+	return nil, e.note(ctx, ids)
 }
 
 func (e *fakeEngine) Volumes() []volume.Status {

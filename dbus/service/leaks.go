@@ -43,5 +43,9 @@ func removeLeaks(ctx context.Context, c *call) ([]any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return nil, c.engine.RemoveLeaks(ctx, arg[[]string](c, 0), timeout)
+	removed, err := c.engine.RemoveLeaks(ctx, arg[[]string](c, 0), timeout)
+	for i, id := range removed {
+		removed[i] = sendable(id)
+	}
+	return []any{removed}, err
 }

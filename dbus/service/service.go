@@ -52,7 +52,7 @@ type Engine interface {
 	Qualify(ctx context.Context, lun volume.Spec, timeout time.Duration) ([]volume.Finding, error)
 	Adopt(ctx context.Context, adoption volume.Adoption) (volume.Status, error)
 	Leaks(ctx context.Context, timeout time.Duration) ([]volume.Leak, error)
-	RemoveLeaks(ctx context.Context, ids []string, timeout time.Duration) error
+	RemoveLeaks(ctx context.Context, ids []string, timeout time.Duration) (removed []string, err error)
 	// Volumes is sorted by name, and never blocks.
 	Volumes() []volume.Status
 	Volume(name string) (volume.Status, bool)

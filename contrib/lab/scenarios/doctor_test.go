@@ -79,6 +79,7 @@ func TestDoctorWorksWhileAllIsDownAndStartsNothing(t *testing.T) {
 		"reservation-key", "flush-on-last-del", "slow-failover", "bad-config", "newer-record", "damaged-record", "portal-down", "no-portal")
 
 	contains(t, "the findings", said, "lund.service is inactive", "multipathd.service is inactive", "retry_interval", "no_such_key")
+	equal(t, "a monitoring plugin's status", u.Run("lunctl", "status", "--check").Code, 2)
 	equal(t, "the host", u.Shell(everything), before)
 	if !strings.HasPrefix(before, "inactive\ninactive\n") {
 		t.Fatal(before)
