@@ -98,7 +98,7 @@ need-bus:
 	@$(NEED) dbus-daemon
 
 need-linters:
-	@$(NEED) lintian rpmlint
+	@$(NEED) lintian rpmlint rpm
 
 need-lab:
 	@$(NEED) qemu-system-x86 mmdebstrap debian-archive-keyring gpg e2fsprogs
