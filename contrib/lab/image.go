@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -23,14 +24,15 @@ var (
 )
 
 // image returns the directory of the guests' image, which it builds if the cache lacks it.
-func image(cache string) (string, error) {
-	sum := sha256.Sum256([]byte(recipe))
+func image(cache string, packages []string) (string, error) {
+	extra := strings.Join(packages, ",")
+	sum := sha256.Sum256([]byte(recipe + extra))
 	dir := filepath.Join(cache, fmt.Sprintf("image-%x", sum[:8]))
 	if _, err := os.Stat(dir); err == nil {
 		return dir, nil
 	}
 	progress.Printf("building a Debian 12 image in %s, as root; this takes a few minutes, once", dir)
-	args := []string{"sh", "-c", recipe, "image.sh", dir, fmt.Sprintf("%d:%d", os.Getuid(), os.Getgid())}
+	args := []string{"sh", "-c", recipe, "image.sh", dir, fmt.Sprintf("%d:%d", os.Getuid(), os.Getgid()), extra}
 	if os.Getuid() != 0 {
 		args = append([]string{"sudo"}, args...)
 	}

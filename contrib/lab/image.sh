@@ -1,5 +1,5 @@
 #!/bin/sh
-# Builds the guests' disk and kernel into the directory $1, for the owner $2. Needs root.
+# Builds the guests' disk and kernel into the directory $1, for the owner $2, with the further packages $3. Needs root.
 #
 # The cache is keyed by this file's hash, so any edit costs everyone a rebuild.
 # What the lab itself adds to a guest lives in overlay/ and is copied in at boot.
@@ -9,7 +9,7 @@ PATH=$PATH:/usr/sbin:/sbin
 
 packages=linux-image-amd64,systemd,systemd-sysv,udev,dbus,polkitd,kmod,procps,util-linux,busybox-static
 packages=$packages,open-iscsi,multipath-tools,tgt,sg3-utils,lvm2,fdisk,e2fsprogs,xfsprogs
-packages=$packages,iproute2,nftables,fio,jq,strace,rpm,python3-dbus
+packages=$packages,iproute2,nftables,fio,jq,strace,rpm,python3-dbus${3:+,$3}
 
 work=$(mktemp -d "$out.XXXXXX")
 trap 'rm -rf --one-file-system "$work"' EXIT

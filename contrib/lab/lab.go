@@ -28,6 +28,8 @@ type Options struct {
 	Bare bool
 	// Devices are QEMU arguments that add to each guest. Its next disk is vdb, and its next network card eth3.
 	Devices []string
+	// Packages are Debian's, beyond those that every guest has. Each list has an image of its own.
+	Packages []string
 }
 
 // Lab is a set of guests. A user runs one at a time, since two would starve each other into timeouts.
@@ -73,7 +75,7 @@ func (l *Lab) start(opts Options) error {
 	if l.lock, err = lock(filepath.Join(cache, "lock")); err != nil {
 		return err
 	}
-	if l.image, err = image(cache); err != nil {
+	if l.image, err = image(cache, opts.Packages); err != nil {
 		return err
 	}
 	if err := errors.Join(os.RemoveAll(l.dir), os.Mkdir(l.dir, 0o700)); err != nil {
