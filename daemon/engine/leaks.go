@@ -134,7 +134,7 @@ func nodeSuspect(record host.NodeRecord, sessions []suspect) suspect {
 	for _, other := range sessions {
 		if describes(record, *other.session) {
 			if s.Detail = "for session " + strconv.Itoa(other.session.ID); other.kept != nil {
-				s.kept = volume.Errorf(volume.Busy, "%s is in use", other.ID)
+				s.kept = fmt.Errorf("it is for %s, which must stay: %w", other.ID, other.kept)
 			}
 		}
 	}

@@ -86,6 +86,7 @@ func TestWhatIsInUseIsNoLeakAndStopsTheWholeRemoval(t *testing.T) {
 
 				w.check(!slices.Contains(w.leaks(), w.sessionID(0)) && !slices.Contains(w.leaks(), listed[3]), "the leaks are %v", w.leaks())
 				w.fails(w.removeLeaks(listed[:3]...), volume.Busy, words, "nothing was removed")
+				w.fails(w.removeLeaks(listed[3]), volume.Busy, words, "nothing was removed") // the node record
 				w.holds(before)
 			})
 		})
