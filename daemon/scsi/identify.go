@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/sysfs"
@@ -63,6 +64,7 @@ func standby(err error) bool {
 
 var (
 	errGone     = volume.Errorf(volume.Unreachable, "the disk has gone")
+	errShut     = volume.Errorf(volume.Unreachable, "the disk is offline or has gone")
 	errNameless = volume.Errorf(volume.Unsupported,
 		"the disk has no unique identifier (VPD page 0x83), so it cannot be told from others; give it one on the target")
 )
@@ -83,7 +85,7 @@ func onDisk[T any](ctx context.Context, d *Disks, key string, disk host.Disk, us
 		if !sysfs.SessionUp(d.sys, disk.Session) { // commands would wait for it
 			return value, errDown
 		}
-		dev, err := d.open(disk.Name)
+		dev, err := d.openWhenMade(ctx, disk)
 		if err != nil {
 			return value, err
 		}
@@ -98,6 +100,20 @@ func onDisk[T any](ctx context.Context, d *Disks, key string, disk host.Disk, us
 		}
 		return value, err
 	})
+}
+
+// openWhenMade waits out the moment in which sysfs names a new disk that cannot be opened yet.
+// No event marks its end, and a failure would count against a sound path.
+func (d *Disks) openWhenMade(ctx context.Context, disk host.Disk) (dev device, err error) {
+	const patience = 3 * time.Second
+	sysfs.Until(ctx, patience, func() bool {
+		if dev, err = d.open(disk.Name); !errors.Is(err, errShut) {
+			return true
+		}
+		dir := d.locate(disk)
+		return dir == "" || sysfs.Text(dir, "state") != "running"
+	})
+	return dev, err
 }
 
 func identify(dev device, knownSize uint64) (host.Identity, error) {

@@ -124,6 +124,23 @@ func TestIdentify(t *testing.T) {
 	}
 }
 
+func TestOnlyADiskThatIsStillBeingMadeIsWaitedFor(t *testing.T) {
+	for state, want := range map[string]volume.Kind{"running": "", "offline": volume.Unreachable} {
+		m := newMachine(t)
+		m.Put(m.add(1, 0, "sdb"), files{"state": state})
+		opens := 0
+		m.open = func(string) (device, error) {
+			if opens++; opens < 3 {
+				return nil, errShut
+			}
+			return &fakeTarget{page: page(naa6)}, nil
+		}
+		if _, err := m.Identify(t.Context(), m.disk(1)); volume.KindOf(err) != want {
+			t.Errorf("%s: got %v", state, err)
+		}
+	}
+}
+
 func TestSenseInBothFormats(t *testing.T) {
 	for _, data := range [][]byte{{0xf0, 2: 2, 12: 4, 13: 0x0b}, {0x72, 2, 4, 0x0b}} {
 		header := sgHeader{status: 2, hostStatus: 0x10, senseSize: uint8(len(data))}

@@ -48,7 +48,7 @@ func openDevice(name string) (device, error) {
 	// Read-only, since udev probes a disk anew whenever a writer closes it.
 	fd, err := unix.Open("/dev/"+name, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if sysfs.Gone(err) {
-		return nil, volume.Errorf(volume.Unreachable, "the disk is offline or has gone")
+		return nil, errShut
 	} else if err != nil {
 		return nil, fmt.Errorf("cannot open /dev/%s: %w", name, err)
 	}
