@@ -170,7 +170,7 @@ func (m *Maps) AddPaths(ctx context.Context, wwid string, disks []host.Disk) err
 	defer m.rideOuts.mapMade(wwid)
 	m.endWWIDsLine()
 	var first error
-	added := false
+	added := "" // the last disk that multipathd took
 	for _, disk := range disks {
 		if !m.present(disk) {
 			continue
@@ -182,16 +182,23 @@ func (m *Maps) AddPaths(ctx context.Context, wwid string, disks []host.Disk) err
 				err = errors.New("udev has not finished with the disk")
 			}
 		}
-		added = added || err == nil
-		if first == nil {
+		if err == nil {
+			added = disk.Name
+		} else if first == nil {
 			first = err
 		}
 	}
-	if found, err := m.Map(wwid); err != nil || found != nil || !added {
+	if found, err := m.Map(wwid); err != nil || found != nil || added == "" {
 		return errors.Join(first, err)
 	}
-	// find_multipaths may have left the paths alone, but has no say over this command.
 	m.setStopped(wwid, false)
+	// find_multipaths has left the paths alone, which it does not do for a listed WWID.
+	if m.listWWID(wwid) && m.daemon.do(ctx, "add path", added) == nil {
+		if found, err := m.Map(wwid); err != nil || found != nil {
+			return errors.Join(first, err)
+		}
+	}
+	// It has no say over this command, which is second choice because it loads the map twice.
 	if err := m.daemon.do(ctx, "add map", wwid); errors.Is(err, errBlacklisted) {
 		return errUnsupported
 	} else if err != nil {

@@ -1,6 +1,14 @@
 package multipath
 
-import "os"
+import (
+	"bytes"
+	"io"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lund-storage/lund/daemon/sysfs"
+)
 
 // endWWIDsLine ends a last line that a power cut has torn in multipathd's list of WWIDs.
 // multipathd (0.9.4) appends to the file without syncing it, and would join the next WWID to
@@ -17,4 +25,24 @@ func (m *Maps) endWWIDsLine() {
 			_, _ = file.WriteString("\n") // or else a second reconfigure mends the harm
 		}
 	}
+}
+
+// listWWID does what multipath -a does, under the same lock, and what multipathd would do once it had
+// made the map. It reports whether it has added the WWID.
+func (m *Maps) listWWID(wwid string) bool {
+	file, err := os.OpenFile(m.wwids, os.O_RDWR|os.O_APPEND, 0)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	if !sysfs.PlainWord(wwid) || unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK}) != nil {
+		return false
+	}
+	line := "/" + wwid + "/\n"
+	listed, err := io.ReadAll(file)
+	if err != nil || !bytes.HasSuffix(listed, []byte("\n")) || bytes.Contains(listed, []byte("\n"+line)) {
+		return false
+	}
+	_, err = file.WriteString(line)
+	return err == nil
 }
