@@ -93,8 +93,8 @@ func (p *Process) Linked(name string) (device string) {
 		if g := f.gates[l.wwid]; ok && l.top == host.Gated && g != nil && g.linked {
 			device = g.Device
 		}
-		for _, d := range f.disks {
-			if ok && l.top == host.PlainDisk && d.WWID == l.wwid && d.Settled {
+		for _, d := range f.disksOf[l.wwid] {
+			if ok && l.top == host.PlainDisk && d.Settled {
 				device = max(device, d.Name)
 			}
 		}

@@ -3,6 +3,7 @@ package hosttest
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/volume"
@@ -47,14 +48,12 @@ func (f *Fake) diskChanged(d *disk) {
 	f.emit(host.Event{Kind: host.DiskChanged, Session: d.Session, LUN: d.LUN})
 }
 
-func (f *Fake) diskAt(session int, lun uint64) *disk {
-	for _, d := range f.disks {
-		if d.Session == session && d.LUN == lun {
-			return d
-		}
-	}
-	return nil
+type diskPlace struct {
+	session int
+	lun     uint64
 }
+
+func (f *Fake) diskAt(session int, lun uint64) *disk { return f.disksAt[diskPlace{session, lun}] }
 
 // live returns the disk that a caller means, unless it is gone or another has its name.
 func (f *Fake) live(d host.Disk) *disk {
@@ -65,7 +64,11 @@ func (f *Fake) live(d host.Disk) *disk {
 }
 
 // freeName reuses the lowest free name, as the kernel does.
-func freeName(format string, taken func(string) bool) string {
+func (f *Fake) freeName(format string, taken func(string) bool) string {
+	if f.calm {
+		f.serial++
+		return fmt.Sprintf(format, f.serial)
+	}
 	for i := 0; ; i++ {
 		if name := fmt.Sprintf(format, i); !taken(name) {
 			return name
@@ -87,9 +90,9 @@ func (f *Fake) scan(s *session, number uint64) error {
 	f.serial++
 	d := &disk{Disk: host.Disk{
 		Session: s.ID, LUN: number, Serial: uint64(f.serial), WWID: lun.WWID, Size: lun.Size, ReadOnly: lun.ReadOnly, //nolint:gosec // counts up from 0
-		Name: freeName("sd%d", func(name string) bool { return f.disks[name] != nil || f.isOpen(name) }),
+		Name: f.freeName("sd%d", func(name string) bool { return f.disks[name] != nil || f.isOpen(name) }),
 	}}
-	f.disks[d.Name] = d
+	f.disks[d.Name], f.disksAt[diskPlace{s.ID, number}], f.disksOf[d.WWID] = d, d, append(f.disksOf[d.WWID], d)
 	f.diskChanged(d)
 	f.later(udevTime, func() {
 		if f.live(d.Disk) == nil {
@@ -113,6 +116,8 @@ func (f *Fake) dropDisk(d *disk) {
 		}
 	}
 	delete(f.disks, d.Name)
+	delete(f.disksAt, diskPlace{d.Session, d.LUN})
+	f.disksOf[d.WWID] = slices.DeleteFunc(f.disksOf[d.WWID], func(other *disk) bool { return other == d })
 	f.diskChanged(d)
 }
 
@@ -139,10 +144,8 @@ func (p *Process) HasDisks(s host.Session) (yes bool, _ error) {
 // Claimants implements host.Host.
 func (p *Process) Claimants(wwid string) (found []host.Claimant, _ error) {
 	p.look(func(f *Fake) {
-		for _, d := range f.disks {
-			if d.WWID == wwid {
-				found = append(found, host.Claimant{Disk: d.Name, Serial: d.Serial, Target: f.sessions[d.Session].Target})
-			}
+		for _, d := range f.disksOf[wwid] {
+			found = append(found, host.Claimant{Disk: d.Name, Serial: d.Serial, Target: f.sessions[d.Session].Target})
 		}
 	})
 	return found, nil
@@ -154,6 +157,11 @@ func (p *Process) Scan(ctx context.Context, s host.Session, lun uint64) error {
 		return err
 	}
 	return p.change(ctx, "Scan", func(f *Fake) error { return f.scan(f.sessions[s.ID], lun) })
+}
+
+// ScanPath implements host.Host.
+func (p *Process) ScanPath(ctx context.Context, s host.Session, lun uint64) error {
+	return p.Scan(ctx, s, lun)
 }
 
 // ask sends a command down a path.

@@ -49,6 +49,8 @@ type Fake struct {
 	sessions     map[int]*session
 	logins       map[host.Login]bool // under way in iscsid
 	disks        map[string]*disk
+	disksAt      map[diskPlace]*disk
+	disksOf      map[string][]*disk // by WWID
 	maps         map[string]*mpMap
 	gates        map[string]*gate  // by WWID
 	veils        map[string]string // by WWID
@@ -66,6 +68,7 @@ type Fake struct {
 	noMultipathd bool
 	greedy       bool // multipathd makes a map of every disk
 	shuttingDown bool
+	calm         bool
 
 	watchers map[*Process]func(host.Event)
 	counts   map[string]int
@@ -121,6 +124,9 @@ func (f *Fake) do(change func()) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	change()
+	if f.calm {
+		return
+	}
 	f.reconnect()
 	f.moveWrites()
 }
@@ -153,12 +159,16 @@ func (f *Fake) Reboot() {
 		f.boot++
 		f.sessions, f.logins, f.disks = map[int]*session{}, map[host.Login]bool{}, map[string]*disk{}
 		f.maps, f.links, f.users = map[string]*mpMap{}, map[string]link{}, map[string]string{}
-		f.kept = map[string]int{}
+		f.kept, f.disksAt, f.disksOf = map[string]int{}, map[diskPlace]*disk{}, map[string][]*disk{}
 		f.mounts, f.occupied, f.deadFS = map[string][]host.Mounted{}, map[string]bool{}, map[string]bool{}
 		f.gates, f.veils, f.lastKeys = map[string]*gate{}, map[string]string{}, map[string]uint64{}
 		f.shuttingDown, f.isids = false, 0
 	})
 }
+
+// Calm promises that no fault will come. Nothing then watches for one and no name is reused,
+// so that an attach costs the fake the same however many disks it has.
+func (f *Fake) Calm() { f.do(func() { f.calm = true }) }
 
 // BeginShutdown makes the machine say that it is going down.
 func (f *Fake) BeginShutdown() { f.do(func() { f.shuttingDown = true }) }

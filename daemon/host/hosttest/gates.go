@@ -126,7 +126,7 @@ func (f *Fake) top(m *mpMap) string {
 }
 
 func (f *Fake) freeMapperName() string {
-	return freeName("dm-%d", func(name string) bool { return f.mapOf(name) != nil || f.gateOf(name) != nil })
+	return f.freeName("dm-%d", func(name string) bool { return f.mapOf(name) != nil || f.gateOf(name) != nil })
 }
 
 func (f *Fake) dropGate(g *gate) {

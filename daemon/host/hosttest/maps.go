@@ -58,7 +58,7 @@ func (f *Fake) addPath(d *disk) {
 	if m.Dead {
 		f.harmed("let multipathd see disk %s, with which it would bring dead %s back to life", d.Name, m.Device)
 	}
-	if _, in := m.Paths[d.Name]; !in && m.Size == d.Size && !m.Dead && f.userOf(d.Name) == "" {
+	if _, in := m.Paths[d.Name]; !in && m.Size == d.Size && !m.Dead && (f.calm || f.userOf(d.Name) == "") {
 		m.Paths[d.Name], d.MapWWID, d.held = host.MapPath{Active: true}, m.WWID, false
 		f.mapChanged(m.WWID)
 	}
