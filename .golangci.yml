@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [lab, kubernetes, manual]
+  build-tags: [lab, kubernetes, manual, soak]
   allow-serial-runners: true
 
 linters:

@@ -12,7 +12,7 @@ NEED := contrib/lab/need.sh
 
 include packaging/packaging.mk
 
-.PHONY: check lint vet test test-unit test-core test-lab test-kubernetes check-kubernetes test-cluster bench-failover demo lab clean
+.PHONY: check lint vet test test-unit test-core test-lab test-kubernetes check-kubernetes test-cluster bench bench-failover soak demo lab clean
 .PHONY: lint-package lint-kubernetes-package test-alerts fuzz need-linters need-bus need-lab need-cluster
 
 # The inner loop: seconds.
@@ -23,9 +23,11 @@ test: lint vet test-unit test-alerts lint-package test-core
 
 lint: $(GOLANGCI_LINT)
 	$(GOLANGCI_LINT) run
+	cd contrib/bench && $(GOLANGCI_LINT) run
 
 vet:
-	go vet -tags lab,kubernetes,manual ./...
+	go vet -tags lab,kubernetes,manual,soak ./...
+	cd contrib/bench && go vet ./...
 
 # The race detector makes the seeded interleavings ten times slower, so it sees only a few.
 test-unit: need-bus
@@ -33,6 +35,7 @@ test-unit: need-bus
 	CGO_ENABLED=1 go test -race -timeout 30m -skip Interleaving ./...
 	CGO_ENABLED=1 go test -race -run NoInterleaving ./daemon/engine -seeds=6
 	go test -run Interleaving ./daemon/engine
+	cd contrib/bench && go test ./...
 
 # FUZZTIME is for each fuzzer. The unit tests run only their seeds.
 FUZZTIME ?= 30s
@@ -80,6 +83,15 @@ check-kubernetes: $(GOLANGCI_LINT) need-bus
 
 test-cluster: need-cluster
 	go test -tags kubernetes -v -count 1 -timeout 60m -run '$(value RUN)' ./contrib/lab/kubernetes
+
+# RUN=regex chooses benchmarks. contrib/bench is a module of its own, which keeps the peers out of lund's.
+bench: package-lund need-lab
+	go test -run '^$$' -bench '$(or $(value RUN),.)' -benchtime 1x ./daemon/engine
+	cd contrib/bench && CGO_ENABLED=0 GOOS=linux GOARCH=amd64 go build -ldflags -s -o ../../build/ ./contender
+	cd contrib/bench && go test -timeout 3h -run '^$$' -bench '$(or $(value RUN),.)' -benchtime 1x . $(FLAGS)
+
+soak: package-lund need-lab
+	go test -tags soak -v -count 1 -timeout 3h ./contrib/lab/soak $(FLAGS)
 
 bench-failover: need-cluster
 	go test -tags kubernetes -v -timeout 60m -run '^$$' -bench Failover -benchtime 2x ./contrib/lab/kubernetes

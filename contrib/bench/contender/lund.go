@@ -1,0 +1,39 @@
+package main
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/lund-storage/lund/contrib/bench/job"
+	"github.com/lund-storage/lund/dbus/client"
+)
+
+// lund is called as any Go program would, with its defaults.
+type lund struct {
+	client    *client.Client
+	exclusive bool
+}
+
+func newLund(ctx context.Context, exclusive bool) (*lund, error) {
+	l := &lund{client.New(client.Config{}), exclusive}
+	_, err := l.client.Daemon(ctx) // connects
+	return l, err
+}
+
+func (l *lund) attach(ctx context.Context, v job.Volume) (string, error) {
+	// A burst can outlast the default timeout under emulation, and the peers have none.
+	options := client.AttachOptions{Exclusive: l.exclusive, Timeout: new(10 * time.Minute)}
+	return l.client.Attach(ctx, v.Name, v.Target, v.Portals, uint64(v.LUN), options)
+}
+
+func (l *lund) detach(ctx context.Context, v job.Volume) error {
+	return l.client.Detach(ctx, v.Name, client.DetachOptions{})
+}
+
+func (l *lund) settle(ctx context.Context) error {
+	return await(ctx, "the ride-outs", func() (bool, error) {
+		all, err := l.client.Volumes(ctx)
+		return !slices.ContainsFunc(all, func(v client.Volume) bool { return v.RideOutInForce != v.RideOut }), err
+	})
+}

@@ -1,0 +1,201 @@
+//go:build soak
+
+package soak
+
+import (
+	"encoding/json"
+	"fmt"
+	"iter"
+	"math/rand/v2"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/lund-storage/lund/contrib/lab"
+)
+
+const (
+	// tick paces the actors. Each look costs the guests' CPU.
+	tick = 100 * time.Millisecond
+	// patience is for one step to get through, however many faults it meets.
+	patience = 6 * time.Minute
+)
+
+// run is one seed's story. Its actors take turns on the test's goroutine, as the lab's verbs require,
+// while their commands run at the same time in the guests.
+type run struct {
+	t       *testing.T
+	seed    uint64
+	scene   *lab.Scene
+	hosts   []*lab.Host
+	targets []*lab.Target
+	// spared is the host whose lund is never killed, since a new process would hide a leak.
+	spared *lab.Host
+
+	roles    []func(*actor)
+	began    time.Time
+	schedule []string
+	counts   map[string]int
+	active   []*fault
+	truce    bool // no fault may begin
+}
+
+func newRun(t *testing.T, seed uint64) *run {
+	s := shared.Begin(t)
+	r := &run{t: t, seed: seed, scene: s, hosts: []*lab.Host{s.Host, s.SecondHost().Host}, began: time.Now(), counts: map[string]int{}}
+	r.spared = r.hosts[seed%2]
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("seed %d failed; make soak FLAGS=-seeds=%[1]d draws the same again. Its schedule:\n%s", seed, strings.Join(r.schedule, "\n"))
+		}
+	})
+	return r
+}
+
+func (r *run) note(format string, args ...any) {
+	r.schedule = append(r.schedule, fmt.Sprintf("%s %6.1f s  ", time.Now().UTC().Format(time.TimeOnly), time.Since(r.began).Seconds())+fmt.Sprintf(format, args...))
+}
+
+// What ends a run.
+const (
+	countFaults = "faults"
+	countCycles = "attach and detach cycles"
+)
+
+func (r *run) enough() bool {
+	return r.counts[countFaults] >= *faults && r.counts[countCycles] >= *cycles
+}
+
+// actor is one strand of the story. Each draws from a source of its own, so timing changes nobody's choices.
+type actor struct {
+	*run
+	rand  *rand.Rand
+	pause func() // lets the others act
+}
+
+func (r *run) cast(role func(*actor)) { r.roles = append(r.roles, role) }
+
+// perform runs the actors until all have ended, and calls check now and then.
+func (r *run) perform(check func()) {
+	var turns []func() (struct{}, bool)
+	for i, role := range r.roles {
+		// An actor that a failure leaves behind is never resumed.
+		next, _ := iter.Pull(func(yield func(struct{}) bool) {
+			role(&actor{r, rand.New(rand.NewPCG(r.seed, uint64(i))), func() { yield(struct{}{}) }})
+		})
+		turns = append(turns, next)
+	}
+	for n := 0; len(turns) > 0; n++ {
+		turns = slices.DeleteFunc(turns, func(next func() (struct{}, bool)) bool { _, more := next(); return !more })
+		if n%20 == 0 {
+			check()
+		}
+		if n%500 == 499 {
+			r.t.Logf("%d faults and %d cycles so far", r.counts[countFaults], r.counts[countCycles])
+		}
+		time.Sleep(tick)
+	}
+}
+
+func (a *actor) until(what string, holds func() bool) {
+	for deadline := time.Now().Add(patience); !holds(); a.pause() {
+		if time.Now().After(deadline) {
+			a.t.Fatalf("waited %s for %s", patience, what)
+		}
+	}
+}
+
+// try runs a command once.
+func (a *actor) try(h *lab.Host, c lab.Command) (result lab.Result) {
+	line := h.Name() + ": " + strings.Join(c.Args, " ")
+	a.note("%s", line)
+	p := h.StartCommand(c)
+	a.until(line, func() bool { result = p.Peek(); return result.Exited })
+	if result.Code != 0 {
+		a.note("%s: %v", h.Name(), result)
+	}
+	return result
+}
+
+// excused are the errors that a fault explains. A target with all its portals stopped looks unknown,
+// and udev holds a device that has no path.
+var excused = []string{"Unavailable", "Unreachable", "HostNotReady", "Timeout", "NoSuchTarget", "Busy"}
+
+var errorName = regexp.MustCompile(`(?m)^lunctl: (\w+): `)
+
+// call repeats a lunctl command, as kubelet would, until it gets an answer that no fault explains.
+// It returns the error's name, or "" for success.
+func (a *actor) call(h *lab.Host, args ...string) (name string, result lab.Result) {
+	a.until(fmt.Sprint(h.Name(), " to get through with ", args), func() bool {
+		if result, name = a.try(h, lab.Command{Args: args}), ""; result.Code == 0 {
+			return true
+		}
+		name = "an error with no name"
+		if match := errorName.FindStringSubmatch(result.Stderr); match != nil {
+			name = match[1]
+		}
+		if !slices.Contains(excused, name) {
+			return true
+		}
+		a.counts["calls repeated after "+name]++
+		a.wait(time.Second)
+		return false
+	})
+	return name, result
+}
+
+func (a *actor) must(h *lab.Host, args ...string) string {
+	name, result := a.call(h, args...)
+	if name != "" {
+		a.t.Fatalf("%s: %v", h.Name(), result)
+	}
+	return strings.TrimSpace(result.Stdout)
+}
+
+// wait is for the length of a fault, or the pause between two.
+func (a *actor) wait(d time.Duration) {
+	for end := time.Now().Add(d); time.Now().Before(end); {
+		a.pause()
+	}
+}
+
+func (a *actor) between(least, most time.Duration) time.Duration {
+	return least + time.Duration(a.rand.Int64N(int64(most-least)))
+}
+
+// inCalm runs do once the faults have ended. It is for verbs that wait for I/O, during which nothing could heal.
+func (a *actor) inCalm(do func()) {
+	a.truce = true
+	a.until("the faults to end", func() bool { return len(a.active) == 0 })
+	do()
+	a.truce = false
+}
+
+type status struct {
+	Health, Reason string
+	RideOut        string `json:"ride_out"`
+	InForce        string `json:"ride_out_in_force"`
+	PathsUp        int    `json:"paths_up"`
+	PathsWanted    int    `json:"paths_wanted"`
+}
+
+func (s status) whole() bool   { return s.PathsUp == s.PathsWanted && s.InForce == s.RideOut }
+func (s status) healthy() bool { return s.whole() && s.Health == "healthy" }
+
+func (r *run) status(h *lab.Host, name string) (s status) {
+	if err := json.Unmarshal([]byte(h.Must("lunctl", "status", name, "--json")), &s); err != nil {
+		r.t.Fatal(err)
+	}
+	return s
+}
+
+func (r *run) await(h *lab.Host, name, what string, holds func(status) bool) {
+	r.scene.Within(patience, name+" to be "+what+" on "+h.Name(), func() error {
+		if s := r.status(h, name); !holds(s) {
+			return fmt.Errorf("it is %+v", s)
+		}
+		return nil
+	})
+}

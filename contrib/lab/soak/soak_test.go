@@ -1,0 +1,126 @@
+//go:build soak
+
+package soak
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/lund-storage/lund/contrib/lab"
+)
+
+var (
+	seeds  = flag.String("seeds", "1,2,3,4", "one run for each")
+	faults = flag.Int("faults", 125, "least faults in a run")
+	cycles = flag.Int("cycles", 125, "least attach and detach cycles in a run")
+)
+
+// rideOut outlasts any series of faults, so no I/O error is ever excused.
+const rideOut = "10m"
+
+var shared *lab.Lab
+
+func TestMain(m *testing.M) { lab.Main(m, lab.Options{}, &shared) }
+
+func TestSoak(t *testing.T) {
+	all := strings.Split(*seeds, ",")
+	for i, text := range all {
+		seed, err := strconv.ParseUint(text, 10, 64)
+		if err != nil {
+			t.Fatalf("-seeds: %v", err)
+		}
+		t.Run("seed "+text, func(t *testing.T) { soak(t, seed, i == len(all)-1) })
+	}
+}
+
+// volume is a LUN that has a name on some host.
+type volume struct {
+	name   string
+	target *lab.Target
+	lun    int
+}
+
+func (v volume) device() string  { return "/dev/lund/" + v.name }
+func (v volume) disk() *lab.Disk { return v.target.Disk(v.lun) }
+
+func portalFlags(portals []string) (flags []string) {
+	for _, portal := range portals {
+		flags = append(flags, "--portal", portal)
+	}
+	return flags
+}
+
+func (v volume) attach(portals []string, flags ...string) []string {
+	args := []string{"lunctl", "attach", v.name, "--target", v.target.IQN, "--lun", fmt.Sprint(v.lun), "--ride-out", rideOut}
+	return slices.Concat(args, portalFlags(portals), flags)
+}
+
+// standing is a volume that has a writer from the first fault to the last.
+type standing struct {
+	volume
+	host   *lab.Host
+	writer *lab.Writer
+}
+
+func soak(t *testing.T, seed uint64, last bool) {
+	r := newRun(t, seed)
+	common := r.scene.NewTarget(lab.TargetSpec{LUNs: []int{0, 1, 2, 3, 4}})
+	r.targets = []*lab.Target{common}
+	separate := func(name string) volume {
+		r.targets = append(r.targets, r.scene.NewTarget(lab.TargetSpec{}))
+		return volume{name, r.targets[len(r.targets)-1], 0}
+	}
+	var all []*standing
+	for i, h := range r.hosts {
+		all = append(all, &standing{volume: volume{"common", common, i}, host: h}, &standing{volume: separate("separate"), host: h})
+		r.cast(churn(h, volume{"passing-lun", common, 2 + i}))
+		r.cast(churn(h, separate("passing-target")))
+	}
+	r.cast(contest(volume{"contested", common, 4}))
+	r.cast(nemesis)
+
+	watch := r.watchGrowth()
+	for _, s := range all {
+		s.host.Must(s.attach(s.target.Portals)...)
+		r.await(s.host, s.name, "healthy", status.healthy)
+		s.writer = s.host.StartWriter(s.device())
+	}
+	watch.begin()
+
+	r.perform(func() {
+		for _, s := range all {
+			if stats := s.writer.Stats(); stats.Errors > 0 {
+				t.Fatalf("%s: the writer on %s saw an error: %s", s.host.Name(), s.name, stats.FirstError)
+			}
+		}
+	})
+
+	for _, s := range all {
+		r.await(s.host, s.name, "whole", status.whole)
+		// lund calls a path flapping for five minutes after its faults. To sit that out once is enough.
+		if last {
+			r.await(s.host, s.name, "healthy", status.healthy)
+		}
+	}
+	watch.check()
+	for _, s := range all {
+		stats := s.writer.Finish()
+		s.disk().CheckWrites(stats)
+		t.Logf("%s on %s: %d writes, the longest %.0f s", s.name, s.host.Name(), stats.Writes, stats.LongestStall.Seconds())
+		s.host.Must("lunctl", "detach", s.name)
+	}
+	for _, h := range r.hosts {
+		h.CheckClean(nil)
+	}
+	for _, target := range r.targets {
+		r.scene.Until(target.IQN+" to have no session", func() bool { return target.SessionCount() == 0 })
+	}
+	for _, what := range slices.Sorted(maps.Keys(r.counts)) {
+		t.Logf("%5d %s", r.counts[what], what)
+	}
+}
