@@ -42,6 +42,13 @@ func (h *Host) RemoveDisk(ctx context.Context, disk host.Disk) error {
 	return err
 }
 
+// Disown implements host.Disks.
+func (h *Host) Disown(disk host.Disk) {
+	for _, spelling := range scsi.Spellings(disk.LUN) {
+		h.hints.Forget(disk.Session, spelling)
+	}
+}
+
 func (h *Host) updateHints(event host.Event) {
 	switch event.Kind {
 	case host.DiskChanged:

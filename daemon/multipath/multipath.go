@@ -33,6 +33,7 @@ type mapper interface {
 // Maps implements host.Maps. Ride-outs are applied only while Run runs.
 type Maps struct {
 	sys      string
+	udevData string
 	wwids    string // multipathd's file
 	dm       mapper
 	daemon   *client
@@ -60,7 +61,7 @@ func newMaps(log *slog.Logger, sys string, dm mapper, socket, dropInPath string)
 		return nil, err
 	}
 	m := &Maps{
-		sys: sys, wwids: filepath.Join(dropInPath, "../../wwids"), dm: dm, daemon: newClient(socket),
+		sys: sys, udevData: "/run/udev/data", wwids: filepath.Join(dropInPath, "../../wwids"), dm: dm, daemon: newClient(socket),
 		held: map[uint64]host.Disk{}, stopped: map[string]bool{},
 	}
 	m.rideOuts = newRideOuts(log, m.daemon, file, m)
@@ -192,13 +193,10 @@ func (m *Maps) AddPaths(ctx context.Context, wwid string, disks []host.Disk) err
 		return errors.Join(first, err)
 	}
 	m.setStopped(wwid, false)
-	// find_multipaths has left the paths alone, which it does not do for a listed WWID.
-	if m.listWWID(wwid) && m.daemon.do(ctx, "add path", added) == nil {
-		if found, err := m.Map(wwid); err != nil || found != nil {
-			return errors.Join(first, err)
-		}
+	if m.makeByListing(ctx, wwid, disks, added) {
+		return first
 	}
-	// It has no say over this command, which is second choice because it loads the map twice.
+	// find_multipaths may have left the paths alone, but has no say over this command.
 	if err := m.daemon.do(ctx, "add map", wwid); errors.Is(err, errBlacklisted) {
 		return errUnsupported
 	} else if err != nil {

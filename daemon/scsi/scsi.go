@@ -24,7 +24,7 @@ import (
 // Some targets number their LUNs so, and others do not.
 const FlatLUN = 0x4000
 
-// Disks implements host.Disks, but for ScanPath and RemoveDisk, which also concern udev and multipath.
+// Disks implements host.Disks, but for ScanPath, Disown and RemoveDisk, which also concern udev and multipath.
 type Disks struct {
 	sys      string
 	udevData string

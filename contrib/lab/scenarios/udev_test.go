@@ -78,6 +78,19 @@ func TestUdevIsSparedAndKnowsAsMuchAsEver(t *testing.T) {
 	contains(t, "the map", strings.Join(ownMap, " "), "disk/by-uuid/", "disk/by-id/wwn-", "disk/by-id/scsi-")
 }
 
+func TestAFoundDiskIsMarkedAsAPathOnceItIsOne(t *testing.T) {
+	s, u := begin(t)
+	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1, lab.Portal2}})
+	db := volumeOf("db", target, 0)
+	found := u.diskByHand(db)
+
+	u.attachWhole(db)
+
+	s.Until("udev to hide the bare disk", func() bool { return slices.Contains(u.udevView(found), "SYSTEMD_READY=0") })
+	u.detach("db")
+	equal(t, "the hints", u.Glob("/run/lund/hints/*"), nil)
+}
+
 func TestPartitionsAppearOnTheMapAlone(t *testing.T) {
 	s, u := begin(t)
 	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1, lab.Portal2}})

@@ -164,6 +164,9 @@ func (p *Process) ScanPath(ctx context.Context, s host.Session, lun uint64) erro
 	return p.Scan(ctx, s, lun)
 }
 
+// Disown implements host.Host. The fake's udev treats all disks alike.
+func (*Process) Disown(host.Disk) {}
+
 // ask sends a command down a path.
 func (f *Fake) ask(asked host.Disk) (*disk, LUN, error) {
 	d := f.live(asked)
