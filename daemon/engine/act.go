@@ -56,9 +56,6 @@ func (w *worker) action(a *assessment, s step, at *attempt) action {
 			if err := w.e.owners.settle(ctx, p.key.sessionKey); err != nil {
 				return err
 			}
-			if a.rec.Mapped {
-				return h.ScanPath(ctx, *p.session, p.LUN)
-			}
 			return h.Scan(ctx, *p.session, p.LUN)
 		})
 	case opRevive:

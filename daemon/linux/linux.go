@@ -14,7 +14,6 @@ import (
 	"github.com/lund-storage/lund/daemon/events"
 	"github.com/lund-storage/lund/daemon/filesystems"
 	"github.com/lund-storage/lund/daemon/gate"
-	"github.com/lund-storage/lund/daemon/hints"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/iscsi"
 	"github.com/lund-storage/lund/daemon/multipath"
@@ -31,7 +30,6 @@ type Host struct {
 	*filesystems.Filesystems
 	*gate.Gates
 
-	hints  *hints.Hints
 	log    *slog.Logger
 	bootID string
 	hostID string
@@ -60,7 +58,7 @@ func New(log *slog.Logger) (*Host, error) {
 	}
 	return &Host{
 		Initiator: iscsi.New(), Disks: scsi.New(), Maps: maps, Devices: block.New(), Filesystems: mounts,
-		Gates: gate.New(), hints: hints.New(), log: log, bootID: bootID, hostID: id,
+		Gates: gate.New(), log: log, bootID: bootID, hostID: id,
 	}, nil
 }
 
@@ -92,7 +90,6 @@ func (h *Host) Watch(ctx context.Context, notify func(host.Event)) {
 		mu.Lock()
 		defer mu.Unlock()
 		notify(event)
-		h.updateHints(event)
 		if event.Kind == host.SessionChanged || event.Kind == host.Lost {
 			h.syncStubs()
 		}
@@ -102,6 +99,12 @@ func (h *Host) Watch(ctx context.Context, notify func(host.Event)) {
 	group.Go(func() { h.WatchMounts(ctx, inTurn) })
 	events.Watch(ctx, h.log, inTurn)
 	group.Wait()
+}
+
+// RemoveDisk implements host.Disks.
+func (h *Host) RemoveDisk(ctx context.Context, disk host.Disk) error {
+	h.DropPath(ctx, disk)
+	return h.Delete(ctx, disk)
 }
 
 // Login implements host.Initiator.

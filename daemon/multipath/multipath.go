@@ -33,7 +33,6 @@ type mapper interface {
 // Maps implements host.Maps. Ride-outs are applied only while Run runs.
 type Maps struct {
 	sys      string
-	udevData string
 	wwids    string // multipathd's file
 	dm       mapper
 	daemon   *client
@@ -61,7 +60,7 @@ func newMaps(log *slog.Logger, sys string, dm mapper, socket, dropInPath string)
 		return nil, err
 	}
 	m := &Maps{
-		sys: sys, udevData: "/run/udev/data", wwids: filepath.Join(dropInPath, "../../wwids"), dm: dm, daemon: newClient(socket),
+		sys: sys, wwids: filepath.Join(dropInPath, "../../wwids"), dm: dm, daemon: newClient(socket),
 		held: map[uint64]host.Disk{}, stopped: map[string]bool{},
 	}
 	m.rideOuts = newRideOuts(log, m.daemon, file, m)
@@ -171,7 +170,7 @@ func (m *Maps) AddPaths(ctx context.Context, wwid string, disks []host.Disk) err
 	defer m.rideOuts.mapMade(wwid)
 	m.endWWIDsLine()
 	var first error
-	added := "" // the last disk that multipathd took
+	added := false
 	for _, disk := range disks {
 		if !m.present(disk) {
 			continue
@@ -183,20 +182,16 @@ func (m *Maps) AddPaths(ctx context.Context, wwid string, disks []host.Disk) err
 				err = errors.New("udev has not finished with the disk")
 			}
 		}
-		if err == nil {
-			added = disk.Name
-		} else if first == nil {
+		added = added || err == nil
+		if first == nil {
 			first = err
 		}
 	}
-	if found, err := m.Map(wwid); err != nil || found != nil || added == "" {
+	if found, err := m.Map(wwid); err != nil || found != nil || !added {
 		return errors.Join(first, err)
 	}
-	m.setStopped(wwid, false)
-	if m.makeByListing(ctx, wwid, disks, added) {
-		return first
-	}
 	// find_multipaths may have left the paths alone, but has no say over this command.
+	m.setStopped(wwid, false)
 	if err := m.daemon.do(ctx, "add map", wwid); errors.Is(err, errBlacklisted) {
 		return errUnsupported
 	} else if err != nil {

@@ -24,7 +24,7 @@ import (
 // Some targets number their LUNs so, and others do not.
 const FlatLUN = 0x4000
 
-// Disks implements host.Disks, but for ScanPath, Disown and RemoveDisk, which also concern udev and multipath.
+// Disks implements host.Disks, but for RemoveDisk, which also concerns multipath.
 type Disks struct {
 	sys      string
 	udevData string
@@ -38,8 +38,8 @@ func New() *Disks {
 	return &Disks{sys: "/sys", udevData: "/run/udev/data", open: openDevice, write: sysfs.Write}
 }
 
-// Spellings lists the numbers that the kernel may know a LUN by.
-func Spellings(lun uint64) []uint64 {
+// spellings lists the numbers that the kernel may know a LUN by.
+func spellings(lun uint64) []uint64 {
 	if lun >= 256 && lun < FlatLUN {
 		return []uint64{lun, lun + FlatLUN}
 	}
@@ -84,7 +84,7 @@ func peripheral(dir string) byte {
 
 // Disk implements host.Disks.
 func (d *Disks) Disk(session host.Session, lun uint64) (*host.Disk, error) {
-	for _, number := range Spellings(lun) {
+	for _, number := range spellings(lun) {
 		dir, serial, err := d.deviceDir(session.ID, number)
 		if err != nil {
 			return nil, fmt.Errorf("cannot list disks: %w", err)
@@ -228,7 +228,7 @@ func (d *Disks) Scan(ctx context.Context, session host.Session, lun uint64) erro
 		if disk, err := d.Disk(session, lun); disk != nil || err != nil {
 			return err
 		}
-		for _, number := range Spellings(lun) {
+		for _, number := range spellings(lun) {
 			if err := d.scan(session.ID, number); !errors.Is(err, errNoLUN) {
 				return err
 			}
@@ -280,7 +280,7 @@ func (d *Disks) scan(session int, number uint64) error {
 
 // locate returns the directory of this very disk, or "" if it is gone.
 func (d *Disks) locate(disk host.Disk) string {
-	for _, number := range Spellings(disk.LUN) {
+	for _, number := range spellings(disk.LUN) {
 		if dir, serial, _ := d.deviceDir(disk.Session, number); serial != 0 && serial == disk.Serial {
 			return dir
 		}

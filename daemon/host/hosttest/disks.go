@@ -159,14 +159,6 @@ func (p *Process) Scan(ctx context.Context, s host.Session, lun uint64) error {
 	return p.change(ctx, "Scan", func(f *Fake) error { return f.scan(f.sessions[s.ID], lun) })
 }
 
-// ScanPath implements host.Host.
-func (p *Process) ScanPath(ctx context.Context, s host.Session, lun uint64) error {
-	return p.Scan(ctx, s, lun)
-}
-
-// Disown implements host.Host. The fake's udev treats all disks alike.
-func (*Process) Disown(host.Disk) {}
-
 // ask sends a command down a path.
 func (f *Fake) ask(asked host.Disk) (*disk, LUN, error) {
 	d := f.live(asked)
