@@ -227,6 +227,25 @@ func TestReturningPathWithAnotherDiskNeverCarriesIO(t *testing.T) {
 	})
 }
 
+func TestRemovingOneWrongPathPutsNoOtherInUse(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.attach(spec(0, p1, p2, p3))
+		w.Use(w.device("v0"), "postgres")
+		w.setAll(hosttest.Refusing)
+		w.becomes(time.Second, "v0", volume.Down, 0)
+		time.Sleep(time.Second)
+		w.SetLUN(iqn, 0, disk(7))
+		w.SetPortal(p1, hosttest.Serving)
+		time.Sleep(5 * time.Millisecond) // so that its answer comes first
+		w.setAll(hosttest.Serving)
+
+		w.becomes(time.Second, "v0", volume.Broken, 0)
+		time.Sleep(time.Second)
+		w.check(len(w.mapOf(0).Paths) == 0, "the map has %v", w.mapOf(0).Paths)
+		w.check(w.Count("astray") == 0, "reloads put %d paths to another disk in use", w.Count("astray"))
+	})
+}
+
 func TestLUNReplacedUnderAVolumeIsAFailure(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.attach(spec(0, p1, p2))

@@ -78,6 +78,8 @@ type Disks interface {
 	Scan(ctx context.Context, session Session, lun uint64) error
 	// Identify asks the target what is behind a disk now. It returns NoSuchLun if nothing is.
 	Identify(ctx context.Context, disk Disk) (Identity, error)
+	// Silence sets a running disk offline, so that nothing reaches it.
+	Silence(ctx context.Context, disk Disk) error
 	// Revive sets an offline disk running.
 	Revive(ctx context.Context, disk Disk) error
 	// Rescan makes the kernel read a disk's size again.

@@ -312,6 +312,14 @@ func (d *Disks) set(ctx context.Context, disk host.Disk, name, value string) err
 	return d.gate.Do(ctx, fmt.Sprint(name, disk.Serial), func() error { return writeTo(dir, disk.Serial, name, value) })
 }
 
+// Silence implements host.Disks.
+func (d *Disks) Silence(ctx context.Context, disk host.Disk) error {
+	if dir := d.locate(disk); dir == "" || sysfs.Text(dir, "state") != "running" {
+		return nil
+	}
+	return d.set(ctx, disk, "state", "offline\n")
+}
+
 // Revive implements host.Disks.
 func (d *Disks) Revive(ctx context.Context, disk host.Disk) error {
 	if dir := d.locate(disk); dir == "" || sysfs.Text(dir, "state") != "offline" {

@@ -189,6 +189,16 @@ func (p *Process) Identify(ctx context.Context, asked host.Disk) (identity host.
 	return identity, err
 }
 
+// Silence implements host.Host.
+func (p *Process) Silence(ctx context.Context, asked host.Disk) error {
+	return p.change(ctx, "Silence", func(f *Fake) error {
+		if d := f.live(asked); d != nil && d.State == host.DiskRunning {
+			d.State = host.DiskOffline
+		}
+		return nil
+	})
+}
+
 // Revive implements host.Host.
 func (p *Process) Revive(ctx context.Context, asked host.Disk) error {
 	return p.change(ctx, "Revive", func(f *Fake) error {
@@ -230,6 +240,19 @@ func (p *Process) RemoveDisk(ctx context.Context, asked host.Disk) error {
 			}
 		}
 		f.dropDisk(d)
+		f.reload(f.maps[d.MapWWID])
 		return nil
 	})
+}
+
+// reload counts, as "astray", each held path to another disk that a new table puts in use for a moment.
+func (f *Fake) reload(m *mpMap) {
+	if m == nil {
+		return
+	}
+	for name := range m.Paths {
+		if d, lun, err := f.ask(f.disks[name].Disk); err == nil && d.held && lun.WWID != m.WWID {
+			f.counts["astray"]++
+		}
+	}
 }
