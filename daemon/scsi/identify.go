@@ -107,11 +107,8 @@ func onDisk[T any](ctx context.Context, d *Disks, key string, disk host.Disk, us
 func (d *Disks) openWhenMade(ctx context.Context, disk host.Disk) (dev device, err error) {
 	const patience = 3 * time.Second
 	sysfs.Until(ctx, patience, func() bool {
-		if dev, err = d.open(disk.Name); !errors.Is(err, errShut) {
-			return true
-		}
-		dir := d.locate(disk)
-		return dir == "" || sysfs.Text(dir, "state") != "running"
+		dev, err = d.open(disk.Name)
+		return !errors.Is(err, errShut) || !d.inState(disk, "running")
 	})
 	return dev, err
 }

@@ -312,20 +312,27 @@ func (d *Disks) set(ctx context.Context, disk host.Disk, name, value string) err
 	return d.gate.Do(ctx, fmt.Sprint(name, disk.Serial), func() error { return writeTo(dir, disk.Serial, name, value) })
 }
 
-// Silence implements host.Disks.
-func (d *Disks) Silence(ctx context.Context, disk host.Disk) error {
-	if dir := d.locate(disk); dir == "" || sysfs.Text(dir, "state") != "running" {
+// inState reports whether this very disk exists and has the state.
+func (d *Disks) inState(disk host.Disk, state string) bool {
+	dir := d.locate(disk)
+	return dir != "" && sysfs.Text(dir, "state") == state
+}
+
+func (d *Disks) changeState(ctx context.Context, disk host.Disk, from, to string) error {
+	if !d.inState(disk, from) {
 		return nil
 	}
-	return d.set(ctx, disk, "state", "offline\n")
+	return d.set(ctx, disk, "state", to+"\n")
+}
+
+// Silence implements host.Disks.
+func (d *Disks) Silence(ctx context.Context, disk host.Disk) error {
+	return d.changeState(ctx, disk, "running", "offline")
 }
 
 // Revive implements host.Disks.
 func (d *Disks) Revive(ctx context.Context, disk host.Disk) error {
-	if dir := d.locate(disk); dir == "" || sysfs.Text(dir, "state") != "offline" {
-		return nil
-	}
-	return d.set(ctx, disk, "state", "running\n")
+	return d.changeState(ctx, disk, "offline", "running")
 }
 
 // Rescan implements host.Disks.
