@@ -104,6 +104,17 @@ func TestNamelessOpenCountsOnlyIfItLasts(t *testing.T) {
 	})
 }
 
+func TestASlowProbeIsWaitedForAndAStuckOneIsNamed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newMachine(t)
+		m.process(9000002, "(udev-worker)", "", "dm-1")
+		m.busyUntil = time.Now().Add(probePatience / 2)
+		m.wantUsers(t, "dm-0")
+		m.busyUntil = time.Now().Add(time.Hour)
+		m.wantUsers(t, "dm-0", "udev, whose probe of dm-1 does not end")
+	})
+}
+
 func TestUnmountTakesOnlyTheDevicesMounts(t *testing.T) {
 	const ours = "2 1 253:1 / /mnt/a rw - ext4 x rw\n3 1 253:1 /sub /b rw - ext4 x rw\n"
 	for other, want := range map[string][]string{
@@ -155,6 +166,7 @@ func TestLinksDangleRatherThanMislead(t *testing.T) {
 	const name = "../a b"
 	m := newMachine(t)
 	m.Put("dev/disk/by-id", files{"scsi-36": "-> ../../sdb", "dm-uuid-mpath-36": "-> ../../dm-0"})
+	m.Put("sys/dev/block", files{"8:16": "-> ../../class/block/sdb", "253:0": "-> ../../class/block/dm-0"})
 	for top, want := range map[host.Layer]string{host.PlainDisk: "sdb", host.Mapped: "dm-0", host.Gated: ""} {
 		if err := m.Link(name, "36", top); err != nil || m.Linked(name) != want {
 			t.Errorf("got %q, %v", m.Linked(name), err)

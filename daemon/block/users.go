@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -14,28 +13,43 @@ import (
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
-// udevPatience is how long a map may be open with nobody to name before that counts as use.
-const udevPatience = 2 * time.Second
+const (
+	// udevPatience is how long a map may be open with nobody to name before that counts as use.
+	udevPatience = 2 * time.Second
+	// probePatience is the same while udev is seen to have it open. A probe takes seconds on a
+	// loaded host, and as long as the path's failure takes to be noticed if it meets one.
+	probePatience = 20 * time.Second
+)
+
+// use is what a search has found.
+type use struct {
+	users  []string
+	probed bool // udev has a device open
+}
 
 // Users implements host.Devices.
 func (d *Devices) Users(ctx context.Context, devices []string) ([]string, error) {
-	// Reading about a process can wait on that process.
-	look := func() ([]string, error) {
-		return sysfs.Call(ctx, &d.gate, "users "+strings.Join(devices, " "), func() ([]string, error) {
+	var open string
+	for began := time.Now(); ; {
+		// Reading about a process can wait on that process.
+		found, err := sysfs.Call(ctx, &d.gate, "users "+strings.Join(devices, " "), func() (use, error) {
 			return d.users(ctx, d.family(devices, true))
 		})
+		switch {
+		case err != nil || len(found.users) > 0:
+			return found.users, err
+		case open == "", found.probed && time.Since(began) < probePatience:
+			if sysfs.Until(ctx, udevPatience, func() bool { open = d.openMap(d.family(devices, true)); return open == "" }) {
+				return nil, nil
+			}
+		case found.probed:
+			return []string{"udev, whose probe of " + open + " does not end"}, nil
+		case d.openMap(d.family(devices, true)) == "":
+			return nil, nil
+		default:
+			return []string{"something unnamed that holds " + open + " open (a lazily unmounted filesystem, or the kernel)"}, nil
+		}
 	}
-	if users, err := look(); err != nil || len(users) > 0 {
-		return users, err
-	}
-	var open string
-	if sysfs.Until(ctx, udevPatience, func() bool { open = d.openMap(d.family(devices, true)); return open == "" }) {
-		return nil, nil
-	}
-	if users, err := look(); err != nil || len(users) > 0 {
-		return users, err
-	}
-	return []string{"something unnamed that holds " + open + " open (a lazily unmounted filesystem, a stuck udev worker, or the kernel)"}, nil
 }
 
 // openMap returns a device-mapper member that is open by more than the devices on it, or "".
@@ -51,13 +65,13 @@ func (d *Devices) openMap(f family) string {
 	return ""
 }
 
-func (d *Devices) users(ctx context.Context, f family) ([]string, error) {
+func (d *Devices) users(ctx context.Context, f family) (found use, _ error) {
 	if len(f) == 0 {
-		return nil, nil
+		return found, nil
 	}
 	mounts, err := d.mounts("self")
 	if err != nil {
-		return nil, fmt.Errorf("cannot list mounts: %w", err)
+		return found, fmt.Errorf("cannot list mounts: %w", err)
 	}
 	var users []string
 	seen := map[string]bool{} // mount points
@@ -71,13 +85,13 @@ func (d *Devices) users(ctx context.Context, f family) ([]string, error) {
 
 	// Only device-mapper says how often a device is open.
 	if d.openMap(f) != "" || slices.ContainsFunc(f, func(m member) bool { return m.uuid == "" }) {
-		processes, err := d.processes(ctx, f, seen)
-		if err != nil {
-			return nil, err
+		if found, err = d.processes(ctx, f, seen); err != nil {
+			return found, err
 		}
-		users = slices.Concat(users, d.swaps(f), d.loops(f), processes)
+		users = slices.Concat(users, d.swaps(f), d.loops(f), found.users)
 	}
-	return volume.Unique(users), nil
+	found.users = volume.Unique(users)
+	return found, nil
 }
 
 func (d *Devices) stacked(f family) (users []string) {
@@ -126,55 +140,4 @@ func (d *Devices) loops(f family) (users []string) {
 		}
 	}
 	return users
-}
-
-// processes finds open descriptors, and the mounts in other namespaces that are not in seen.
-func (d *Devices) processes(ctx context.Context, f family, seen map[string]bool) (users []string, err error) {
-	entries, err := sysfs.List(d.proc)
-	if err != nil {
-		return nil, fmt.Errorf("cannot list processes: %w", err)
-	}
-	own, _ := os.Readlink(filepath.Join(d.proc, "self/ns/mnt"))
-	namespaces := map[string]bool{own: true}
-	for _, pid := range entries {
-		if ctx.Err() != nil {
-			return nil, ctx.Err()
-		}
-		if n, err := strconv.Atoi(pid); err != nil || n == os.Getpid() {
-			continue
-		}
-		who := func() string {
-			return fmt.Sprintf("process %s (pid %s)", sysfs.Tidy(sysfs.Text(d.proc, pid, "comm")), pid)
-		}
-		if namespace, err := os.Readlink(filepath.Join(d.proc, pid, "ns/mnt")); err == nil && !namespaces[namespace] {
-			mounts, err := d.mounts(pid)
-			namespaces[namespace] = err == nil // or else the process has gone; ask the next
-			for _, mount := range mounts {
-				if !seen[mount.Mountpoint] && d.mounted(f, mount) != "" {
-					seen[mount.Mountpoint] = true
-					users = append(users, fmt.Sprintf("the mount at %s in the namespace of %s", sysfs.Tidy(mount.Mountpoint), who()))
-				}
-			}
-		}
-		if d.holds(pid, f) && !d.onlyLooks(pid) {
-			users = append(users, who())
-		}
-	}
-	return users, nil
-}
-
-func (d *Devices) holds(pid string, f family) bool {
-	descriptors, _ := sysfs.List(d.proc, pid, "fd")
-	return slices.ContainsFunc(descriptors, func(fd string) bool {
-		return f.byNumber(d.numberOf(filepath.Join(d.proc, pid, "fd", fd))) != ""
-	})
-}
-
-// onlyLooks reports whether a process is multipathd, or udev or a program that its rules run.
-func (d *Devices) onlyLooks(pid string) bool {
-	switch sysfs.Text(d.proc, pid, "comm") {
-	case "multipathd", "systemd-udevd", "(udev-worker)":
-		return true
-	}
-	return strings.Contains(sysfs.Text(d.proc, pid, "cgroup"), "/systemd-udevd.service")
 }
