@@ -156,6 +156,17 @@ func (p *Process) Wait() Result {
 	return p.result(out)
 }
 
+// Ended returns a channel that is closed when the command has ended, or its guest has. Unlike
+// polling with Peek, it costs the guest nothing.
+func (p *Process) Ended() <-chan struct{} {
+	ended, call := make(chan struct{}), p.host.guest.agent.Go("Agent.Wait", p.id, new(wire.Output), nil)
+	go func() {
+		<-call.Done
+		close(ended)
+	}()
+	return ended
+}
+
 // Peek returns what the command has printed so far, and whether it has ended.
 func (p *Process) Peek() Result {
 	p.host.t.Helper()

@@ -112,8 +112,16 @@ func (a *actor) try(h *lab.Host, c lab.Command) (result lab.Result) {
 	line := h.Name() + ": " + strings.Join(c.Args, " ")
 	a.note("%s", line)
 	p := h.StartCommand(c)
-	a.until(line, func() bool { result = p.Peek(); return result.Exited })
-	if result.Code != 0 {
+	ended := p.Ended()
+	a.until(line, func() bool {
+		select {
+		case <-ended:
+			return true
+		default:
+			return false
+		}
+	})
+	if result = p.Wait(); result.Code != 0 {
 		a.note("%s: %v", h.Name(), result)
 	}
 	return result
