@@ -54,7 +54,11 @@ func (d *Devices) dir(device string) string { return filepath.Join(d.sys, "class
 
 // DeviceAt implements host.Inventory.
 func (d *Devices) DeviceAt(path string) string {
-	if link, err := os.Readlink(filepath.Join(d.sys, "dev/block", d.numberOf(path))); err == nil {
+	number := d.numberOf(path)
+	if number == "" {
+		return ""
+	}
+	if link, err := os.Readlink(filepath.Join(d.sys, "dev/block", number)); err == nil {
 		return filepath.Base(link)
 	}
 	return ""

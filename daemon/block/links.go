@@ -17,13 +17,7 @@ func (d *Devices) LinkPath(name string) string {
 }
 
 // Linked implements host.Devices.
-func (d *Devices) Linked(name string) string {
-	path, err := filepath.EvalSymlinks(d.LinkPath(name))
-	if err != nil || d.numberOf(path) == "" {
-		return ""
-	}
-	return filepath.Base(path)
-}
+func (d *Devices) Linked(name string) string { return d.DeviceAt(d.LinkPath(name)) }
 
 var linkPrefixes = map[host.Layer]string{
 	host.PlainDisk: "scsi-", host.Mapped: "dm-uuid-" + devmapper.MapPrefix, host.Gated: "dm-uuid-" + devmapper.GatePrefix,

@@ -178,9 +178,8 @@ func (c Control) call(request uintptr, uuid string, header unix.DmIoctl, payload
 	for size := 4 << 10; size <= 4<<20; size *= 4 {
 		buffer := make([]byte, size+len(payload))
 		header.Data_size = uint32(len(buffer))
-		if _, err := binary.Encode(buffer, binary.NativeEndian, header); err != nil {
-			return header, nil, err
-		}
+		reply := (*unix.DmIoctl)(unsafe.Pointer(&buffer[0]))
+		*reply = header
 		copy(buffer[unix.SizeofDmIoctl:], payload)
 		errno := unix.EINTR
 		for errno == unix.EINTR { // Go's own signals cut a suspend short
@@ -189,12 +188,8 @@ func (c Control) call(request uintptr, uuid string, header unix.DmIoctl, payload
 		if errno != 0 {
 			return header, nil, fmt.Errorf("device-mapper: %w", errno)
 		}
-		var reply unix.DmIoctl
-		if _, err := binary.Decode(buffer, binary.NativeEndian, &reply); err != nil {
-			return header, nil, err
-		}
 		if reply.Flags&unix.DM_BUFFER_FULL_FLAG == 0 {
-			return reply, buffer[min(int(reply.Data_start), len(buffer)):], nil
+			return *reply, buffer[min(int(reply.Data_start), len(buffer)):], nil
 		}
 	}
 	return header, nil, errors.New("device-mapper's answer is too long")

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"path/filepath"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -21,8 +21,10 @@ const pollEvery = time.Second
 type states struct {
 	sys    string
 	notify func(host.Event)
-	stale  atomic.Bool
 	files  map[string]*stateFile
+
+	mu    sync.Mutex
+	stale map[int]bool // sessions
 }
 
 type stateFile struct {
@@ -32,13 +34,27 @@ type stateFile struct {
 }
 
 func newStates(sys string, notify func(host.Event)) *states {
-	s := &states{sys: sys, notify: notify, files: map[string]*stateFile{}}
-	s.relist()
+	s := &states{sys: sys, notify: notify, files: map[string]*stateFile{}, stale: map[int]bool{}}
+	s.relist(everySession)
 	return s
 }
 
-// relist has the next poll look for new files.
-func (s *states) relist() { s.stale.Store(true) }
+const everySession = -1
+
+// relist has the next poll look for a session's new files.
+func (s *states) relist(session int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stale[session] = true
+}
+
+func (s *states) takeStale() map[int]bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	stale := s.stale
+	s.stale = map[int]bool{}
+	return stale
+}
 
 func (s *states) run(ctx context.Context) {
 	for {
@@ -54,8 +70,12 @@ func (s *states) run(ctx context.Context) {
 
 // poll also reports a file that is new, whose state may have changed since its uevent.
 func (s *states) poll() {
-	if s.stale.Swap(false) {
-		s.list()
+	for session := range s.takeStale() {
+		if session == everySession {
+			s.listAll()
+		} else {
+			s.list(session)
+		}
 	}
 	var buffer [32]byte
 	for path, file := range s.files {
@@ -66,7 +86,7 @@ func (s *states) poll() {
 		case err != nil:
 			sysfs.Close(file.fd)
 			delete(s.files, path)
-			s.relist() // a successor may have the same path
+			s.relist(file.event.Session) // a successor may have the same path
 		case string(buffer[:n]) == file.last:
 			continue
 		default:
@@ -76,26 +96,31 @@ func (s *states) poll() {
 	}
 }
 
-func (s *states) list() {
+func (s *states) listAll() {
 	names, err := sysfs.List(s.sys, "class/iscsi_session")
 	if err != nil {
-		s.relist()
+		s.relist(everySession)
 	}
 	for _, name := range names {
-		id, ok := sysfs.Numbered(name, "session")
-		if !ok {
-			continue
+		if id, ok := sysfs.Numbered(name, "session"); ok {
+			s.list(id)
 		}
-		dir := sysfs.SessionDir(s.sys, id)
-		s.open(dir+"/state", host.Event{Kind: host.SessionChanged, Session: id})
-		disks, _ := filepath.Glob(filepath.Join(dir, "device/target*/*:*"))
-		for _, disk := range disks {
-			if lun, ok := lunOf(disk); ok {
-				s.open(disk+"/state", host.Event{Kind: host.DiskChanged, Session: id, LUN: lun})
-				// ALUA's state, if the kernel has a handler for it.
-				if access := disk + "/access_state"; sysfs.Inode(access) != 0 {
-					s.open(access, host.Event{Kind: host.LUNChanged, Session: id, LUN: lun})
-				}
+	}
+}
+
+func (s *states) list(id int) {
+	dir := sysfs.SessionDir(s.sys, id)
+	if sysfs.Inode(dir) == 0 {
+		return
+	}
+	s.open(dir+"/state", host.Event{Kind: host.SessionChanged, Session: id})
+	disks, _ := filepath.Glob(filepath.Join(dir, "device/target*/*:*"))
+	for _, disk := range disks {
+		if lun, ok := lunOf(disk); ok {
+			s.open(disk+"/state", host.Event{Kind: host.DiskChanged, Session: id, LUN: lun})
+			// ALUA's state, if the kernel has a handler for it.
+			if access := disk + "/access_state"; s.files[access] == nil && sysfs.Inode(access) != 0 {
+				s.open(access, host.Event{Kind: host.LUNChanged, Session: id, LUN: lun})
 			}
 		}
 	}
@@ -107,7 +132,7 @@ func (s *states) open(path string, event host.Event) {
 	}
 	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
-		s.relist() // it is half made or half gone
+		s.relist(event.Session) // it is half made or half gone
 		return
 	}
 	s.files[path] = &stateFile{fd: fd, event: event}

@@ -18,19 +18,21 @@ import (
 type uevents struct {
 	sys    string
 	notify func(host.Event)
-	relist func() // sessions or disks have come or gone
+	relist func(session int) // it or its disks have come or gone
 }
 
 func (u *uevents) begin() {
-	u.relist()
+	u.relist(everySession)
 	u.notify(host.Event{Kind: host.Lost})
 }
+
+var udevHeader = []byte("libudev\x00")
 
 // parseUevent returns a message's properties.
 func parseUevent(message []byte) map[string]string {
 	// udev's header says where they begin. The kernel's is a string with no "=" to speak of.
 	const offsetAt = 16
-	if bytes.HasPrefix(message, []byte("libudev\x00")) && len(message) >= offsetAt+4 {
+	if bytes.HasPrefix(message, udevHeader) && len(message) >= offsetAt+4 {
 		offset := binary.NativeEndian.Uint32(message[offsetAt:])
 		message = message[min(uint64(offset), uint64(len(message))):]
 	}
@@ -46,6 +48,10 @@ func parseUevent(message []byte) map[string]string {
 func (u *uevents) handle(message []byte) {
 	properties := parseUevent(message)
 	path, subsystem := properties["DEVPATH"], properties["SUBSYSTEM"]
+	// udev adds nothing to the kernel's word but about block devices, and each event costs a pass.
+	if subsystem != "block" && bytes.HasPrefix(message, udevHeader) {
+		return
+	}
 	if subsystem == "block" && strings.HasPrefix(path, "/devices/virtual/block/dm-") {
 		// The kernel names the map only when a path fails or returns.
 		uuid := properties["DM_UUID"]
@@ -78,7 +84,7 @@ func (u *uevents) handle(message []byte) {
 		notifyLUN(u.notify, host.Event{Kind: host.DiskChanged, Session: session, LUN: lun})
 	}
 	if properties["ACTION"] != "change" {
-		u.relist()
+		u.relist(session)
 	}
 }
 

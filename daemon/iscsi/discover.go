@@ -49,7 +49,7 @@ func (i *Initiator) discover(ctx context.Context, login host.Login) ([]volume.Ta
 	attempt, cancel := context.WithTimeout(ctx, 2*timeout(login)+slack)
 	defer cancel()
 	asked := netip.AddrPortFrom(login.Address.Addr().Unmap(), login.Address.Port())
-	result, err := i.iscsiadm(attempt, files, "--mode", "discovery", "--type", "sendtargets",
+	result, err := i.iscsiadm(attempt, view{files: files}, "--mode", "discovery", "--type", "sendtargets",
 		"--portal", asked.String(), "--interface", login.Label, "--op", "nonpersistent")
 	switch {
 	case err != nil && ctx.Err() == nil && attempt.Err() != nil:

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"path/filepath"
 	"slices"
@@ -27,12 +28,13 @@ type Initiator struct {
 	// roots are where open-iscsi may keep its database: the first up to 2.1.8, the second
 	// from 2.1.9 and on Red Hat. The first always holds its configuration.
 	roots    []string
-	iscsiadm func(ctx context.Context, files map[string]string, args ...string) (outcome, error)
+	iscsiadm func(ctx context.Context, sees view, args ...string) (outcome, error)
 	slots    slots
 	stubs    sync.Mutex // held while the host's iface files change
 
-	mu    sync.Mutex
-	known map[int]host.Session // what never changes, of sessions that have logged in
+	mu       sync.Mutex
+	known    map[int]host.Session // what never changes, of sessions that have logged in
+	listedAt uint64               // the kernel's count of uevents when known was last complete
 }
 
 var _ host.Initiator = (*Initiator)(nil)
@@ -43,7 +45,7 @@ func New() *Initiator {
 	return &Initiator{
 		sys:      "/sys",
 		roots:    roots,
-		iscsiadm: sandbox{roots: roots, lockDir: "/run/lock/iscsi"}.run,
+		iscsiadm: sandbox{roots: roots, lockDir: "/run/lock/iscsi", sessions: "/sys/class/iscsi_session"}.run,
 	}
 }
 
@@ -65,13 +67,32 @@ func (i *Initiator) LoginPending() bool {
 func (i *Initiator) list(target string) (sessions []host.Session, pending bool, err error) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
+	if pending, err = i.catchUp(); err != nil {
+		return nil, false, err
+	}
+	for _, session := range i.known {
+		if target == "" || volume.SameTarget(session.Target, target) {
+			sessions = append(sessions, session)
+		}
+	}
+	slices.SortFunc(sessions, func(a, b host.Session) int { return a.ID - b.ID })
+	return sessions, pending, nil
+}
+
+// catchUp brings the known sessions up to date. None comes or goes without a uevent.
+func (i *Initiator) catchUp() (pending bool, _ error) {
+	uevents := sysfs.Number(i.sys, "kernel/uevent_seqnum")
+	if uevents != 0 && uevents == i.listedAt {
+		return false, nil
+	}
 	names, err := sysfs.List(i.sys, "class/iscsi_session")
 	if err != nil {
-		return nil, false, fmt.Errorf("cannot list sessions: %w", err)
+		return false, fmt.Errorf("cannot list sessions: %w", err)
 	}
 	if i.known == nil {
 		i.known = map[int]host.Session{}
 	}
+	i.listedAt = uevents
 	present := make(map[int]bool, len(names))
 	for _, name := range names {
 		id, ok := sysfs.Numbered(name, "session")
@@ -79,28 +100,19 @@ func (i *Initiator) list(target string) (sessions []host.Session, pending bool, 
 			continue
 		}
 		present[id] = true
-		session, ok := i.known[id]
-		if !ok {
-			if !i.hasLoggedIn(id) {
-				pending = true
-				continue
-			}
-			if session, ok = i.describe(id); !ok {
-				continue
-			}
+		if _, ok := i.known[id]; ok {
+			continue
+		}
+		if !i.hasLoggedIn(id) {
+			pending = true
+		} else if session, ok := i.describe(id); ok {
 			i.known[id] = session
+			continue
 		}
-		if target == "" || volume.SameTarget(session.Target, target) {
-			sessions = append(sessions, session)
-		}
+		i.listedAt = 0 // the end of a login has no uevent
 	}
-	for id := range i.known {
-		if !present[id] {
-			delete(i.known, id)
-		}
-	}
-	slices.SortFunc(sessions, func(a, b host.Session) int { return a.ID - b.ID })
-	return sessions, pending, nil
+	maps.DeleteFunc(i.known, func(id int, _ host.Session) bool { return !present[id] })
+	return pending, nil
 }
 
 // hasLoggedIn tells a first login from a lost connection, which show the same states.
@@ -138,20 +150,28 @@ func (i *Initiator) describe(id int) (host.Session, bool) {
 }
 
 func (i *Initiator) portal(id int, prefix string) (volume.Portal, bool) {
-	dir := i.connectionDir(id)
-	address := strings.Trim(sysfs.Text(dir, prefix+"address"), "[]")
-	portal, err := volume.ParsePortal(net.JoinHostPort(address, sysfs.Text(dir, prefix+"port")))
+	dir, err := sysfs.Open(i.connectionDir(id))
+	if err != nil {
+		return volume.Portal{}, false
+	}
+	defer dir.Close()
+	address := strings.Trim(dir.Text(prefix+"address"), "[]")
+	portal, err := volume.ParsePortal(net.JoinHostPort(address, dir.Text(prefix+"port")))
 	return portal, err == nil
 }
 
 func (i *Initiator) refresh(session *host.Session) {
-	session.Up = sysfs.SessionUp(i.sys, session.ID)
-	if session.Up {
+	dir, err := sysfs.Open(sysfs.SessionDir(i.sys, session.ID))
+	if err != nil {
+		return // it is going
+	}
+	defer dir.Close()
+	if session.Up = dir.Text("state") == sysfs.LoggedIn; session.Up {
 		if peer, ok := i.portal(session.ID, ""); ok {
 			session.Current = peer.String()
 		}
 	}
-	text := sysfs.Text(sysfs.SessionDir(i.sys, session.ID), "recovery_tmo")
+	text := dir.Text("recovery_tmo")
 	if n, _ := strconv.Atoi(text); text == "off" || n < 0 {
 		session.HoldIO = volume.Forever
 	} else {

@@ -39,7 +39,8 @@ func newMachine(t *testing.T) *machine {
 	m.exit(0)
 	m.Put("etc", files{nameFile: "## comment\nInitiatorName=" + hostName + "\n"})
 	m.Initiator = &Initiator{sys: m.Root, roots: []string{m.Path("etc"), m.Path("var")}}
-	m.iscsiadm = func(ctx context.Context, files map[string]string, args ...string) (outcome, error) {
+	m.iscsiadm = func(ctx context.Context, sees view, args ...string) (outcome, error) {
+		files := sees.files
 		m.calls = append(m.calls, call{files, args})
 		return m.answer(ctx)
 	}

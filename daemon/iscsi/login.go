@@ -62,7 +62,7 @@ func (i *Initiator) login(ctx context.Context, login host.Login) error {
 			}
 		}
 	}()
-	result, err := i.iscsiadm(attempt, files, "--mode", "node", "--targetname", login.Target, "--login")
+	result, err := i.iscsiadm(attempt, view{files: files}, "--mode", "node", "--targetname", login.Target, "--login")
 	switch {
 	case err == nil && result.code == 0, i.hasSession(login):
 		return nil
@@ -143,7 +143,7 @@ func (i *Initiator) Logout(ctx context.Context, session host.Session) error {
 	}
 	attempt, cancel := context.WithTimeout(ctx, logoutLimit)
 	defer cancel()
-	result, err := i.iscsiadm(attempt, files, "--mode", "session", "--sid", strconv.Itoa(session.ID), "--logout")
+	result, err := i.iscsiadm(attempt, view{files, session.ID}, "--mode", "session", "--sid", strconv.Itoa(session.ID), "--logout")
 	switch {
 	case gone():
 		return nil

@@ -28,20 +28,28 @@ type outcome struct {
 // So secrets are in no argument and on no disk, the administrator's records cannot collide
 // with lund's, and a killed iscsiadm leaves no lock behind.
 type sandbox struct {
-	roots   []string
-	lockDir string
+	roots    []string
+	lockDir  string
+	sessions string // sysfs's directory of them
 }
 
-func (s sandbox) run(ctx context.Context, files map[string]string, args ...string) (result outcome, err error) {
+// view is what one run of iscsiadm gets to see.
+type view struct {
+	files   map[string]string // its database
+	session int               // the only one; 0 for none
+}
+
+func (s sandbox) run(ctx context.Context, sees view, args ...string) (result outcome, err error) {
 	program, err := exec.LookPath("iscsiadm")
 	if err != nil {
 		return outcome{}, volume.Errorf(volume.HostNotReady, "cannot find iscsiadm; install open-iscsi")
 	}
 	onDoomedThread(func() {
-		if err = s.enter(files); err != nil {
+		if err = s.enter(sees.files); err != nil {
 			err = volume.Errorf(volume.HostNotReady, "cannot give iscsiadm a private database: %w", err)
 			return
 		}
+		s.showOnly(sees.session)
 		result, err = execute(ctx, program, args)
 	})
 	return result, err
@@ -88,6 +96,16 @@ func (s sandbox) enter(files map[string]string) error {
 		}
 	}
 	return nil
+}
+
+// showOnly hides the other sessions, of each of which iscsiadm (2.1.8) would read dozens of attributes.
+// iscsid makes sure by itself that a login is no duplicate.
+func (s sandbox) showOnly(session int) {
+	path := filepath.Join(s.sessions, fmt.Sprint("session", session))
+	target, _ := os.Readlink(path)
+	if cover(s.sessions, nil) == nil && target != "" && os.Symlink(target, path) != nil {
+		_ = unix.Unmount(s.sessions, 0) // it only saves time
+	}
 }
 
 func cover(dir string, files map[string]string) error {

@@ -22,89 +22,29 @@ func Gone(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENODEV) || errors.Is(err, unix.ENXIO)
 }
 
-// Bytes reads an attribute, which is a page at most. It avoids package os, which would
-// register every file with the poller.
-func Bytes(elem ...string) ([]byte, error) {
-	path := filepath.Join(elem...)
-	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
-	}
-	defer Close(fd)
-	var page [4096]byte
-	n, err := unix.Read(fd, page[:])
-	if err != nil {
-		return nil, &fs.PathError{Op: "read", Path: path, Err: err}
-	}
-	return append([]byte(nil), page[:n]...), nil
-}
+// Bytes is Dir.Bytes for a whole path.
+func Bytes(elem ...string) ([]byte, error) { return anywhere.Bytes(elem...) }
 
-// Read returns an attribute's text, and "" for the kernel's spellings of an unset string.
-func Read(elem ...string) (string, error) {
-	data, err := Bytes(elem...)
-	text := strings.TrimSpace(string(data))
-	if text == "(null)" || text == "<NULL>" {
-		text = ""
-	}
-	return text, err
-}
+// Read is Dir.Read for a whole path.
+func Read(elem ...string) (string, error) { return anywhere.Read(elem...) }
 
-// Text is Read for attributes whose absence means the same as an empty value.
-func Text(elem ...string) string {
-	text, _ := Read(elem...)
-	return text
-}
+// Text is Dir.Text for a whole path.
+func Text(elem ...string) string { return anywhere.Text(elem...) }
 
-// Number returns an attribute's value, or 0.
-func Number(elem ...string) uint64 {
-	n, _ := strconv.ParseUint(Text(elem...), 10, 64)
-	return n
-}
+// Number is Dir.Number for a whole path.
+func Number(elem ...string) uint64 { return anywhere.Number(elem...) }
 
-// Write sets an attribute. It never creates a file.
-func Write(value string, elem ...string) error {
-	return WriteAt(unix.AT_FDCWD, filepath.Join(elem...), value)
-}
+// Write is Dir.Write for a whole path.
+func Write(value string, elem ...string) error { return anywhere.Write(value, elem...) }
 
-// WriteAt is Write within an open directory, which cannot have been replaced meanwhile.
-func WriteAt(dir int, name, value string) error {
-	fd, err := unix.Openat(dir, name, unix.O_WRONLY|unix.O_TRUNC|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return &fs.PathError{Op: "open", Path: name, Err: err}
-	}
-	defer Close(fd)
-	if _, err := unix.Write(fd, []byte(value)); err != nil {
-		return &fs.PathError{Op: "write", Path: name, Err: err}
-	}
-	return nil
-}
+// List is Dir.List for a whole path.
+func List(elem ...string) ([]string, error) { return anywhere.List(elem...) }
+
+// Inode is Dir.Inode for a whole path.
+func Inode(elem ...string) uint64 { return anywhere.Inode(elem...) }
 
 // Close closes a descriptor that holds no unwritten data.
 func Close(fd int) { _ = unix.Close(fd) }
-
-// List returns the names in a directory, in no order, and none if it is gone.
-func List(elem ...string) ([]string, error) {
-	dir, err := os.Open(filepath.Join(elem...))
-	var names []string
-	if err == nil {
-		defer dir.Close()
-		names, err = dir.Readdirnames(0)
-	}
-	if Gone(err) {
-		return nil, nil
-	}
-	return names, err
-}
-
-// Inode returns a file's inode number, or 0 if it is gone. sysfs counts them upwards, so
-// the number tells an object from a later one of the same name.
-func Inode(elem ...string) uint64 {
-	var stat unix.Stat_t
-	if unix.Stat(filepath.Join(elem...), &stat) != nil {
-		return 0
-	}
-	return stat.Ino
-}
 
 // Numbered returns N from the first element of path that reads prefix + N, such as "host3".
 func Numbered(path, prefix string) (int, bool) {
@@ -129,9 +69,12 @@ func SessionHost(sys string, id int) (int, bool) {
 	return Numbered(link, "host")
 }
 
+// LoggedIn is the state of a session that is up.
+const LoggedIn = "LOGGED_IN"
+
 // SessionUp reports whether a session is logged in.
 func SessionUp(sys string, id int) bool {
-	return Text(SessionDir(sys, id), "state") == "LOGGED_IN"
+	return Text(SessionDir(sys, id), "state") == LoggedIn
 }
 
 // Tidy makes text from another program fit for one line of an error message.

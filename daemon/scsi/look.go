@@ -1,0 +1,246 @@
+package scsi
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/sysfs"
+)
+
+// targetDir returns a session's "targetH:C:T" directory, which exists only while it has devices.
+func (d *Disks) targetDir(session int) (string, error) {
+	dir := filepath.Join(sysfs.SessionDir(d.sys, session), "device")
+	names, err := sysfs.List(dir)
+	for _, name := range names {
+		if strings.HasPrefix(name, "target") {
+			return filepath.Join(dir, name), nil
+		}
+	}
+	return "", err
+}
+
+// deviceDir returns the directory and serial of the device with this very number, or 0.
+func (d *Disks) deviceDir(session int, number uint64) (string, uint64, error) {
+	target, err := d.targetDir(session)
+	if target == "" {
+		return "", 0, err
+	}
+	dir := filepath.Join(target, fmt.Sprintf("%s:%d", strings.TrimPrefix(filepath.Base(target), "target"), number))
+	return dir, sysfs.Inode(dir), nil
+}
+
+// peripheral returns the first byte of a device's INQUIRY data: 0 for a disk that is there,
+// and 0x20 or more for the placeholder of one that is not.
+func peripheral(device sysfs.Dir) byte {
+	if data, _ := device.Bytes("inquiry"); len(data) > 0 {
+		return data[0]
+	}
+	// Some of a new device's attributes appear a moment after others.
+	if n, err := strconv.ParseUint(device.Text("type"), 10, 5); err == nil {
+		return byte(n)
+	}
+	return unknownPeripheral
+}
+
+const unknownPeripheral = 0x1f
+
+func peripheralAt(dir string) byte {
+	device, err := sysfs.Open(dir)
+	if err != nil {
+		return unknownPeripheral
+	}
+	defer device.Close()
+	return peripheral(device)
+}
+
+// Disk implements host.Disks.
+func (d *Disks) Disk(session host.Session, lun uint64) (*host.Disk, error) {
+	if disk := d.recall(session.ID, lun); disk != nil {
+		return disk, nil
+	}
+	for _, number := range Spellings(lun) {
+		dir, serial, err := d.deviceDir(session.ID, number)
+		if err != nil {
+			return nil, fmt.Errorf("cannot list disks: %w", err)
+		}
+		if serial == 0 {
+			continue
+		}
+		disk, err := d.read(dir, session.ID, lun)
+		if disk != nil && disk.Settled {
+			d.known.keep(dir, *disk)
+		}
+		if disk != nil || err != nil {
+			return disk, err
+		}
+	}
+	return nil, nil
+}
+
+// read returns nil unless dir has a disk.
+func (d *Disks) read(dir string, session int, lun uint64) (*host.Disk, error) {
+	device, err := sysfs.Open(dir)
+	if sysfs.Gone(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer device.Close()
+	if peripheral(device) != 0 {
+		return nil, nil
+	}
+	disk := &host.Disk{Session: session, LUN: lun, Serial: device.Inode()}
+	if names, _ := device.List("block"); len(names) > 0 {
+		disk.Name = names[0]
+	}
+	if d.describe(disk, device); sysfs.Inode(dir) != disk.Serial { // it went while it was being read
+		return nil, nil
+	}
+	return disk, nil
+}
+
+// recall is Disk by a shorter way, for one that is known and still whole.
+func (d *Disks) recall(session int, lun uint64) *host.Disk {
+	known, ok := d.known.get(session, lun)
+	if !ok {
+		return nil
+	}
+	if device, err := sysfs.Open(known.dir); err == nil {
+		defer device.Close()
+		disk := &host.Disk{Session: session, LUN: lun, Serial: known.serial, Name: known.name, Settled: true}
+		if device.Inode() == known.serial && d.describe(disk, device) {
+			return disk
+		}
+	}
+	d.known.forget(session, lun)
+	return nil
+}
+
+func cachedWWID(dir string) string {
+	page, _ := sysfs.Bytes(dir, "vpd_pg83")
+	return parseWWID(page)
+}
+
+// describe reads what may change, and reports whether the block device was there throughout.
+func (d *Disks) describe(disk *host.Disk, device sysfs.Dir) bool {
+	page, _ := device.Bytes("vpd_pg83")
+	disk.WWID = parseWWID(page)
+	switch state := device.Text("state"); {
+	case state == "offline":
+		disk.State = host.DiskOffline
+	case state == "running" && disk.Name != "":
+		disk.State = host.DiskRunning
+	default: // also transport-offline, which ends when the session returns
+		disk.State = host.DiskWaiting
+	}
+	if disk.Name == "" {
+		return false
+	}
+	block, err := device.Open("block", disk.Name)
+	if err != nil {
+		return false
+	}
+	defer block.Close()
+	holders, _ := block.List("holders")
+	for _, holder := range holders {
+		if wwid, ok := strings.CutPrefix(block.Text("holders", holder, "dm/uuid"), "mpath-"); ok {
+			disk.MapWWID = wwid
+		}
+	}
+	// Only multipathd needs udev's entry, and only to take the disk.
+	disk.Settled = disk.Settled && disk.MapWWID != "" || d.settled(block)
+	disk.Size = block.Number("size") * sysfs.SectorSize
+	protected, err := block.Read("ro")
+	disk.ReadOnly = protected != "" && protected != "0"
+	return err == nil
+}
+
+func (d *Disks) settled(block sysfs.Dir) bool {
+	data, err := os.ReadFile(filepath.Join(d.udevData, "b"+block.Text("dev")))
+	if err != nil {
+		return false
+	}
+	for line := range strings.Lines(string(data)) {
+		line = strings.TrimSpace(line)
+		if line == "E:ID_PROCESSING=1" { // newer udevs write the entry before they are done
+			return false
+		}
+		// The entry may still be that of the last disk with this device number.
+		if seq, ok := strings.CutPrefix(line, "S:disk/by-diskseq/"); ok && seq != block.Text("diskseq") {
+			return false
+		}
+	}
+	return true
+}
+
+// HasDisks implements host.Disks.
+func (d *Disks) HasDisks(session host.Session) (bool, error) {
+	target, err := d.targetDir(session.ID)
+	if target == "" {
+		return false, err
+	}
+	names, err := sysfs.List(target)
+	return slices.ContainsFunc(names, func(name string) bool {
+		return strings.Count(name, ":") == 3 && peripheralAt(filepath.Join(target, name)) == 0
+	}), err
+}
+
+// DisksOf implements host.Inventory. It gives each LUN the kernel's own number.
+func (d *Disks) DisksOf(session host.Session) (disks []host.Disk, others bool, _ error) {
+	const controller = 0x0c // many targets have such a LUN 0, which nobody uses
+	target, err := d.targetDir(session.ID)
+	if target == "" {
+		return nil, false, err
+	}
+	names, err := sysfs.List(target)
+	for _, name := range names {
+		lun, bad := strconv.ParseUint(name[strings.LastIndex(name, ":")+1:], 10, 64)
+		if bad != nil || strings.Count(name, ":") != 3 {
+			continue
+		}
+		dir := filepath.Join(target, name)
+		if disk, err := d.read(dir, session.ID, lun); err != nil {
+			return nil, false, err
+		} else if disk != nil {
+			disks = append(disks, *disk)
+		} else if kind := peripheralAt(dir); kind != controller && kind < unknownPeripheral {
+			others = true
+		}
+	}
+	slices.SortFunc(disks, func(a, b host.Disk) int { return cmp.Compare(a.LUN, b.LUN) })
+	return disks, others, err
+}
+
+// Claimants implements host.Disks.
+func (d *Disks) Claimants(wwid string) ([]host.Claimant, error) {
+	names, err := sysfs.List(d.sys, "block")
+	if err != nil || wwid == "" {
+		return nil, err
+	}
+	slices.Sort(names)
+	var claimants []host.Claimant
+	for _, name := range names {
+		dir := filepath.Join(d.sys, "block", name)
+		if !strings.HasPrefix(name, "sd") || cachedWWID(filepath.Join(dir, "device")) != wwid {
+			continue
+		}
+		link, err := os.Readlink(dir)
+		if err != nil {
+			continue
+		}
+		claimant := host.Claimant{Disk: name, Serial: sysfs.Inode(dir, "device")}
+		if id, ok := sysfs.Numbered(link, "session"); ok {
+			if claimant.Target = sysfs.Text(sysfs.SessionDir(d.sys, id), "targetname"); claimant.Target == "" {
+				continue // going with its session
+			}
+		}
+		claimants = append(claimants, claimant)
+	}
+	return claimants, nil
+}
