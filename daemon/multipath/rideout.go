@@ -21,8 +21,10 @@ const (
 	// attaches shares one: it comes after quiet, or at the latest after longestBatch.
 	quiet        = time.Second
 	longestBatch = 10 * time.Second
-	// spacing makes attaches that come one after another share them too.
-	spacing = 6 * time.Second
+	// Spacing makes attaches that come one after another share them too. It grows with the time that
+	// one takes, so that on a full host multipathd spends no more than a share of its time on them.
+	leastSpacing, mostSpacing = 6 * time.Second, time.Minute
+	share                     = 8
 	// settling is how long a reconfigure, which is answered before it is done, may take to show.
 	settling = 30 * time.Second
 	// A reconfigure restarts the countdown of every map that has no path. It waits for
@@ -70,7 +72,7 @@ type rideOuts struct {
 	// Only run touches these.
 	polling   time.Duration
 	postponed time.Time // since when a reconfigure has been waiting; zero if none is
-	last      time.Time // of the latest reconfigure
+	next      time.Time // no reconfigure comes before this
 	unsettled time.Time // when a reconfigure was sent that has not shown yet
 }
 
@@ -140,7 +142,9 @@ func (r *rideOuts) run(ctx context.Context, notify func(host.Event)) {
 		case <-ctx.Done():
 			return
 		case <-r.poke:
-			r.gather(ctx)
+			if r.unsettled.IsZero() { // or else the standing orders come first
+				r.gather(ctx)
+			}
 			pause = firstRetry
 		case <-retry:
 		}
@@ -155,7 +159,9 @@ func (r *rideOuts) run(ctx context.Context, notify func(host.Event)) {
 		if r.unsettled.After(before) {
 			pause = firstRetry
 		}
-		if retry = nil; !done {
+		if retry = nil; !done && r.resting() {
+			retry = time.After(time.Until(r.next))
+		} else if !done {
 			retry = time.After(pause)
 			if pause = min(2*pause, lastRetry); !r.postponed.IsZero() || !r.unsettled.IsZero() {
 				pause = min(pause, 2*time.Second)
@@ -163,6 +169,9 @@ func (r *rideOuts) run(ctx context.Context, notify func(host.Event)) {
 		}
 	}
 }
+
+// resting reports whether the last reconfigure has shown, and it is too soon for another.
+func (r *rideOuts) resting() bool { return r.unsettled.IsZero() && time.Now().Before(r.next) }
 
 func (r *rideOuts) gather(ctx context.Context) {
 	latest := time.After(longestBatch)
@@ -180,12 +189,22 @@ func (r *rideOuts) gather(ctx context.Context) {
 
 var pollingInterval = regexp.MustCompile(`(?m)^\s*polling_interval\s+"?([1-9][0-9]{0,5})\b`)
 
-// apply makes one pass, and reports whether every wish is met.
-func (r *rideOuts) apply(ctx context.Context, notify func(host.Event)) (done bool, err error) {
-	config, askErr := r.daemon.ask(ctx, "show config")
+func (r *rideOuts) readPolling(ctx context.Context) error {
+	config, err := r.daemon.ask(ctx, "show config")
 	if match := pollingInterval.FindStringSubmatch(config); match != nil {
 		n, _ := strconv.Atoi(match[1])
 		r.polling = time.Duration(n) * time.Second
+	}
+	return err
+}
+
+// apply makes one pass, and reports whether every wish is met.
+func (r *rideOuts) apply(ctx context.Context, notify func(host.Event)) (done bool, err error) {
+	// multipathd's listings are dear on a full host, and it has had no cause to change.
+	resting := r.resting()
+	var askErr error
+	if !resting {
+		askErr = r.readPolling(ctx)
 	}
 	// Written even while multipathd is away, for it to find when it starts.
 	written := map[string]*wish{}
@@ -201,7 +220,7 @@ func (r *rideOuts) apply(ctx context.Context, notify func(host.Event)) (done boo
 	if len(written) == 0 && r.unsettled.IsZero() {
 		return err == nil, err
 	}
-	if err != nil || askErr != nil {
+	if err != nil || askErr != nil || resting {
 		return false, errors.Join(err, askErr)
 	}
 	reply, err := r.daemon.ask(ctx, "show maps raw format %w,%N,%Q")
@@ -223,6 +242,7 @@ func (r *rideOuts) apply(ctx context.Context, notify func(host.Event)) (done boo
 	if !r.unsettled.IsZero() {
 		r.orders.repeatOrders(ctx)
 		if !awaited {
+			r.next = r.unsettled.Add(min(max(share*time.Since(r.unsettled), leastSpacing), mostSpacing))
 			r.unsettled = time.Time{}
 		}
 	}
@@ -233,7 +253,7 @@ func (r *rideOuts) apply(ctx context.Context, notify func(host.Event)) (done boo
 	if r.postponed.IsZero() {
 		r.postponed = time.Now()
 	}
-	if time.Since(r.last) < spacing || countdown > 0 && countdown <= courtesy-time.Since(r.postponed) {
+	if time.Now().Before(r.next) || countdown > 0 && countdown <= courtesy-time.Since(r.postponed) {
 		return false, nil
 	}
 	// It may be another disk now, so not even a moment's I/O must reach it.
@@ -246,7 +266,7 @@ func (r *rideOuts) apply(ctx context.Context, notify func(host.Event)) (done boo
 	if err := r.daemon.order(ctx, "reconfigure"); err != nil {
 		return false, err
 	}
-	r.postponed, r.unsettled, r.last = time.Time{}, time.Now(), time.Now()
+	r.postponed, r.unsettled, r.next = time.Time{}, time.Now(), time.Now().Add(leastSpacing)
 	for _, w := range stale {
 		w.asked = r.unsettled
 		w.tries++
