@@ -76,8 +76,8 @@ contents:
   - src: packaging/udev/*.rules
     dst: /usr/lib/udev/rules.d/
     file_info: *data
-  - src: packaging/udev/lund-device
-    dst: /usr/lib/udev/lund-device
+  - src: packaging/udev/lund-*
+    dst: /usr/lib/udev/
     file_info: {mode: 0o755}
   - src: packaging/package-helper
     dst: /usr/libexec/lund/package-helper

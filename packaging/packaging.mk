@@ -75,7 +75,7 @@ install: $(if $(shell command -v go),build)
 	install -D -m 644 -t '$(DESTDIR)$(UNIT_DIR)' packaging/systemd/lund.service packaging/systemd/lund-volume@.service
 	sed -i -E 's,^(ExecStart|ExecReload)=/usr/,\1=$(PREFIX)/,' '$(DESTDIR)$(UNIT_DIR)/lund.service' '$(DESTDIR)$(UNIT_DIR)/lund-volume@.service'
 	install -D -m 644 -t '$(DESTDIR)$(UDEV_DIR)/rules.d' packaging/udev/*.rules
-	install -D -m 755 -t '$(DESTDIR)$(UDEV_DIR)' packaging/udev/lund-device
+	install -D -m 755 -t '$(DESTDIR)$(UDEV_DIR)' packaging/udev/lund-*
 	install -D -m 644 -t '$(DESTDIR)$(DBUS_POLICY_DIR)' packaging/dbus/org.lund.iscsi1.conf
 	install -D -m 644 -t '$(SHARE)/dbus-1/system-services' packaging/dbus/org.lund.iscsi1.service
 	install -D -m 644 -t '$(SHARE)/dbus-1/interfaces' dbus/api/org.lund.iscsi1.xml

@@ -109,7 +109,7 @@ func (h *Host) Leftovers(t AnyTarget) []string {
 			add("link", f.Path)
 		}
 	}
-	for _, f := range h.Glob("/run/lund/gated/*") {
+	for _, f := range h.Glob("/run/lund/gated/*", "/run/lund/hints/*") {
 		if wwid := wwidPattern.FindString(f.Path + " " + f.Data); wwid == "" || serves(wwid) {
 			add("marker", f.Path)
 		}

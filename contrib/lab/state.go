@@ -140,7 +140,7 @@ func (h *Host) report() {
 		show dmsetup info --columns
 		set -- ` + configfs + `/core/*/*/pr/res_holder ` + configfs + `/core/*/*/pr/res_pr_registered_i_pts
 		[ ! -e "$1" ] || show grep -H . "$@" | sed 's|^/.*/core/||'
-		show ls -lR /dev/lund /dev/disk/by-uuid /run/lund/gated /var/lib/lund /etc/iscsi/nodes /etc/iscsi/ifaces
+		show ls -lR /dev/lund /dev/disk/by-uuid /run/lund/gated /run/lund/hints /var/lib/lund /etc/iscsi/nodes /etc/iscsi/ifaces
 		[ ! -e /usr/bin/lunctl ] || show lunctl list --json`)
 	if err != nil {
 		h.t.Logf("%s does not answer (%v); its console:\n%s", h.guest.name, err, h.guest.console())

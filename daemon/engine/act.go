@@ -56,8 +56,13 @@ func (w *worker) action(a *assessment, s step, at *attempt) action {
 			if err := w.e.owners.settle(ctx, p.key.sessionKey); err != nil {
 				return err
 			}
+			if a.rec.Mapped {
+				return h.ScanPath(ctx, *p.session, p.LUN)
+			}
 			return h.Scan(ctx, *p.session, p.LUN)
 		})
+	case opVouch:
+		return plain(func(context.Context) error { return h.Vouch(*p.disk) })
 	case opRevive:
 		return plain(func(ctx context.Context) error { return h.Revive(ctx, *p.disk) })
 	case opIdentify:
@@ -224,6 +229,8 @@ func (w *worker) identify(a *assessment, p path, m *pathMemory) action {
 				}
 				return
 			}
+			// Most checks find nothing, and a pass after each would be most of an idle host's work.
+			w.noNews = w.calm && !m.recheck && m.identity != nil && *m.identity == identity
 			// All paths must agree on a new size.
 			if identity.Size > w.rec.Size && w.rec.Size != 0 && (m.identity == nil || m.identity.Size != identity.Size) {
 				for _, other := range w.paths {

@@ -19,6 +19,7 @@ const (
 	opResolve  op = "resolve"
 	opLogin    op = "log in"
 	opScan     op = "scan"
+	opVouch    op = "show the disk to udev"
 	opRevive   op = "revive disk"
 	opIdentify op = "identify"
 	opAnnounce op = "announce disk"

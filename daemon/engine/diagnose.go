@@ -113,7 +113,7 @@ func (s *situation) diagnoseWWID(p path) (d diagnosis, wrong bool) {
 		return d, true // not ours to remove
 	}
 	// Whoever has the volume open is better off with errors than with another disk. And a disk
-	// fresh from lund's scan has no users, and must go before udev shows it to multipathd.
+	// fresh from lund's scan has no users.
 	unguarded := s.holdsOurs(p) && s.rec.Presence.Surveyed || !p.Found && !p.disk.Settled
 	d.next = step{op: opDiscard, path: p, refusal: d.err, unguarded: unguarded}
 	if d.waiting = "a stale disk to be replaced"; d.err == nil {

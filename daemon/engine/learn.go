@@ -105,8 +105,7 @@ func (w *worker) newRoutes(rec records.Record, a *assessment, adopted []host.Ses
 }
 
 // learnWWID takes the first disk that turns up as the volume's. The kernel's word is enough
-// for a disk that was just scanned, and time matters: if it is another volume's twin, it must
-// be gone before multipathd adds it to that volume's map.
+// for a disk that was just scanned, and udev waits for the verdict.
 func (w *worker) learnWWID(a *assessment) error {
 	for _, p := range a.paths {
 		if w.wwid != "" || p.disk == nil || p.disk.WWID == "" || p.refusal != nil ||

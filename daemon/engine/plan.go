@@ -42,6 +42,15 @@ func (a *assessment) usable() bool {
 	return ok && a.linked == dev.name && (dev.readOnly || !a.rec.Spec.ReadOnly) && a.serving()
 }
 
+// routine reports whether all is as it should be, and only being checked.
+func (a *assessment) routine() bool {
+	unsound := a.count(func(p path, d diagnosis) bool {
+		return !p.wanted || !d.works || !d.verified || p.identity.Size != a.rec.Size
+	})
+	return a.rec.Phase == records.Attached && unsound == 0 && a.usable() &&
+		!slices.ContainsFunc(a.plan(), func(s step) bool { return s.op != opIdentify && s.op != opDefend && s.op != opCheckFS })
+}
+
 // plan lists every step that could usefully run now. It is a pure function; whether a step
 // is already running or backing off is the worker's concern.
 func (a *assessment) plan() []step {
@@ -77,6 +86,9 @@ func (a *assessment) planPaths() []step {
 		default:
 			steps = append(steps, next)
 		}
+		if a.mayVouch(p, d) {
+			steps = append(steps, step{op: opVouch, path: p})
+		}
 		if a.mustHold(p) {
 			steps = append(steps, step{op: opHold, path: p})
 		}
@@ -97,6 +109,12 @@ func (a *assessment) planPaths() []step {
 		steps = append(steps, admit)
 	}
 	return steps
+}
+
+// mayVouch reports whether multipathd may see a new disk, which it would add to any map of the same WWID.
+// The kernel's word will do, since it has only just asked.
+func (a *assessment) mayVouch(p path, d diagnosis) bool {
+	return a.holdsOurs(p) && p.disk.Withheld && d.next.op != opDiscard && a.veiled == a.rec.Spec.Exclusive
 }
 
 // mustHold reports whether multipathd must be kept from reinstating a path. It would do so as

@@ -32,6 +32,7 @@ func (w *worker) discard(a *assessment, s step, m *pathMemory) action {
 		if !s.unguarded && disk.Name != "" {
 			err := w.e.checkExpendable(ctx, p, ours)
 			if volume.KindOf(err) == volume.Busy && leaving && !a.holdsOurs(p) {
+				h.Disown(disk)
 				return func() { m.spared = disk.Serial }, nil
 			} else if err != nil {
 				return nil, err

@@ -3,7 +3,6 @@ package engine_test
 import (
 	"context"
 	"net/netip"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -285,34 +284,4 @@ func TestStaleDiskIsReplacedOnlyIfUnused(t *testing.T) {
 		s := w.attach(spec(0, p1, p2))
 		w.check(s.WWID == disk(7).WWID && s.PathsUp == 2 && w.mapOf(0) == nil, "got %+v", s)
 	})
-}
-
-func TestTwoTargetsWithOneWWIDAreRefused(t *testing.T) {
-	for name, c := range map[string]struct {
-		first func(*world)
-		want  volume.Kind
-	}{
-		"lund's":              {func(w *world) { w.attach(spec(0, p1)) }, volume.Conflict},
-		"the administrator's": {func(w *world) { w.AdminLogin(iqn, p1, 0); w.AdminMap(disk(0).WWID) }, volume.WrongDisk},
-	} {
-		t.Run(name, func(t *testing.T) {
-			inWorld(t, func(w *world) {
-				c.first(w)
-				w.Use("dm-0", "postgres")
-				w.settle()
-				before := w.Contents()
-				w.AddTarget(iqn+"-clone", p2)
-				w.SetLUN(iqn+"-clone", 0, disk(0))
-				clone := spec(0, p2)
-				clone.Name, clone.Target = "clone", iqn+"-clone"
-				result := w.meanwhile(func() error { return w.try(clone, atLeast(1)) })
-				for range 200 {
-					w.check(len(w.mapOf(0).Paths) == 1, "the clone joined the map")
-					time.Sleep(10 * time.Millisecond)
-				}
-				w.fails(<-result, c.want, disk(0).WWID)
-				w.check(slices.Equal(w.Contents(), before), "left: %v", w.Contents())
-			})
-		})
-	}
 }

@@ -76,6 +76,12 @@ type Disks interface {
 	// Scan looks for one LUN. It returns NoSuchLun if the target has no disk there, and
 	// then leaves no device behind; and Unreachable if the session is not up.
 	Scan(ctx context.Context, session Session, lun uint64) error
+	// ScanPath is Scan for a disk that will only ever be a path of a map. The disk is Withheld.
+	ScanPath(ctx context.Context, session Session, lun uint64) error
+	// Vouch lets udev, and so multipathd, have a disk that is Withheld.
+	Vouch(disk Disk) error
+	// Disown gives a disk from ScanPath that is to stay the treatment of any other.
+	Disown(disk Disk)
 	// Identify asks the target what is behind a disk now. It returns NoSuchLun if nothing is.
 	Identify(ctx context.Context, disk Disk) (Identity, error)
 	// Silence sets a running disk offline, so that nothing reaches it.

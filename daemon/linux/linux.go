@@ -14,6 +14,7 @@ import (
 	"github.com/lund-storage/lund/daemon/events"
 	"github.com/lund-storage/lund/daemon/filesystems"
 	"github.com/lund-storage/lund/daemon/gate"
+	"github.com/lund-storage/lund/daemon/hints"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/iscsi"
 	"github.com/lund-storage/lund/daemon/multipath"
@@ -30,6 +31,8 @@ type Host struct {
 	*filesystems.Filesystems
 	*gate.Gates
 
+	hints  *hints.Hints
+	scans  sysfs.Gate
 	log    *slog.Logger
 	bootID string
 	hostID string
@@ -58,7 +61,7 @@ func New(log *slog.Logger) (*Host, error) {
 	}
 	return &Host{
 		Initiator: iscsi.New(), Disks: scsi.New(), Maps: maps, Devices: block.New(), Filesystems: mounts,
-		Gates: gate.New(), log: log, bootID: bootID, hostID: id,
+		Gates: gate.New(), hints: hints.New(), log: log, bootID: bootID, hostID: id,
 	}, nil
 }
 
@@ -90,6 +93,7 @@ func (h *Host) Watch(ctx context.Context, notify func(host.Event)) {
 		mu.Lock()
 		defer mu.Unlock()
 		notify(event)
+		h.pruneHints(event)
 		if event.Kind == host.SessionChanged || event.Kind == host.Lost {
 			h.syncStubs()
 		}
@@ -99,12 +103,6 @@ func (h *Host) Watch(ctx context.Context, notify func(host.Event)) {
 	group.Go(func() { h.WatchMounts(ctx, inTurn) })
 	events.Watch(ctx, h.log, inTurn)
 	group.Wait()
-}
-
-// RemoveDisk implements host.Disks.
-func (h *Host) RemoveDisk(ctx context.Context, disk host.Disk) error {
-	h.DropPath(ctx, disk)
-	return h.Delete(ctx, disk)
 }
 
 // Login implements host.Initiator.

@@ -33,6 +33,7 @@ type mapper interface {
 // Maps implements host.Maps. Ride-outs are applied only while Run runs.
 type Maps struct {
 	sys      string
+	udevData string
 	wwids    string // multipathd's file
 	dm       mapper
 	daemon   *client
@@ -44,6 +45,7 @@ type Maps struct {
 	orders  sync.RWMutex
 	mu      sync.Mutex
 	held    map[uint64]host.Disk // by serial
+	swept   int                  // how many were held when those that have gone were last forgotten
 	stopped map[string]bool      // WWIDs that must not queue
 }
 
@@ -60,7 +62,7 @@ func newMaps(log *slog.Logger, sys string, dm mapper, socket, dropInPath string)
 		return nil, err
 	}
 	m := &Maps{
-		sys: sys, wwids: filepath.Join(dropInPath, "../../wwids"), dm: dm, daemon: newClient(socket),
+		sys: sys, udevData: "/run/udev/data", wwids: filepath.Join(dropInPath, "../../wwids"), dm: dm, daemon: newClient(socket),
 		held: map[uint64]host.Disk{}, stopped: map[string]bool{},
 	}
 	m.rideOuts = newRideOuts(log, m.daemon, file, m)
@@ -170,7 +172,7 @@ func (m *Maps) AddPaths(ctx context.Context, wwid string, disks []host.Disk) err
 	defer m.rideOuts.mapMade(wwid)
 	m.endWWIDsLine()
 	var first error
-	added := false
+	added := "" // the last disk that multipathd took
 	for _, disk := range disks {
 		if !m.present(disk) {
 			continue
@@ -182,16 +184,20 @@ func (m *Maps) AddPaths(ctx context.Context, wwid string, disks []host.Disk) err
 				err = errors.New("udev has not finished with the disk")
 			}
 		}
-		added = added || err == nil
-		if first == nil {
+		if err == nil {
+			added = disk.Name
+		} else if first == nil {
 			first = err
 		}
 	}
-	if found, err := m.Map(wwid); err != nil || found != nil || !added {
+	if found, err := m.Map(wwid); err != nil || found != nil || added == "" {
 		return errors.Join(first, err)
 	}
-	// find_multipaths may have left the paths alone, but has no say over this command.
 	m.setStopped(wwid, false)
+	if m.makeByListing(ctx, wwid, disks, added) {
+		return first
+	}
+	// find_multipaths may have left the paths alone, but has no say over this command.
 	if err := m.daemon.do(ctx, "add map", wwid); errors.Is(err, errBlacklisted) {
 		return errUnsupported
 	} else if err != nil {
@@ -272,9 +278,13 @@ func (m *Maps) ResizeMap(ctx context.Context, old host.Map, size uint64) error {
 func (m *Maps) setHeld(disk host.Disk, held bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	maps.DeleteFunc(m.held, func(serial uint64, other host.Disk) bool { return serial == disk.Serial || !m.present(other) })
-	if held {
+	if delete(m.held, disk.Serial); held {
 		m.held[disk.Serial] = disk
+	}
+	// Not at every call, since an array's restart holds every path on the host.
+	if m.swept = min(m.swept, len(m.held)); len(m.held) > 2*m.swept {
+		maps.DeleteFunc(m.held, func(_ uint64, other host.Disk) bool { return !m.present(other) })
+		m.swept = len(m.held)
 	}
 }
 

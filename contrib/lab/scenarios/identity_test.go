@@ -4,10 +4,12 @@ package scenarios
 
 import (
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/lund-storage/lund/contrib/lab"
 )
@@ -104,6 +106,38 @@ func TestTwoTargetsWithOneWWIDAreNotMerged(t *testing.T) {
 	equal(t, "sessions with the twin", u.Sessions(other.IQN), nil)
 	equal(t, "the twin's checksum", twin.Checksum(), untouched)
 	u.proveAndDetach(db, target)
+}
+
+func TestATwinIsKeptFromMultipathdHoweverLateLundIs(t *testing.T) {
+	s, u := begin(t)
+	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1}})
+	other := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal2}, LUNs: []int{}})
+	db, twin := volumeOf("db", target, 0), s.NewDisk(lab.DiskSpec{Serial: target.Disk(0).Serial})
+	other.Map(0, twin)
+	untouched := twin.Checksum()
+	writer := u.StartWriter(u.attachWhole(db))
+	u.waitRideOut("db", "120s")
+	dm := u.Maps()
+	// Long enough a scan to stop lund in it.
+	u.Link(2).Delay(time.Second)
+
+	attach := u.Start(volumeOf("twin", other, 0).attachCommand()...)
+	s.Until("the scan", func() bool { return len(u.Glob("/run/lund/hints/session*")) == 2 })
+	u.Must("systemctl", "kill", "--signal=STOP", "lund")
+	s.Until("udev to wait, or multipathd to act", func() bool { return u.Run("pgrep", "lund-wait").Code == 0 || !reflect.DeepEqual(u.Maps(), dm) })
+	u.Link(2).Delay(0)
+	u.Must("multipathd", "reconfigure")
+	equal(t, "maps while lund is stopped", u.Maps(), dm)
+	u.Must("systemctl", "kill", "--signal=KILL", "lund")
+	attach.Wait()
+
+	s.Until("the twin to be gone", func() bool { return len(u.Sessions(other.IQN)) == 0 })
+	u.Must("udevadm", "settle")
+	writer.Finish()
+	equal(t, "maps", u.Maps(), dm)
+	equal(t, "the twin's checksum", twin.Checksum(), untouched)
+	u.proveAndDetach(db, target)
+	u.CheckClean(other)
 }
 
 func TestLatePathToAnotherDiskNeverJoins(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/volume"
@@ -19,7 +20,7 @@ func (f *Fake) AdminScan(target string, lun uint64) {
 	f.do(func() {
 		for _, s := range f.sessions {
 			if volume.SameTarget(s.Target, target) {
-				_ = f.scan(s, lun) // the test can see whether it is there
+				_ = f.scan(s, lun, false) // the test can see whether it is there
 			}
 		}
 	})
@@ -76,7 +77,7 @@ func (f *Fake) freeName(format string, taken func(string) bool) string {
 	}
 }
 
-func (f *Fake) scan(s *session, number uint64) error {
+func (f *Fake) scan(s *session, number uint64, withheld bool) error {
 	if s == nil || !s.Up {
 		return errDown
 	}
@@ -90,21 +91,29 @@ func (f *Fake) scan(s *session, number uint64) error {
 	f.serial++
 	d := &disk{Disk: host.Disk{
 		Session: s.ID, LUN: number, Serial: uint64(f.serial), WWID: lun.WWID, Size: lun.Size, ReadOnly: lun.ReadOnly, //nolint:gosec // counts up from 0
-		Name: f.freeName("sd%d", func(name string) bool { return f.disks[name] != nil || f.isOpen(name) }),
+		Name: f.freeName("sd%d", func(name string) bool { return f.disks[name] != nil || f.isOpen(name) }), Withheld: withheld,
 	}}
 	f.disks[d.Name], f.disksAt[diskPlace{s.ID, number}], f.disksOf[d.WWID] = d, d, append(f.disksOf[d.WWID], d)
-	f.diskChanged(d)
-	f.later(udevTime, func() {
-		if f.live(d.Disk) == nil {
+	if f.diskChanged(d); withheld {
+		f.settle(d, udevWait)
+	} else {
+		f.settle(d, udevTime)
+	}
+	return nil
+}
+
+// settle has udev finish with a disk.
+func (f *Fake) settle(d *disk, after time.Duration) {
+	f.later(after, func() {
+		if f.live(d.Disk) == nil || d.Settled {
 			return
 		}
 		// multipathd adds any disk to a map of the same WWID, without being asked.
-		if d.Settled = true; !f.noMultipathd && (f.maps[d.WWID] != nil || f.greedy) {
+		if d.Settled, d.Withheld = true, false; !f.noMultipathd && (f.maps[d.WWID] != nil || f.greedy) {
 			f.addPath(d)
 		}
 		f.diskChanged(d)
 	})
-	return nil
 }
 
 func (f *Fake) dropDisk(d *disk) {
@@ -153,11 +162,34 @@ func (p *Process) Claimants(wwid string) (found []host.Claimant, _ error) {
 
 // Scan implements host.Host.
 func (p *Process) Scan(ctx context.Context, s host.Session, lun uint64) error {
+	return p.scan(ctx, s, lun, false)
+}
+
+// ScanPath implements host.Host.
+func (p *Process) ScanPath(ctx context.Context, s host.Session, lun uint64) error {
+	return p.scan(ctx, s, lun, true)
+}
+
+func (p *Process) scan(ctx context.Context, s host.Session, lun uint64, withheld bool) error {
 	if err := sleep(ctx, scanTime); err != nil {
 		return err
 	}
-	return p.change(ctx, "Scan", func(f *Fake) error { return f.scan(f.sessions[s.ID], lun) })
+	return p.change(ctx, "Scan", func(f *Fake) error { return f.scan(f.sessions[s.ID], lun, withheld) })
 }
+
+// Vouch implements host.Host.
+func (p *Process) Vouch(asked host.Disk) error {
+	return p.changeNow("Vouch", func(f *Fake) error {
+		if d := f.live(asked); d != nil && d.Withheld {
+			d.Withheld = false
+			f.settle(d, udevTime)
+		}
+		return nil
+	})
+}
+
+// Disown implements host.Host.
+func (p *Process) Disown(asked host.Disk) { _ = p.Vouch(asked) }
 
 // ask sends a command down a path.
 func (f *Fake) ask(asked host.Disk) (*disk, LUN, error) {

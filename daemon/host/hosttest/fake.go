@@ -25,6 +25,7 @@ const (
 	loginTime   = 200 * time.Millisecond
 	scanTime    = 40 * time.Millisecond
 	udevTime    = 500 * time.Millisecond
+	udevWait    = time.Minute // for a withheld disk
 	probeTime   = 3 * time.Second
 	checkerTime = 50 * time.Millisecond
 )

@@ -23,7 +23,7 @@ func (f *Fake) AdminLoginBy(iface, name string, portal volume.Portal, luns ...ui
 	f.do(func() {
 		s := f.newSession(host.Login{Target: name, Address: portal.Address(), Label: iface, CHAP: f.targets[strings.ToLower(name)].chap})
 		for _, lun := range luns {
-			_ = f.scan(s, lun) // the test can see whether it is there
+			_ = f.scan(s, lun, false) // the test can see whether it is there
 		}
 	})
 }

@@ -1,0 +1,79 @@
+package linux
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/lund-storage/lund/daemon/hints"
+	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/scsi"
+	"github.com/lund-storage/lund/daemon/sysfs"
+)
+
+// ScanPath implements host.Disks.
+func (h *Host) ScanPath(ctx context.Context, session host.Session, lun uint64) error {
+	number, ok := sysfs.SessionHost("/sys", session.ID)
+	target, err := strconv.Atoi(sysfs.Text(sysfs.SessionDir("/sys", session.ID), "target_id"))
+	if !ok || err != nil {
+		return h.Scan(ctx, session, lun) // which says what has become of the session
+	}
+	// The kernel finishes a scan that was given up, so the hints must outlast ctx.
+	return h.scans.Do(ctx, fmt.Sprint(session.ID, " ", lun), func() error {
+		for _, spelling := range scsi.Spellings(lun) {
+			scanned, err := h.hints.Expect(hints.Path{Session: session.ID, Host: number, Target: target, LUN: spelling})
+			if err != nil {
+				return err
+			}
+			defer scanned()
+		}
+		return h.Scan(context.WithoutCancel(ctx), session, lun)
+	})
+}
+
+// Disk implements host.Disks.
+func (h *Host) Disk(session host.Session, lun uint64) (*host.Disk, error) {
+	disk, err := h.Disks.Disk(session, lun)
+	if disk != nil {
+		disk.Withheld = slices.ContainsFunc(scsi.Spellings(lun), func(n uint64) bool { return h.hints.Withheld(session.ID, n, disk.Serial) })
+	}
+	return disk, err
+}
+
+// Vouch implements host.Disks.
+func (h *Host) Vouch(disk host.Disk) error {
+	for _, spelling := range scsi.Spellings(disk.LUN) {
+		if err := h.hints.Vouch(disk.Session, spelling, disk.Serial, disk.WWID); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// RemoveDisk implements host.Disks.
+func (h *Host) RemoveDisk(ctx context.Context, disk host.Disk) error {
+	h.DropPath(ctx, disk)
+	err := h.Delete(ctx, disk)
+	// The event would do this too, but maybe only after the detach has returned.
+	for _, spelling := range scsi.Spellings(disk.LUN) {
+		h.hints.Prune(disk.Session, spelling)
+	}
+	return err
+}
+
+// Disown implements host.Disks.
+func (h *Host) Disown(disk host.Disk) {
+	for _, spelling := range scsi.Spellings(disk.LUN) {
+		h.hints.Forget(disk.Session, spelling)
+	}
+}
+
+func (h *Host) pruneHints(event host.Event) {
+	switch event.Kind {
+	case host.DiskChanged:
+		h.hints.Prune(event.Session, event.LUN)
+	case host.Lost:
+		h.hints.PruneAll()
+	}
+}
