@@ -31,6 +31,8 @@ type worker struct {
 	halted       bool      // lund is stopping, so no step is started
 	stalled      bool      // counted in e.chores.stalled
 	failing      bool      // the loss of I/O has been logged
+	calm         bool      // the last pass found nothing to do but routine checks, and nobody waiting
+	noNews       bool      // set by a result that only confirms the last pass
 
 	sightings sightings // has a lock of its own
 
@@ -98,16 +100,43 @@ func (w *worker) run() {
 		if w.retire() {
 			return
 		}
-		var due <-chan time.Time
-		if !w.next.IsZero() {
-			due = time.After(time.Until(w.next))
+		if !w.await() {
+			return
 		}
+		w.drain()
+	}
+}
+
+// await returns when there is cause for a pass, or false when the engine ends.
+func (w *worker) await() bool {
+	var due <-chan time.Time
+	if !w.next.IsZero() {
+		due = time.After(time.Until(w.next))
+	}
+	for {
 		select {
 		case <-w.wake:
 		case <-due:
 		case apply := <-w.results:
-			apply()
+			w.noNews = false
+			if apply(); w.noNews {
+				continue
+			}
 		case <-w.e.life.Done():
+			return false
+		}
+		return true
+	}
+}
+
+// drain takes in whatever else is ready, so that one pass serves it all.
+func (w *worker) drain() {
+	for {
+		select {
+		case <-w.wake:
+		case apply := <-w.results:
+			apply()
+		default:
 			return
 		}
 	}
@@ -159,6 +188,7 @@ func (w *worker) pass() {
 	if len(w.calls) == 0 {
 		clear(w.refusals)
 	}
+	w.calm = a != nil && trouble == nil && len(w.calls) == 0 && a.routine()
 	w.report(trouble)
 	w.publish(a)
 	// Replies come last, so that a caller who reads the status next sees what it was told.
