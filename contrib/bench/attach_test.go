@@ -77,8 +77,15 @@ func BenchmarkSilentPortal(b *testing.B) {
 }
 
 func BenchmarkTwentyTargets(b *testing.B) {
+	const n = 20
+	var profile row
 	all := race(b, *slowRounds, *slowRounds, func(t track, who job.Contender) job.Result {
-		return t.do(job.Job{Who: who, Volumes: t.newVolumes("v", 20, twoPortals), AtOnce: true, Paths: 2})
+		volumes, before := t.newVolumes("v", n, twoPortals), t.usage()
+		r := t.do(job.Job{Who: who, Volumes: volumes, AtOnce: true, Paths: 2})
+		if who == job.Lund {
+			profile = t.usage().profile(before, "the same: CPU for each attach", n)
+		}
+		return r
 	})
-	report.add(b, row{work: "20 targets at once, all paths up", unit: "s", lund: all[job.Lund], rivals: all.of(peers...), goal: 0.35})
+	report.add(b, row{work: "20 targets at once, all paths up", unit: "s", lund: all[job.Lund], rivals: all.of(peers...), goal: 0.35}, profile)
 }

@@ -81,7 +81,7 @@ func (r row) cells() []string {
 	}
 	switch {
 	case r.noGoal:
-		goal = ""
+		ratio, goal = "", ""
 	case r.atLeast && value >= r.goal, !r.atLeast && value <= r.goal:
 		goal += ", met"
 	default:

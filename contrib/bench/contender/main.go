@@ -34,6 +34,8 @@ func main() {
 func run() error {
 	ctx, cancel := context.WithTimeout(context.Background(), jobTimeout)
 	defer cancel()
+	results := os.Stdout
+	os.Stdout = os.Stderr // gobrick prints its failed logins
 	var j job.Job
 	if err := json.NewDecoder(os.Stdin).Decode(&j); err != nil {
 		return fmt.Errorf("cannot read the job: %w", err)
@@ -46,7 +48,7 @@ func run() error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", j.Who, err)
 	}
-	return json.NewEncoder(os.Stdout).Encode(result)
+	return json.NewEncoder(results).Encode(result)
 }
 
 func start(ctx context.Context, who job.Contender) (contender, error) {

@@ -1,0 +1,55 @@
+package bench
+
+import (
+	"strconv"
+	"strings"
+)
+
+const lundUnit = "lund"
+
+// neighbours are the other services that an attach keeps busy.
+var neighbours = []string{"systemd-udevd", "multipathd", "iscsid"}
+
+// usage is what the guest has used so far.
+type usage struct {
+	uptime      float64
+	cpu         map[string]float64 // seconds, by unit, with its children
+	resident    float64            // lund's, in MB
+	childFaults float64            // rises with every child of lund's that has ended
+	commands    float64            // to the disks that there are now
+	uevents     float64
+}
+
+func (t track) usage() usage {
+	t.b.Helper()
+	number := func(text string) float64 {
+		n, err := strconv.ParseFloat(text, 64)
+		if err != nil {
+			t.b.Fatal(err)
+		}
+		return n
+	}
+	first := func(text string) float64 { return number(strings.Fields(text)[0]) }
+	u := usage{uptime: first(t.ReadFile("/proc/uptime")), uevents: first(t.ReadFile("/sys/kernel/uevent_seqnum")), cpu: map[string]float64{}}
+	for _, unit := range append([]string{lundUnit}, neighbours...) {
+		_, cpu, _ := strings.Cut(t.ReadFile("/sys/fs/cgroup/system.slice/"+unit+".service/cpu.stat"), "usage_usec")
+		u.cpu[unit] = first(cpu) / 1e6
+	}
+	const cminflt, rss, page = 10, 23, 4096 // proc(5), counted from 0
+	stat := strings.Fields(t.ReadFile("/proc/" + t.Must("systemctl", "show", "--property=MainPID", "--value", lundUnit) + "/stat"))
+	u.childFaults, u.resident = number(stat[cminflt]), number(stat[rss])*page/1e6
+	for _, f := range t.Glob("/sys/block/sd*/device/iorequest_cnt") {
+		u.commands += number(strings.TrimSpace(f.Data) + "p0") // in hexadecimal
+	}
+	return u
+}
+
+// profile says where the CPU has gone since before, for each of n things done.
+func (u usage) profile(before usage, work string, n float64) row {
+	each := func(unit string) samples { return samples{(u.cpu[unit] - before.cpu[unit]) / n} }
+	r := row{work: work, unit: "s", lund: each(lundUnit), noGoal: true}
+	for _, unit := range neighbours {
+		r.rivals = append(r.rivals, rival{unit, each(unit)})
+	}
+	return r
+}
