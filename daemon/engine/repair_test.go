@@ -256,6 +256,24 @@ func TestLUNReplacedUnderAVolumeIsAFailure(t *testing.T) {
 	})
 }
 
+func TestARoutineCheckCostsOnePassUnlessItBringsNews(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.attach(spec(0, p1, p2, p3))
+		w.settle()
+		const checks = 100
+		before := w.looks.Load()
+		time.Sleep(checks * w.settings.CheckInterval)
+		passes := w.looks.Load() - before
+		w.check(passes >= checks && passes < checks*3/2, "%d passes", passes) // jitter brings checks forward
+
+		w.SetLUN(iqn, 0, disk(7))
+		for before = w.looks.Load(); w.looks.Load() == before; {
+			time.Sleep(10 * time.Millisecond)
+		}
+		w.becomes(time.Second, "v0", volume.Broken, 0)
+	})
+}
+
 func TestUnmappedLUNLeavesTheMapAndComesBackEvenLarger(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.attach(spec(0, p1, p2))

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -70,6 +71,7 @@ type world struct {
 	lund      *engine.Engine
 	calls     sync.WaitGroup
 	survivors []records.Record // as the last crash left them
+	looks     atomic.Int64     // that lund has taken at a map
 
 	mu         sync.Mutex // covers the rest
 	records    map[string][]byte
@@ -199,6 +201,11 @@ func (h recorded) Login(ctx context.Context, login host.Login) error {
 		}
 	}
 	panic(fmt.Sprintf("a login to %s that no record allows", login.Address))
+}
+
+func (h recorded) Map(wwid string) (*host.Map, error) {
+	h.w.looks.Add(1)
+	return h.Host.Map(wwid)
 }
 
 // store keeps records as JSON, so that only what the format carries survives a restart.

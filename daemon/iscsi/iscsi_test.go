@@ -30,8 +30,8 @@ type machine struct {
 }
 
 type call struct {
-	files map[string]string
-	args  []string
+	view
+	args []string
 }
 
 func newMachine(t *testing.T) *machine {
@@ -40,8 +40,7 @@ func newMachine(t *testing.T) *machine {
 	m.Put("etc", files{nameFile: "## comment\nInitiatorName=" + hostName + "\n"})
 	m.Initiator = &Initiator{sys: m.Root, roots: []string{m.Path("etc"), m.Path("var")}}
 	m.iscsiadm = func(ctx context.Context, sees view, args ...string) (outcome, error) {
-		files := sees.files
-		m.calls = append(m.calls, call{files, args})
+		m.calls = append(m.calls, call{sees, args})
 		return m.answer(ctx)
 	}
 	return m
@@ -89,8 +88,27 @@ func TestSessionsGoByThePortalThatWasAskedFor(t *testing.T) {
 	check()
 }
 
+func TestSessionsAreListedAgainOnlyAfterAUevent(t *testing.T) {
+	m := newMachine(t)
+	check := func(uevents string, want int) {
+		t.Helper()
+		m.Put("kernel", files{"uevent_seqnum": uevents})
+		if got, err := m.Sessions(""); err != nil || len(got) != want {
+			t.Errorf("after %s uevents: got %+v, %v", uevents, got, err)
+		}
+	}
+	m.addSession(1, target, "192.0.2.1")
+	check("7", 1)
+	m.addSession(2, target, "192.0.2.2")
+	check("7", 1)
+	check("8", 2)
+	m.Remove("class/iscsi_session/session1")
+	check("9", 1)
+}
+
 func TestFirstLoginIsNotASession(t *testing.T) {
 	m := newMachine(t)
+	m.Put("kernel", files{"uevent_seqnum": "7"}) // the end of a login adds none
 	dir := m.addSession(1, target, "192.0.2.1")
 	m.Put(dir, files{"state": "FREE", "max_burst_len": "0"})
 	if got, _ := m.Sessions(""); len(got) != 0 || !m.LoginPending() {
@@ -147,6 +165,9 @@ func TestLogoutBelievesTheKernel(t *testing.T) {
 		}
 	}
 	wantLines(t, m.calls[0].files["ifaces/lund"], "iface.iscsi_ifacename = lund", "iface.transport_name = tcp")
+	if got := m.calls[0].session; got != session.ID {
+		t.Errorf("iscsiadm was shown session %d", got)
+	}
 	m.answer = func(context.Context) (outcome, error) {
 		m.Remove("class/iscsi_session/session1")
 		return outcome{code: 2}, nil

@@ -219,6 +219,18 @@ func TestOrdersOutliveAReconfigure(t *testing.T) {
 	m.check(err, "")
 }
 
+func TestHeldPathsAreForgottenOnlyWhenTheyHaveGone(t *testing.T) {
+	m := newMachine(t)
+	m.setHeld(m.addDisk("sdb"), true)
+	for range 50 {
+		m.setHeld(m.addDisk("sdc"), true)
+		m.Remove("block/sdc")
+	}
+	if got := m.heldLivePath(); got != "sdb" || len(m.held) > 5 {
+		t.Errorf("%d paths are held, and the live one is %q", len(m.held), got)
+	}
+}
+
 func TestResizeWaitsForEveryPath(t *testing.T) {
 	m := newMachine(t)
 	m.addMap(0)

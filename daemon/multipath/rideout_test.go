@@ -30,6 +30,8 @@ type fakeDaemon struct {
 	states       map[string]string // "PATHS,QUEUEING" by WWID
 	overridden   bool
 	held         string
+	takes        time.Duration // from a reconfigure to the next answer
+	busyUntil    time.Time
 	reconfigures int
 	repeats      int
 	events       int
@@ -66,6 +68,7 @@ func (d *fakeDaemon) onDisk() *dropIn {
 }
 
 func (d *fakeDaemon) ask(_ context.Context, command string) (string, error) {
+	time.Sleep(time.Until(d.busyUntil)) // only the caller's goroutine sets it
 	d.lock.Lock()
 	defer d.lock.Unlock()
 	switch {
@@ -85,6 +88,7 @@ func (d *fakeDaemon) order(context.Context, string) error {
 	d.lock.Lock()
 	defer d.lock.Unlock()
 	d.reconfigures++
+	d.busyUntil = time.Now().Add(d.takes)
 	for wwid, retry := range d.onDisk().retries {
 		if d.states[wwid] != "" && !d.overridden {
 			d.states[wwid] = "2," + strings.NewReplacer("queue chk", "on", "fail chk", "off").Replace(retry+" chk")
@@ -152,6 +156,20 @@ func TestAttachesInARowShareReconfigures(t *testing.T) {
 		}
 		d.after(longestBatch, 2, "2", "60s")
 	})
+}
+
+func TestSlowReconfiguresComeFurtherApart(t *testing.T) {
+	for takes, spacing := range map[time.Duration]time.Duration{4 * time.Second: 32 * time.Second, 20 * time.Second: time.Minute} {
+		synctest.Test(t, func(t *testing.T) {
+			d := startDaemon(t, map[string]string{"a": "2,3 chk", "b": "2,3 chk"})
+			d.change(func() { d.takes = takes })
+			d.set("a", minute)
+			d.after(takes+2*quiet, 1, "a", "60s")
+			d.set("b", minute)
+			d.after(spacing-takes-2*quiet, 1, "b", "unknown")
+			d.after(takes+2*quiet, 2, "b", "60s")
+		})
+	}
 }
 
 func TestOutageRightAfterAnAttachStillGetsItsRideOut(t *testing.T) {
