@@ -102,10 +102,16 @@ func (w *worker) volumeAction(a *assessment, s step, tries int) action {
 	switch s.op {
 	case opDiscover:
 		return w.discover(a.rec)
-	case opAdmit:
-		return plain(func(ctx context.Context) error { return h.AddPaths(ctx, a.wwid, s.disks) })
-	case opResize:
-		return plain(func(ctx context.Context) error { return h.ResizeMap(ctx, *a.mp, a.rec.Size) })
+	case opAdmit, opResize:
+		return plain(func(ctx context.Context) error {
+			if err := w.e.silence(ctx, a.suspects()); err != nil {
+				return err
+			}
+			if s.op == opResize {
+				return h.ResizeMap(ctx, *a.mp, a.rec.Size)
+			}
+			return h.AddPaths(ctx, a.wwid, s.disks)
+		})
 	case opProtect, opUnprotect:
 		// Only a device that lund has just made for a read-only volume is sure to have no writer.
 		found := a.rec.Presence.FoundMap || len(a.diskNames(func(p path) bool { return p.Found })) > 0

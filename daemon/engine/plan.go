@@ -3,7 +3,6 @@ package engine
 import (
 	"slices"
 
-	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/records"
 )
 
@@ -80,7 +79,6 @@ func (a *assessment) planPaths() []step {
 		switch next := d.next; {
 		case next.op == "", !p.wanted && !p.Registering && slices.Contains([]op{opLogin, opScan, opEnrol, opResolve}, next.op):
 		case next.op == opUnhold && a.attempts.running(p.key, opHold):
-		case next.op == opDiscard && a.heldInMap(p) && a.awaitsHeld():
 		case next.op == opAdmit:
 			admit.disks = append(admit.disks, *p.disk)
 		default:
@@ -115,37 +113,6 @@ func (a *assessment) planPaths() []step {
 // The kernel's word will do, since it has only just asked.
 func (a *assessment) mayVouch(p path, d diagnosis) bool {
 	return a.holdsOurs(p) && p.disk.Withheld && d.next.op != opDiscard && a.veiled == a.rec.Spec.Exclusive
-}
-
-// mustHold reports whether multipathd must be kept from reinstating a path. It would do so as
-// soon as anything answers there, without asking whether that is still the same disk.
-func (a *assessment) mustHold(p path) bool {
-	entry, inMap := a.inMap(p)
-	return inMap && !p.answering() && (p.hold != holdOn || entry.Active) &&
-		a.rec.Phase == records.Attached && !a.attempts.running(p.key, opUnhold)
-}
-
-func (a *assessment) heldInMap(p path) bool {
-	_, inMap := a.inMap(p)
-	return inMap && p.hold != holdOff
-}
-
-// awaitsHeld reports whether a held path has come back and has yet to say which disk it is. Removing
-// any path reloads the map, and a new table has all its paths in use until multipathd fails them again.
-func (a *assessment) awaitsHeld() bool {
-	return a.count(func(p path, d diagnosis) bool {
-		return a.heldInMap(p) && p.identity == nil && d.next.op == opIdentify && d.err == nil
-	}) > 0
-}
-
-// condemned lists the held disks that are to go because they lead elsewhere.
-func (a *assessment) condemned() (disks []host.Disk) {
-	for i, p := range a.paths {
-		if next := a.diagnoses[i].next; next.op == opDiscard && next.unguarded && a.heldInMap(p) {
-			disks = append(disks, *p.disk)
-		}
-	}
-	return disks
 }
 
 func (a *assessment) planDevice() []step {

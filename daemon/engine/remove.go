@@ -15,7 +15,7 @@ const lastFlush = 10 * time.Second
 func (w *worker) discard(a *assessment, s step, m *pathMemory) action {
 	h, p, disk := w.e.host, s.path, *s.path.disk
 	ours := a.diskNames(func(p path) bool { return !p.Found })
-	leaving, condemned := !a.goingUp() || !p.wanted, a.condemned()
+	leaving, suspects := !a.goingUp() || !p.wanted, a.suspects()
 	if s.refusal != nil {
 		if m.refusal == nil || m.refusal.Error() != s.refusal.Error() {
 			w.log.Error("refusing a path", append(s.attrs(), "error", s.refusal)...)
@@ -38,9 +38,8 @@ func (w *worker) discard(a *assessment, s step, m *pathMemory) action {
 				return nil, err
 			}
 		}
-		// The reload that follows would put them in use, and queued writes would go down them.
-		for _, other := range condemned {
-			if err := h.Silence(ctx, other); err != nil {
+		if _, inMap := a.inMap(p); inMap {
+			if err := w.e.silence(ctx, suspects); err != nil {
 				return nil, err
 			}
 		}

@@ -245,6 +245,43 @@ func TestRemovingOneWrongPathPutsNoOtherInUse(t *testing.T) {
 	})
 }
 
+func TestNoReloadPutsInUseAHeldPathThatWillNotSayWhereItLeads(t *testing.T) {
+	for reload, cause := range map[string]func(*world){
+		"AddPaths": func(w *world) { // a multipathd that is running needs no asking
+			w.SetMultipathd(false, false)
+			w.SetPortal(p3, hosttest.Serving)
+			time.Sleep(time.Minute)
+			w.SetMultipathd(true, false)
+		},
+		"RemoveDisk": func(w *world) { w.SetLUN(iqn, 0, disk(8), p2) },
+	} {
+		t.Run(reload, func(t *testing.T) {
+			inWorld(t, func(w *world) {
+				w.SetPortal(p3, hosttest.Refusing)
+				w.attach(spec(0, p1, p2, p3))
+				w.Use(w.device("v0"), "postgres")
+				w.SetPortal(p1, hosttest.Refusing)
+				w.becomes(time.Second, "v0", volume.Degraded, 1)
+				time.Sleep(time.Second)
+				w.SetLUN(iqn, 0, hosttest.LUN{WWID: disk(7).WWID, Size: gib, Nameless: true}, p1)
+				w.SetPortal(p1, hosttest.Serving)
+				time.Sleep(time.Minute)
+				before := w.Count(reload)
+				w.Lag(reload, 10*time.Second)
+
+				cause(w)
+				time.Sleep(time.Minute)
+
+				w.check(w.Count(reload) > before, "the map was not reloaded")
+				w.check(w.Count("astray") == 0, "reloads put %d paths to another disk in use", w.Count("astray"))
+				w.SetLUN(iqn, 0, disk(0), p1, p2)
+				w.SetPortal(p3, hosttest.Serving)
+				w.becomes(time.Minute, "v0", volume.Healthy, 3)
+			})
+		})
+	}
+}
+
 func TestLUNReplacedUnderAVolumeIsAFailure(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.attach(spec(0, p1, p2))

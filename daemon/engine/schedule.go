@@ -44,7 +44,7 @@ func (w *worker) startDue(a *assessment) {
 		switch {
 		case at.cancel != nil && s.op == opDefend && news:
 			at.cancel() // its disk has been replaced
-		case at.cancel != nil, s.op.onFilesystem() && w.attempts.filesystemBusy(), s.op.onGate() && w.attempts.gateBusy():
+		case at.cancel != nil, s.op.onFilesystem() && w.attempts.filesystemBusy(), s.op.onGate() && w.attempts.gateBusy(), a.undoesSilence(s):
 		case at.due().After(a.now) && !news:
 			w.wakeAt(at.due())
 		default:

@@ -25,6 +25,7 @@ type LUN struct {
 	WWID     string
 	Size     uint64
 	ReadOnly bool
+	Nameless bool // it fails INQUIRY, but takes writes
 }
 
 type target struct {

@@ -213,7 +213,9 @@ func (p *Process) Identify(ctx context.Context, asked host.Disk) (identity host.
 		f.counts["Identify"]++
 		var d *disk
 		var lun LUN
-		if d, lun, err = f.ask(asked); err == nil {
+		if d, lun, err = f.ask(asked); lun.Nameless {
+			err = volume.Errorf(volume.Failed, "INQUIRY failed")
+		} else if err == nil {
 			standby := f.portals[f.sessions[d.Session].Portal.Address()] == Standby
 			identity = host.Identity{WWID: lun.WWID, Size: lun.Size, Standby: standby}
 		}

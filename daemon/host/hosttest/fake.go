@@ -67,7 +67,8 @@ type Fake struct {
 	deadFS       map[string]bool           // by device
 	failFormat   func()
 	noMultipathd bool
-	greedy       bool // multipathd makes a map of every disk
+	lags         map[string]time.Duration // by change
+	greedy       bool                     // multipathd makes a map of every disk
 	shuttingDown bool
 	calm         bool
 
@@ -179,6 +180,11 @@ func (f *Fake) SetMultipathd(running, greedy bool) {
 	f.do(func() { f.noMultipathd, f.greedy = !running, greedy })
 }
 
+// Lag makes one kind of change take longer.
+func (f *Fake) Lag(change string, by time.Duration) {
+	f.do(func() { f.lags = map[string]time.Duration{change: by} })
+}
+
 // Emit sends an event to lund.
 func (f *Fake) Emit(event host.Event) { f.do(func() { f.emit(event) }) }
 
@@ -277,7 +283,9 @@ func sleep(ctx context.Context, d time.Duration) error {
 
 // change is the frame of every method that alters the machine.
 func (p *Process) change(ctx context.Context, name string, do func(f *Fake) error) error {
-	if err := sleep(ctx, commandTime); err != nil {
+	var lag time.Duration
+	p.look(func(f *Fake) { lag = f.lags[name] })
+	if err := sleep(ctx, commandTime+lag); err != nil {
 		return err
 	}
 	return p.changeNow(name, do)

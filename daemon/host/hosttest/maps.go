@@ -167,6 +167,7 @@ func (p *Process) AddPaths(ctx context.Context, wwid string, disks []host.Disk) 
 				f.addPath(d)
 			}
 		}
+		f.reload(f.maps[wwid])
 		return nil
 	})
 }
@@ -207,6 +208,7 @@ func (p *Process) ResizeMap(ctx context.Context, asked host.Map, size uint64) er
 			f.harmed("shrank %s", m.Device)
 		}
 		m.Size = size
+		f.reload(m)
 		f.mapChanged(m.WWID)
 		return nil
 	})

@@ -1,0 +1,59 @@
+package engine
+
+import (
+	"context"
+	"slices"
+
+	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/records"
+)
+
+// mustHold reports whether multipathd must be kept from reinstating a path. It would do so as
+// soon as anything answers there, without asking whether that is still the same disk.
+func (a *assessment) mustHold(p path) bool {
+	entry, inMap := a.inMap(p)
+	return inMap && !p.answering() && (p.hold != holdOn || entry.Active) &&
+		a.rec.Phase == records.Attached && !a.attempts.running(p.key, opUnhold)
+}
+
+// suspect reports whether a path is held, and not known to lead to the volume.
+func (s *situation) suspect(p path) bool {
+	entry, inMap := s.inMap(p)
+	held := inMap && (p.hold == holdOn || p.hold == holdUnknown && !entry.Active)
+	return held && (p.identity == nil || p.identity.WWID != s.wwid)
+}
+
+func (s *situation) suspects() (disks []host.Disk) {
+	for _, p := range s.paths {
+		if s.suspect(p) {
+			disks = append(disks, *p.disk)
+		}
+	}
+	return disks
+}
+
+// silence comes before whatever reloads a map. A new table has all its paths in use until multipathd
+// fails the held ones again, and queued writes would go down them. The plan revives these disks afterwards.
+func (e *Engine) silence(ctx context.Context, suspects []host.Disk) error {
+	for _, disk := range suspects {
+		if err := e.host.Silence(ctx, disk); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (o op) reloads() bool { return o == opAdmit || o == opResize || o == opDiscard }
+
+// undoesSilence reports whether a step must wait, so that no suspect is revived during a reload.
+func (a *assessment) undoesSilence(s step) bool {
+	if s.op != opRevive {
+		return s.op.reloads() && slices.ContainsFunc(a.paths, func(p path) bool { return a.suspect(p) && a.attempts.running(p.key, opRevive) })
+	}
+	for key, at := range a.attempts {
+		if at.cancel != nil && key.op.reloads() {
+			return a.suspect(s.path)
+		}
+	}
+	return false
+}
