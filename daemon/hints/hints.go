@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -24,9 +26,12 @@ type Path struct {
 
 const (
 	nameFormat = "session%d-%d:0:%d:%d"
-	// headFormat begins the file of a disk that has been vouched for. udev stores no property that begins with a dot.
-	headFormat = ".LUND_SERIAL=%d\n"
-	temporary  = ".new"
+	// verdictFormat fills the file of a disk that has been vouched for. udev stores no property that begins with a dot.
+	verdictFormat = ".LUND_SERIAL=%d\n"
+	// answersMark joins that file's name to the kernel's WWID, and so names the file of answers about the disk.
+	// Another disk that takes the place while lund is not running finds none.
+	answersMark = "@"
+	temporary   = ".new"
 	// mapLife is how long after a new path udev takes lund's word that the map has one that works.
 	mapLife = 15 * time.Second
 )
@@ -40,10 +45,11 @@ type place struct {
 
 type hint struct {
 	Path
-	serial uint64   // as in host.Disk; 0 until the scan has found a disk
-	wwid   string   // empty unless this process has vouched for it, and it is a plain word
-	scans  int      // under way
-	lock   *os.File // the empty file that lund-wait waits at; nil once the disk is vouched for
+	serial  uint64   // as in host.Disk; 0 until the scan has found a disk
+	wwid    string   // empty unless this process has vouched for it, and it is a plain word
+	answers string   // the name of that file, if there is one
+	scans   int      // under way
+	lock    *os.File // the empty file that lund-wait waits at; nil once the disk is vouched for
 }
 
 // Hints are the files that 55-lund.rules looks for.
@@ -61,13 +67,20 @@ func New() *Hints { return open("/run/lund/hints", "/sys") }
 func open(dir, sys string) *Hints {
 	h := &Hints{dir: dir, sys: sys, paths: map[place]*hint{}, maps: map[string]*time.Timer{}}
 	names, _ := sysfs.List(dir)
+	slices.Sort(names) // a disk's file comes before its answers
 	for _, name := range names {
 		p := new(hint)
-		if _, err := fmt.Sscanf(name, nameFormat, &p.Session, &p.Host, &p.Target, &p.LUN); err != nil {
+		_, err := fmt.Sscanf(name, nameFormat, &p.Session, &p.Host, &p.Target, &p.LUN)
+		answers := strings.Contains(name, answersMark)
+		if known := h.paths[place{p.Session, p.LUN}]; answers && known != nil && known.lock == nil {
+			known.answers = name
+			continue
+		}
+		if err != nil || answers {
 			_ = os.Remove(filepath.Join(dir, name)) // a map's, or half written
 			continue
 		}
-		if _, _ = fmt.Sscanf(sysfs.Text(dir, name), headFormat, &p.serial); p.serial == 0 { // the process died before its verdict
+		if _, _ = fmt.Sscanf(sysfs.Text(dir, name), verdictFormat, &p.serial); p.serial == 0 { // the process died before its verdict
 			p.serial = h.serialAt(p.Path)
 			p.lock, _ = h.lock(name) // the rule waits for an empty file all the same
 		}
@@ -148,7 +161,11 @@ func (h *Hints) Vouch(session int, lun, serial uint64, wwid string) error {
 	if !sysfs.PlainWord(wwid) {
 		wwid = ""
 	}
-	if err := h.write(path.name(), fmt.Sprintf(headFormat, serial)+pathProperties(h.deviceDir(path.Path), wwid)); err != nil {
+	if known := kernelWWID(wwid); known != "" {
+		path.answers = path.name() + answersMark + known
+		_ = h.write(path.answers, pathProperties(h.deviceDir(path.Path), wwid)) // it only saves time
+	}
+	if err := h.write(path.name(), fmt.Sprintf(verdictFormat, serial)); err != nil {
 		return fmt.Errorf("cannot tell udev about the disk: %w", err)
 	}
 	if path.serial, path.wwid = serial, wwid; wwid != "" {
@@ -192,7 +209,15 @@ func (h *Hints) deviceDir(p Path) string {
 	return filepath.Join(sysfs.SessionDir(h.sys, p.Session), "device", "target"+target, fmt.Sprint(target, ":", p.LUN))
 }
 
-func (h *Hints) serialAt(p Path) uint64 { return sysfs.Inode(h.deviceDir(p)) }
+// serialAt is 0 also for the placeholder of a LUN that is not there, which a scan replaces.
+func (h *Hints) serialAt(p Path) uint64 {
+	const placeholder = 0x20
+	dir := h.deviceDir(p)
+	if inquiry, _ := sysfs.Bytes(dir, "inquiry"); len(inquiry) > 0 && inquiry[0] >= placeholder {
+		return 0
+	}
+	return sysfs.Inode(dir)
+}
 
 func (h *Hints) prune(at place) {
 	if path := h.paths[at]; path != nil && path.scans == 0 && (path.serial == 0 || path.serial != h.serialAt(path.Path)) {
@@ -203,7 +228,9 @@ func (h *Hints) prune(at place) {
 // remove also has udev look again at any disk in that place, which the hint may have hidden.
 func (h *Hints) remove(at place) {
 	path := h.paths[at]
-	h.removeMap(path.wwid)
+	if h.removeMap(path.wwid); path.answers != "" {
+		_ = os.Remove(filepath.Join(h.dir, path.answers))
+	}
 	_ = os.Remove(filepath.Join(h.dir, path.name()))
 	path.unlock()
 	delete(h.paths, at)

@@ -77,7 +77,10 @@ func (m machine) has(want map[string]string) {
 }
 
 func (m machine) pathHint() map[string]string {
-	return map[string]string{name: fmt.Sprintf(".LUND_SERIAL=%d\nID_WWN=0x6001405d15c00000\n", m.serialAt(path))}
+	return map[string]string{
+		name: fmt.Sprintf(".LUND_SERIAL=%d\n", m.serialAt(path)),
+		name + "@naa.6001405d15c000000000000000000007": "ID_WWN=0x6001405d15c00000\n",
+	}
 }
 
 func (m machine) hasAll() {
@@ -164,6 +167,20 @@ func TestADiskThatWasThereGetsNoHint(t *testing.T) {
 	m.has(nil)
 }
 
+func TestTheDiskThatReplacesAPlaceholderIsWithheld(t *testing.T) {
+	m := newMachine(t)
+	m.tree.Put(diskDir, sysfstest.Files{"inquiry": "\x3f"})
+	scanned := m.expect()
+	m.has(map[string]string{name: ""})
+	if err := os.Rename(m.tree.Path(diskDir), m.tree.Path("placeholder")); err != nil {
+		t.Fatal(err)
+	}
+	m.addDisk()
+	if scanned(); !m.Withheld(5, 1, m.serialAt(path)) {
+		t.Fatal("it was let go")
+	}
+}
+
 func TestANewDiskDoesNotInheritTheIdentityOfTheLast(t *testing.T) {
 	m := newMachine(t)
 	m.scan()
@@ -220,6 +237,9 @@ func TestTheNextProcessDecidesAboutADiskThatACrashLeftWithheld(t *testing.T) {
 	m.expect()
 	m.addDisk()
 	m.paths[place{5, 1}].unlock()
+	if err := m.write(name+"@naa.1", "ID_WWN=0x1\n"); err != nil {
+		t.Fatal(err)
+	}
 
 	m.Hints = open(m.dir, m.sys)
 	if m.PruneAll(); !m.waiter()() || !m.Withheld(5, 1, m.serialAt(path)) {

@@ -7,6 +7,16 @@ import (
 	"github.com/lund-storage/lund/daemon/sysfs"
 )
 
+// kernelWWID is what sysfs calls the disk that multipathd knows by wwid, or "" if that cannot be told.
+func kernelWWID(wwid string) string {
+	for digit, prefix := range map[string]string{"3": "naa.", "2": "eui."} {
+		if rest, ok := strings.CutPrefix(wwid, digit); ok {
+			return prefix + rest
+		}
+	}
+	return ""
+}
+
 // pathProperties are what sg3-utils' rules would make of the SCSI device in dir. Where its texts
 // would need escaping, or its WWID is not of the common kind, that is left to them.
 func pathProperties(dir, wwid string) string {

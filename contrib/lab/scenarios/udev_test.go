@@ -79,6 +79,32 @@ func TestUdevIsSparedAndKnowsAsMuchAsEver(t *testing.T) {
 	contains(t, "the map", strings.Join(ownMap, " "), "disk/by-uuid/", "disk/by-id/wwn-", "disk/by-id/scsi-")
 }
 
+func TestUdevIsToldNothingAboutADiskThatTookAPathsPlace(t *testing.T) {
+	s, u := begin(t)
+	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1}})
+	db, theirs := volumeOf("db", target, 0), s.NewDisk(lab.DiskSpec{})
+	ours := target.Disk(0)
+	u.attachWhole(db)
+	u.Must("udevadm", "settle")
+	s.Defer(func() { u.Must("systemctl", "start", "lund") })
+	u.Must("systemctl", "stop", "lund")
+	equal(t, "the hints of maps", u.Glob("/run/lund/hints/mpath-*"), nil)
+	path := func() string { return u.Sessions(target.IQN)[0].Disks[0] }
+
+	u.Shell(`echo 1 >"/sys/block/$1/device/delete"`, path())
+	target.Unmap(0)
+	target.Map(0, theirs)
+	u.Shell(`for host in /sys/class/iscsi_host/*; do echo '- - 0' >"/sys/class/scsi_host/${host##*/}/scan"; done`)
+
+	s.Until("the other disk", func() bool { return path() != "" })
+	equal(t, "what udev calls it", only(`^ID_SERIAL=`, u.udevView("/dev/"+path())), []string{"ID_SERIAL=" + theirs.WWID})
+	u.Shell(`echo 1 >"/sys/block/$1/device/delete"`, path())
+	target.Unmap(0)
+	target.Map(0, ours)
+	u.Must("systemctl", "start", "lund")
+	u.proveAndDetach(db, target)
+}
+
 func TestAFoundDiskIsMarkedAsAPathOnceItIsOne(t *testing.T) {
 	s, u := begin(t)
 	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1, lab.Portal2}})
