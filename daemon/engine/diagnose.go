@@ -106,7 +106,9 @@ func (s *situation) diagnoseWWID(p path) (d diagnosis, wrong bool) {
 	case !stale:
 		return d, false
 	}
-	if p.Found && !stale {
+	// A rescan, which the kernel also does on reviving a disk, renames it but leaves it in the map.
+	_, inMap := s.inMap(p)
+	if p.Found && !stale && !inMap {
 		if p.recheck {
 			d.next = step{op: opIdentify, path: p}
 		}
@@ -114,7 +116,7 @@ func (s *situation) diagnoseWWID(p path) (d diagnosis, wrong bool) {
 	}
 	// Whoever has the volume open is better off with errors than with another disk. And a disk
 	// fresh from lund's scan has no users.
-	unguarded := s.holdsOurs(p) && s.rec.Presence.Surveyed || !p.Found && !p.disk.Settled
+	unguarded := (s.holdsOurs(p) || inMap) && s.rec.Presence.Surveyed || !p.Found && !p.disk.Settled
 	d.next = step{op: opDiscard, path: p, refusal: d.err, unguarded: unguarded}
 	if d.waiting = "a stale disk to be replaced"; d.err == nil {
 		d.failure = s.attempts.failure(p.key, opDiscard)

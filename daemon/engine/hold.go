@@ -32,6 +32,11 @@ func (s *situation) suspects() (disks []host.Disk) {
 	return disks
 }
 
+// awaitsHeld reports whether a suspect is about to say which disk it is, which spares it being silenced.
+func (a *assessment) awaitsHeld() bool {
+	return a.count(func(p path, d diagnosis) bool { return a.suspect(p) && d.next.op == opIdentify && d.err == nil }) > 0
+}
+
 // silence comes before whatever reloads a map. A new table has all its paths in use until multipathd
 // fails the held ones again, and queued writes would go down them. The plan revives these disks afterwards.
 func (e *Engine) silence(ctx context.Context, suspects []host.Disk) error {

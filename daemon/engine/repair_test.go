@@ -282,6 +282,22 @@ func TestNoReloadPutsInUseAHeldPathThatWillNotSayWhereItLeads(t *testing.T) {
 	}
 }
 
+func TestALastPathThatTheKernelHasRenamedLeavesTheMap(t *testing.T) {
+	for _, found := range []bool{false, true} {
+		inWorld(t, func(w *world) {
+			if found {
+				w.AdminLogin(iqn, p1, 0)
+			}
+			w.attach(spec(0, p1))
+			w.Use(w.device("v0"), "postgres")
+			w.SetLUN(iqn, 0, disk(7))
+			w.Offline(w.diskAt(p1, 0).Name)
+			time.Sleep(time.Minute)
+			w.check(len(w.mapOf(0).Paths) == 0, "the map has %v", w.mapOf(0).Paths)
+		})
+	}
+}
+
 func TestLUNReplacedUnderAVolumeIsAFailure(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.attach(spec(0, p1, p2))

@@ -102,6 +102,7 @@ func TestUdevIsToldNothingAboutADiskThatTookAPathsPlace(t *testing.T) {
 	target.Unmap(0)
 	target.Map(0, ours)
 	u.Must("systemctl", "start", "lund")
+	u.waitWhole(db, ours)
 	u.proveAndDetach(db, target)
 }
 

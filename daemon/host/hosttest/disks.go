@@ -239,6 +239,10 @@ func (p *Process) Revive(ctx context.Context, asked host.Disk) error {
 		if d := f.live(asked); d != nil {
 			d.State = host.DiskRunning
 		}
+		if d, lun, err := f.ask(asked); err == nil && !lun.Nameless && lun.WWID != d.WWID { // the kernel rescans it
+			f.disksOf[d.WWID] = slices.DeleteFunc(f.disksOf[d.WWID], func(other *disk) bool { return other == d })
+			d.WWID, f.disksOf[lun.WWID] = lun.WWID, append(f.disksOf[lun.WWID], d)
+		}
 		return nil
 	})
 }
