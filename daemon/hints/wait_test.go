@@ -10,6 +10,10 @@ import (
 )
 
 func TestWithLundDeadUdevWaitsOnlyForARecentScan(t *testing.T) {
+	script, err := os.ReadFile("../../packaging/udev/lund-wait") // read here, so that the test cache sees it change
+	if err != nil {
+		t.Fatal(err)
+	}
 	for age, want := range map[time.Duration]int{-time.Hour: 60, 2 * time.Minute: 0} { // one that cannot grow old in the test
 		dir := t.TempDir()
 		hint, at := filepath.Join(dir, name), time.Now().Add(-age)
@@ -21,7 +25,7 @@ func TestWithLundDeadUdevWaitsOnlyForARecentScan(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		wait := exec.CommandContext(t.Context(), "sh", "../../packaging/udev/lund-wait", hint)
+		wait := exec.CommandContext(t.Context(), "sh", "-c", string(script), "lund-wait", hint)
 		wait.Env = append(os.Environ(), "PATH="+dir+":"+os.Getenv("PATH"))
 		out, err := wait.CombinedOutput()
 		if got := strings.Count(string(out), "slept"); err != nil || got != want {
