@@ -122,10 +122,10 @@ func TestATwinIsKeptFromMultipathdHoweverLateLundIs(t *testing.T) {
 	u.Link(2).Delay(time.Second)
 
 	attach := u.Start(volumeOf("twin", other, 0).attachCommand()...)
-	s.Until("the scan", func() bool { return len(u.Glob("/run/lund/hints/session*:0")) == 2 })
+	s.Until("the scan", func() bool { return strings.Count(u.Journal("_TRANSPORT=kernel"), "Direct-Access") == 2 })
 	u.Must("systemctl", "kill", "--signal=STOP", "lund")
-	s.Until("udev to wait, or multipathd to act", func() bool { return u.Run("pgrep", "lund-wait").Code == 0 || !reflect.DeepEqual(u.Maps(), dm) })
 	u.Link(2).Delay(0)
+	s.Until("udev to wait, or multipathd to act", func() bool { return u.Run("pgrep", "lund-wait").Code == 0 || !reflect.DeepEqual(u.Maps(), dm) })
 	u.Must("multipathd", "reconfigure")
 	equal(t, "maps while lund is stopped", u.Maps(), dm)
 	u.Must("systemctl", "kill", "--signal=KILL", "lund")
