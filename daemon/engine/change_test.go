@@ -220,3 +220,32 @@ func TestNewCredentialsSpareAnotherAccount(t *testing.T) {
 		w.check(w.stored()[1].Spec.CHAP == theirs.CHAP, "another account's credentials were replaced")
 	})
 }
+
+func TestResizeReturnsADeviceAlthoughMultipathdDropsTheMapMeanwhile(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.attach(spec(0, p1, p2))
+		w.SetLUN(iqn, 0, hosttest.LUN{WWID: disk(0).WWID, Size: 2 * gib})
+		w.AdminFlush(disk(0).WWID)
+
+		size, err := w.resize("v0")
+
+		w.check(err == nil && size == 2*gib && w.device("v0") != "", "got %d, %v, and a link to %q", size, err, w.device("v0"))
+	})
+}
+
+func TestResizeWaitsForADiskOutsideTheMapToLearnTheSize(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.attach(spec(0, p1, p2))
+		w.SetPortal(p2, hosttest.Refusing)
+		w.SetLUN(iqn, 0, hosttest.LUN{WWID: disk(0).WWID, Size: 2 * gib})
+		w.AdminFlush(disk(0).WWID)
+		time.Sleep(time.Minute)
+		w.Lag("Rescan", 20*time.Second)
+		w.SetPortal(p2, hosttest.Serving)
+		time.Sleep(10 * time.Second)
+
+		_, err := w.resize("v0")
+
+		w.check(err == nil && w.diskAt(p2, 0).Size == 2*gib, "got %v, and %+v", err, w.diskAt(p2, 0))
+	})
+}

@@ -53,7 +53,7 @@ func (c *resizeCall) advance(w *worker, a *assessment) (bool, error) {
 		return true, volume.Errorf(volume.WrongDisk, "the LUN has shrunk from %d to %d bytes, and lund never shrinks a device", a.rec.Size, slices.Min(sizes))
 	case len(sizes) > 1:
 		return true, volume.Errorf(volume.Failed, "its paths disagree on its size (%v bytes); try again once the array has settled", sizes)
-	case dev.size == sizes[0]:
+	case dev.size == sizes[0] && a.linked == dev.name && !a.rescanning():
 		c.size = dev.size
 		if done, err := c.growFilesystem(w, a); done {
 			return true, err
@@ -63,6 +63,14 @@ func (c *resizeCall) advance(w *worker, a *assessment) (bool, error) {
 		return true, volume.Errorf(volume.Timeout, "not finished after %s, and lund keeps trying: %s", c, w.status(a).Reason)
 	}
 	return false, nil
+}
+
+// rescanning reports whether a disk is about to learn the new size. While sizes differ, a multipathd that
+// starts or reconfigures removes the map, unless it is open; lund then makes another.
+func (a *assessment) rescanning() bool {
+	return a.count(func(p path, d diagnosis) bool {
+		return d.next.op == opRescan && a.attempts.failure(p.key, opRescan).err == nil
+	}) > 0
 }
 
 // growFilesystem waits for a filesystem that is mounted writable. Any other that lund knows of
