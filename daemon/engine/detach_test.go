@@ -103,9 +103,22 @@ func TestDetachCancelsAnAttachAndWaitsForItsLogin(t *testing.T) {
 			w.ok(w.detach("v0"))
 			w.check(<-attach != nil, "the attach succeeded")
 			w.clean()
-			w.check(!w.eye.LoginPending(), "a login is still under way")
+			w.check(w.eye.PendingLogins() == nil, "a login is still under way")
 		})
 	}
+}
+
+func TestDetachWaitsForALoginThatOutlivedIscsid(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.SetPortal(p2, hosttest.Stalling)
+		w.attach(spec(0, p1, p2))
+		w.RestartIscsid()
+
+		w.ok(w.detach("v0"))
+
+		w.check(w.eye.PendingLogins() == nil, "a login is still under way")
+		w.clean()
+	})
 }
 
 func TestDetachAtAnyMomentOfAnAttachLeavesNothing(t *testing.T) {

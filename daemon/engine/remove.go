@@ -2,8 +2,10 @@ package engine
 
 import (
 	"context"
+	"slices"
 	"time"
 
+	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/records"
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -85,7 +87,9 @@ func (w *worker) leave(p path, m *pathMemory) action {
 		if !last {
 			return nil
 		}
-		if inherited && p.session == nil && w.e.host.LoginPending() {
+		// A restarted iscsid also takes up, and finishes, the logins of the one before.
+		awaited := func(s host.Session) bool { return inherited || !force && keyOfSession(s) == p.key.sessionKey }
+		if p.session == nil && slices.ContainsFunc(w.e.host.PendingLogins(), awaited) {
 			return errLoginPending
 		}
 		err := w.e.owners.retire(ctx, p.key.sessionKey)

@@ -223,4 +223,4 @@ func (o *owners) sweep(ctx context.Context) error {
 	return err
 }
 
-var errLoginPending = volume.Errorf(volume.Timeout, "a login from before lund's restart has not ended")
+var errLoginPending = volume.Errorf(volume.Timeout, "a login from before a restart of lund or iscsid has not ended")

@@ -45,8 +45,8 @@ type Host interface {
 type Initiator interface {
 	// Sessions lists the sessions to a target, in any state; "" lists all.
 	Sessions(target string) ([]Session, error)
-	// LoginPending reports whether the kernel has a session whose first login has not ended.
-	LoginPending() bool
+	// PendingLogins lists the kernel's sessions whose first login has not ended. A very new one has no target yet.
+	PendingLogins() []Session
 	// CheckInterface returns InvalidArgs unless name is an open-iscsi iface or a network device.
 	CheckInterface(name string) error
 	// Resolve returns at least one address for a host name, or Unreachable.

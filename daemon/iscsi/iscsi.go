@@ -58,17 +58,21 @@ func (i *Initiator) Sessions(target string) ([]host.Session, error) {
 	return sessions, err
 }
 
-// LoginPending implements host.Initiator.
-func (i *Initiator) LoginPending() bool {
+// PendingLogins implements host.Initiator.
+func (i *Initiator) PendingLogins() (sessions []host.Session) {
 	_, pending, _ := i.list("")
-	return pending
+	for _, id := range pending {
+		session, _ := i.describe(id)
+		sessions = append(sessions, session)
+	}
+	return sessions
 }
 
-func (i *Initiator) list(target string) (sessions []host.Session, pending bool, err error) {
+func (i *Initiator) list(target string) (sessions []host.Session, pending []int, err error) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	if pending, err = i.catchUp(); err != nil {
-		return nil, false, err
+		return nil, nil, err
 	}
 	for _, session := range i.known {
 		if target == "" || volume.SameTarget(session.Target, target) {
@@ -80,14 +84,14 @@ func (i *Initiator) list(target string) (sessions []host.Session, pending bool, 
 }
 
 // catchUp brings the known sessions up to date. None comes or goes without a uevent.
-func (i *Initiator) catchUp() (pending bool, _ error) {
+func (i *Initiator) catchUp() (pending []int, _ error) {
 	uevents := sysfs.Number(i.sys, "kernel/uevent_seqnum")
 	if uevents != 0 && uevents == i.listedAt {
-		return false, nil
+		return nil, nil
 	}
 	names, err := sysfs.List(i.sys, "class/iscsi_session")
 	if err != nil {
-		return false, fmt.Errorf("cannot list sessions: %w", err)
+		return nil, fmt.Errorf("cannot list sessions: %w", err)
 	}
 	if i.known == nil {
 		i.known = map[int]host.Session{}
@@ -104,7 +108,7 @@ func (i *Initiator) catchUp() (pending bool, _ error) {
 			continue
 		}
 		if !i.hasLoggedIn(id) {
-			pending = true
+			pending = append(pending, id)
 		} else if session, ok := i.describe(id); ok {
 			i.known[id] = session
 			continue

@@ -111,12 +111,12 @@ func TestFirstLoginIsNotASession(t *testing.T) {
 	m.Put("kernel", files{"uevent_seqnum": "7"}) // the end of a login adds none
 	dir := m.addSession(1, target, "192.0.2.1")
 	m.Put(dir, files{"state": "FREE", "max_burst_len": "0"})
-	if got, _ := m.Sessions(""); len(got) != 0 || !m.LoginPending() {
-		t.Errorf("got %+v, pending %v", got, m.LoginPending())
+	if got, _ := m.Sessions(""); len(got) != 0 || len(m.PendingLogins()) != 1 || m.PendingLogins()[0].Target != target {
+		t.Errorf("got %+v, pending %v", got, m.PendingLogins())
 	}
 	m.Put(dir, files{"max_burst_len": "512"})
-	if got, _ := m.Sessions(""); len(got) != 1 || m.LoginPending() {
-		t.Errorf("got %+v, pending %v", got, m.LoginPending())
+	if got, _ := m.Sessions(""); len(got) != 1 || m.PendingLogins() != nil {
+		t.Errorf("got %+v, pending %v", got, m.PendingLogins())
 	}
 }
 

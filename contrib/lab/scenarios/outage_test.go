@@ -4,6 +4,7 @@ package scenarios
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -120,6 +121,31 @@ func TestForcedDetachOfATargetThatIsGone(t *testing.T) {
 	}
 	s.NewTarget(lab.TargetSpec{IQN: target.IQN})
 	u.WaitClean(target)
+}
+
+func TestDetachWaitsForALoginThatOutlivedIscsid(t *testing.T) {
+	s, u := begin(t)
+	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1, lab.Portal2}})
+	db := volumeOf("db", target, 0)
+	u.Link(2).Down()
+	u.attach(db)
+	// Long enough a login to cut it short.
+	u.Link(2).Delay(2 * time.Second)
+	u.Link(2).Up()
+	s.Until("the login", func() bool {
+		return len(slices.DeleteFunc(u.Glob("/sys/class/iscsi_session/*/targetname"), func(f lab.File) bool { return !strings.Contains(f.Data, target.IQN) })) == 2
+	})
+	u.Link(2).Cut()
+	u.Must("systemctl", "kill", "--signal=KILL", "iscsid")
+	u.restart("iscsid")
+
+	detach := u.Start("lunctl", "detach", "db", "--timeout", "5m")
+	u.waitJournal("a login from before a restart")
+	u.Link(2).Delay(0)
+	u.Link(2).Heal()
+
+	equal(t, "exit code of the detach", detach.Wait().Code, 0)
+	u.CheckClean(target)
 }
 
 func TestALUAFailoverUnderIO(t *testing.T) {

@@ -48,7 +48,7 @@ type Fake struct {
 	boot         int
 	serial       int
 	sessions     map[int]*session
-	logins       map[host.Login]bool // under way in iscsid
+	logins       map[host.Login]chan error // under way in iscsid
 	disks        map[string]*disk
 	disksAt      map[diskPlace]*disk
 	disksOf      map[string][]*disk // by WWID
@@ -159,7 +159,7 @@ func (f *Fake) harmed(format string, args ...any) {
 func (f *Fake) Reboot() {
 	f.do(func() {
 		f.boot++
-		f.sessions, f.logins, f.disks = map[int]*session{}, map[host.Login]bool{}, map[string]*disk{}
+		f.sessions, f.logins, f.disks = map[int]*session{}, map[host.Login]chan error{}, map[string]*disk{}
 		f.maps, f.links, f.users = map[string]*mpMap{}, map[string]link{}, map[string]string{}
 		f.kept, f.disksAt, f.disksOf = map[string]int{}, map[diskPlace]*disk{}, map[string][]*disk{}
 		f.mounts, f.occupied, f.deadFS = map[string][]host.Mounted{}, map[string]bool{}, map[string]bool{}

@@ -70,10 +70,32 @@ func (p *Process) Sessions(target string) (found []host.Session, _ error) {
 	return found, nil
 }
 
-// LoginPending implements host.Host.
-func (p *Process) LoginPending() (yes bool) {
-	p.look(func(f *Fake) { yes = len(f.logins) > 0 })
-	return yes
+// PendingLogins implements host.Host.
+func (p *Process) PendingLogins() (pending []host.Session) {
+	p.look(func(f *Fake) {
+		for login := range f.logins {
+			portal := volume.Portal{Host: login.Address.Addr().String(), Port: login.Address.Port()}
+			pending = append(pending, host.Session{Target: login.Target, Portal: portal, Label: login.Label})
+		}
+	})
+	return pending
+}
+
+// RestartIscsid fails the callers of the logins that are under way. The new iscsid finishes those all the same.
+func (f *Fake) RestartIscsid() {
+	f.do(func() {
+		for _, result := range f.logins {
+			tell(result, volume.Errorf(volume.HostNotReady, "iscsid did not answer"))
+		}
+	})
+}
+
+// tell gives a login's caller its first answer only.
+func tell(result chan<- error, err error) {
+	select {
+	case result <- err:
+	default:
+	}
 }
 
 // CheckInterface implements host.Host.
@@ -113,17 +135,17 @@ func (p *Process) Reach(ctx context.Context, address netip.AddrPort, _ string) e
 func (p *Process) Login(ctx context.Context, login host.Login) error {
 	result := make(chan error, 1)
 	if err := p.change(ctx, "Login", func(f *Fake) error {
-		if f.logins[login] {
+		if f.logins[login] != nil {
 			return volume.Errorf(volume.Failed, "a login is already under way")
 		}
-		f.logins[login] = true
+		f.logins[login] = result
 		takes := loginTime
 		if f.portals[login.Address] == Stalling {
 			takes = login.Timeout - time.Second
 		}
 		f.later(takes, func() {
 			delete(f.logins, login)
-			result <- f.finishLogin(login)
+			tell(result, f.finishLogin(login))
 		})
 		return nil
 	}); err != nil {
