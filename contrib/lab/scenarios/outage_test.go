@@ -138,6 +138,9 @@ func TestDetachWaitsForALoginThatOutlivedIscsid(t *testing.T) {
 	u.Link(2).Cut()
 	u.Must("systemctl", "kill", "--signal=KILL", "iscsid")
 	u.restart("iscsid")
+	// The new iscsid reconnects the sound session too, and a detach needs it for its flush.
+	u.waitJournal("operational after recovery")
+	u.waitFor("db", "degraded 1/2")
 
 	detach := u.Start("lunctl", "detach", "db", "--timeout", "5m")
 	u.waitJournal("a login from before a restart")
