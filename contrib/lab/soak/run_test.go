@@ -87,12 +87,14 @@ func (r *run) perform(check func()) {
 		})
 		turns = append(turns, next)
 	}
+	reported := time.Now()
 	for n := 0; len(turns) > 0; n++ {
 		turns = slices.DeleteFunc(turns, func(next func() (struct{}, bool)) bool { _, more := next(); return !more })
 		if n%20 == 0 {
 			check()
 		}
-		if n%500 == 499 {
+		if time.Since(reported) > time.Minute {
+			reported = time.Now()
 			r.t.Logf("%d faults and %d cycles so far", r.counts[countFaults], r.counts[countCycles])
 		}
 		time.Sleep(tick)
