@@ -7,6 +7,9 @@ import (
 	"github.com/lund-storage/lund/contrib/bench/job"
 )
 
+// ioTurns a round, and short ones, since the machine's speed drifts by more than the goal allows.
+const ioTurns = 4
+
 func BenchmarkIO(b *testing.B) {
 	t := begin(b)
 	attach := func(who job.Contender) string {
@@ -16,8 +19,10 @@ func BenchmarkIO(b *testing.B) {
 
 	for _, load := range []struct{ name, pattern, size string }{{"4 KiB random", "randrw", "4k"}, {"1 MiB sequential", "rw", "1m"}} {
 		rates := map[string]samples{}
-		for range *rounds {
-			for _, device := range []string{plain, own, gated} {
+		devices := []string{plain, own, gated}
+		for turn := range *rounds * ioTurns {
+			for i := range devices {
+				device := devices[(turn+i)%len(devices)]
 				rates[device] = append(rates[device], t.fio(device, load.pattern, load.size))
 			}
 		}
@@ -35,7 +40,7 @@ func (t track) fio(device, pattern, size string) float64 {
 	// Its close of a written device has udev probe it, which must not count against the next.
 	t.Must("udevadm", "settle")
 	out := t.Must("fio", "--name=bench", "--filename="+device, "--rw="+pattern, "--bs="+size, "--direct=1",
-		"--ioengine=libaio", "--iodepth=8", "--time_based", "--runtime=3", "--output-format=json")
+		"--ioengine=libaio", "--iodepth=8", "--time_based", "--runtime=1", "--output-format=json")
 	type direction struct {
 		Rate float64 `json:"bw_bytes"`
 	}
