@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/lund-storage/lund/contrib/bench/job"
@@ -32,8 +31,15 @@ func (l *lund) detach(ctx context.Context, v job.Volume) error {
 }
 
 func (l *lund) settle(ctx context.Context) error {
-	return await(ctx, "the ride-outs", func() (bool, error) {
-		all, err := l.client.Volumes(ctx)
-		return !slices.ContainsFunc(all, func(v client.Volume) bool { return v.RideOutInForce != v.RideOut }), err
-	})
+	all, err := l.client.Volumes(ctx)
+	// One at a time, since to list a full host again and again would count as lund's work.
+	for _, v := range all {
+		if err == nil && v.RideOutInForce != v.RideOut {
+			err = await(ctx, "the ride-out of "+v.Name, func() (bool, error) {
+				now, err := l.client.Volume(ctx, v.Name)
+				return now.RideOutInForce == now.RideOut, err
+			})
+		}
+	}
+	return err
 }
