@@ -227,6 +227,11 @@ func (w *worker) identify(a *assessment, p path, m *pathMemory) action {
 			if w.noteStanding(p, err); m.doubts != p.doubts {
 				return
 			}
+			if m.identity != nil && replaced(*m.identity, identity, err) {
+				for _, other := range w.paths {
+					other.recheck = other.recheck || other != m
+				}
+			}
 			if err != nil {
 				m.identity = nil
 				m.doubts++
@@ -236,7 +241,7 @@ func (w *worker) identify(a *assessment, p path, m *pathMemory) action {
 				return
 			}
 			// Most checks find nothing, and a pass after each would be most of an idle host's work.
-			w.noNews = w.calm && !m.recheck && m.identity != nil && *m.identity == identity
+			w.noNews = w.calm != nil && !m.recheck && m.identity != nil && *m.identity == identity
 			// All paths must agree on a new size.
 			if identity.Size > w.rec.Size && w.rec.Size != 0 && (m.identity == nil || m.identity.Size != identity.Size) {
 				for _, other := range w.paths {

@@ -17,6 +17,7 @@ const (
 	reconnect                   // also end the back-off of portals that could not be reached
 	retry                       // also end every back-off but that of refused credentials
 	repair                      // also end that one, and discover again
+	noticed                     // reidentify and retry, or less if the volume is calm: see confirm
 )
 
 // topic is something that events are about.
@@ -76,7 +77,9 @@ func (d *dispatcher) dispatch(event host.Event) {
 	case host.SessionChanged:
 		wake(d.exact[session], look)
 	case host.LUNsChanged:
-		wake(d.exact[session], reidentify|retry)
+		for w := range d.exact[session] {
+			w.notify(event.Session)
+		}
 	case host.DiskChanged:
 		wake(d.exact[disk], look)
 	case host.LUNChanged:

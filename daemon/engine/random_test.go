@@ -132,7 +132,12 @@ func (r *run) actions() map[string]func(*rapid.T) {
 			time.Sleep(anyPause.Draw(t, "away"))
 			r.SetMultipathd(true, rapid.Bool().Draw(t, "greedy"))
 		},
-		"full disk":   func(t *rapid.T) { full := rapid.Bool().Draw(t, "full"); r.locked(func() { r.diskFull = full }) },
+		"full disk": func(t *rapid.T) { full := rapid.Bool().Draw(t, "full"); r.locked(func() { r.diskFull = full }) },
+		"notice of other LUNs": func(*rapid.T) {
+			for _, id := range r.sessions() {
+				r.Emit(host.Event{Kind: host.LUNsChanged, Session: id})
+			}
+		},
 		"lost events": func(*rapid.T) { r.Emit(host.Event{Kind: host.Lost}) },
 		"crash":       func(*rapid.T) { r.restart() },
 		"restart":     func(*rapid.T) { r.stop(); r.start() },

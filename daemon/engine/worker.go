@@ -17,6 +17,7 @@ type worker struct {
 	name    string
 	wake    chan struct{}
 	urges   atomic.Uint32
+	notices atomic.Uint64 // the sessions whose target has said that its LUNs have changed
 	results chan func()
 	inbox   []*pending   // covered by e.mu
 	busy    atomic.Int64 // when the pass under way began, counted from the engine's start; 0 between passes
@@ -25,14 +26,14 @@ type worker struct {
 	afterPublish []func()
 	jobs         int // goroutines that owe a result
 	topics       []topic
-	next         time.Time // when to wake if nothing else happens
-	revision     int       // rises whenever the last look goes out of date
-	lives        int       // rises whenever a teardown ends
-	halted       bool      // lund is stopping, so no step is started
-	stalled      bool      // counted in e.chores.stalled
-	failing      bool      // the loss of I/O has been logged
-	calm         bool      // the last pass found nothing to do but routine checks, and nobody waiting
-	noNews       bool      // set by a result that only confirms the last pass
+	next         time.Time   // when to wake if nothing else happens
+	revision     int         // rises whenever the last look goes out of date
+	lives        int         // rises whenever a teardown ends
+	halted       bool        // lund is stopping, so no step is started
+	stalled      bool        // counted in e.chores.stalled
+	failing      bool        // the loss of I/O has been logged
+	calm         *assessment // the last pass's, if it found only routine checks to do and nobody waiting
+	noNews       bool        // set by a result that only confirms the last pass
 
 	sightings sightings // has a lock of its own
 
@@ -116,6 +117,9 @@ func (w *worker) await() bool {
 	for {
 		select {
 		case <-w.wake:
+			if w.confirm() {
+				continue
+			}
 		case <-due:
 		case apply := <-w.results:
 			w.noNews = false
@@ -167,11 +171,12 @@ func (w *worker) spawn(job func() (apply func())) {
 
 // pass looks, plans and answers calls, again and again until the record stands still.
 func (w *worker) pass() {
+	// The urges first: a call that misses this pass must leave its own, or confirm would take its wake.
+	w.next = time.Time{}
+	w.heed(urge(w.urges.Swap(0)))
 	w.e.mu.Lock()
 	w.calls, w.inbox = append(w.calls, w.inbox...), nil
 	w.e.mu.Unlock()
-	w.next = time.Time{}
-	w.heed(urge(w.urges.Swap(0)))
 
 	var a *assessment
 	var answered []*pending
@@ -188,7 +193,9 @@ func (w *worker) pass() {
 	if len(w.calls) == 0 {
 		clear(w.refusals)
 	}
-	w.calm = a != nil && trouble == nil && len(w.calls) == 0 && a.routine()
+	if w.calm = nil; a != nil && trouble == nil && len(w.calls) == 0 && a.routine() {
+		w.calm = a
+	}
 	w.report(trouble)
 	w.publish(a)
 	// Replies come last, so that a caller who reads the status next sees what it was told.
@@ -232,6 +239,9 @@ func (w *worker) report(trouble error) {
 
 // heed does what the reasons for waking ask, beyond a look.
 func (w *worker) heed(u urge) {
+	if w.notices.Swap(0) != 0 {
+		u |= reidentify | retry
+	}
 	now := time.Now()
 	if !now.Before(w.nextCheck) {
 		// Jitter keeps volumes that were loaded together from being checked together.

@@ -89,6 +89,24 @@ func TestLUNSwappedUnderLiveSessionsIsNoticed(t *testing.T) {
 	equal(t, "the other disk's checksum", theirs.Checksum(), untouched)
 }
 
+func TestLUNSwappedUnderLiveSessionsIsCaughtByTheArraysNotice(t *testing.T) {
+	s, u := begin(t)
+	u.configure(`check_interval = "1h"`)
+	target := s.NewTarget(lab.TargetSpec{LUNs: []int{0, 1}})
+	theirs := s.NewDisk(lab.DiskSpec{})
+	u.attachWhole(volumeOf("db", target, 0))
+	neighbour := u.attachWhole(volumeOf("neighbour", target, 1))
+
+	target.Map(0, theirs)
+	u.CheckIO(neighbour, target.Disk(1)) // LIO gives the notice with the next command to any other LUN
+
+	contains(t, "the reason", u.waitFor("db", "failed 0/3").Reason, theirs.WWID)
+	u.waitFor("neighbour", "healthy 3/3")
+	u.detach("db", "--force")
+	u.detach("neighbour")
+	u.CheckClean(target)
+}
+
 func TestTwoTargetsWithOneWWIDAreNotMerged(t *testing.T) {
 	s, u := begin(t)
 	target, other := s.NewTarget(lab.TargetSpec{}), s.NewTarget(lab.TargetSpec{LUNs: []int{}})

@@ -1,0 +1,69 @@
+package engine_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/lund-storage/lund/daemon/engine"
+	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/host/hosttest"
+	"github.com/lund-storage/lund/daemon/volume"
+)
+
+// withoutChecks tells a story of a volume with three paths, which no routine check helps.
+func withoutChecks(t *testing.T, story func(w *world, notice func())) {
+	inWorld(t, func(w *world) {
+		w.configure(func(s *engine.Settings) { s.CheckInterval = 24 * time.Hour })
+		w.attach(spec(0, p1, p2, p3))
+		w.settle()
+		session := w.diskAt(p2, 0).Session
+		story(w, func() { w.Emit(host.Event{Kind: host.LUNsChanged, Session: session}) })
+	})
+}
+
+func TestANoticeWithNoNewsCostsOneQuestionAndNoPass(t *testing.T) {
+	withoutChecks(t, func(w *world, notice func()) {
+		passes, questions := w.looks.Load(), w.Count("Identify")
+		for range 10 {
+			notice()
+			time.Sleep(time.Second)
+		}
+		w.check(w.looks.Load() == passes, "%d passes", w.looks.Load()-passes)
+		w.check(w.Count("Identify") == questions+10, "%d questions", w.Count("Identify")-questions)
+	})
+}
+
+func TestNewsOnOneSessionHasEveryPathAsked(t *testing.T) {
+	for health, lun := range map[volume.Health]hosttest.LUN{volume.Broken: disk(7), volume.Down: {}} {
+		withoutChecks(t, func(w *world, notice func()) {
+			w.SetLUN(iqn, 0, lun)
+			notice()
+			w.becomes(time.Second, "v0", health, 0)
+		})
+	}
+}
+
+func TestANoticeDuringAQuestionBringsAnother(t *testing.T) {
+	withoutChecks(t, func(w *world, notice func()) {
+		questions := w.Count("Identify")
+		notice()
+		w.status("v0") // the question is on its way
+		notice()
+		time.Sleep(time.Second)
+		w.check(w.Count("Identify") == questions+2, "%d questions", w.Count("Identify")-questions)
+	})
+}
+
+func TestANoticeEndsTheWaitForAMissingLUN(t *testing.T) {
+	withoutChecks(t, func(w *world, notice func()) {
+		w.configure(func(s *engine.Settings) { s.RetryInterval = time.Hour })
+		w.SetLUN(iqn, 0, hosttest.LUN{}, p1)
+		w.Emit(host.Event{Kind: host.LUNsChanged, Session: w.diskAt(p1, 0).Session})
+		w.becomes(time.Second, "v0", volume.Degraded, 2)
+		time.Sleep(time.Minute) // past the quick tries
+
+		w.SetLUN(iqn, 0, disk(0), p1)
+		notice()
+		w.becomes(2*time.Second, "v0", volume.Healthy, 3)
+	})
+}
