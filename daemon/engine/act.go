@@ -88,7 +88,7 @@ func (w *worker) action(a *assessment, s step, at *attempt) action {
 	case opDiscard:
 		return w.discard(a, s, m)
 	case opLeave:
-		return w.leave(p, m)
+		return w.leave(p, m, a.owes(p))
 	default:
 		panic("no action on a path for " + s.op)
 	}
@@ -224,13 +224,12 @@ func (w *worker) identify(a *assessment, p path, m *pathMemory) action {
 			err = w.e.checkStanding(ctx, a, p)
 		}
 		return func() {
+			// After a notice this may be the only path that was asked.
+			if p.identity != nil && (err != nil || m.doubts != p.doubts || identity.WWID != p.identity.WWID) {
+				w.recheckOthers(m)
+			}
 			if w.noteStanding(p, err); m.doubts != p.doubts {
 				return
-			}
-			if m.identity != nil && replaced(*m.identity, identity, err) {
-				for _, other := range w.paths {
-					other.recheck = other.recheck || other != m
-				}
 			}
 			if err != nil {
 				m.identity = nil
@@ -244,9 +243,7 @@ func (w *worker) identify(a *assessment, p path, m *pathMemory) action {
 			w.noNews = w.calm != nil && !m.recheck && m.identity != nil && *m.identity == identity
 			// All paths must agree on a new size.
 			if identity.Size > w.rec.Size && w.rec.Size != 0 && (m.identity == nil || m.identity.Size != identity.Size) {
-				for _, other := range w.paths {
-					other.recheck = other.recheck || other != m
-				}
+				w.recheckOthers(m)
 			}
 			if m.identity, m.identified = &identity, time.Now(); identity.WWID == w.wwid {
 				m.refusal = nil
@@ -265,4 +262,10 @@ func (e *Engine) checkUnused(ctx context.Context, what string, devices ...string
 		return volume.Errorf(volume.Busy, "%s is in use: %s", what, strings.Join(users, "; "))
 	}
 	return nil
+}
+
+func (w *worker) recheckOthers(m *pathMemory) {
+	for _, other := range w.paths {
+		other.recheck = other.recheck || other != m
+	}
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/hosttest"
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -213,5 +214,27 @@ func TestDetachWithAFullStateDiskTouchesNothing(t *testing.T) {
 		w.AdminLogout(w.sessions()[0])
 		w.becomes(time.Second, "v0", volume.Degraded, 1)
 		w.becomes(5*time.Second, "v0", volume.Healthy, 2)
+	})
+}
+
+func TestDetachHandsBackAHeldDiskThatWasNotLunds(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.byHand(p1, p2)
+		w.ok(w.try(spec(0, p1, p2, p3), atLeast(3)))
+		w.SetPortal(p1, hosttest.Refusing)
+		w.becomes(10*time.Second, "v0", volume.Degraded, 2)
+		time.Sleep(10 * time.Second)
+		w.SetLUN(iqn, 0, hosttest.LUN{WWID: disk(0).WWID, Size: gib, Nameless: true}, p1)
+		w.SetPortal(p1, hosttest.Serving)
+		time.Sleep(time.Minute)
+
+		w.ok(w.detach("v0"))
+
+		w.check(w.Count("Silence") > 0, "the disk was in use while lund's own left the map")
+		w.SetLUN(iqn, 0, disk(0), p1)
+		time.Sleep(time.Minute)
+		theirs := w.diskAt(p1, 0)
+		w.check(theirs.State == host.DiskRunning, "its state is %v", theirs.State)
+		w.check(w.mapOf(0).Paths[theirs.Name].Active, "it is still held")
 	})
 }

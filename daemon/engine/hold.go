@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/lund-storage/lund/daemon/host"
@@ -16,11 +17,28 @@ func (a *assessment) mustHold(p path) bool {
 		a.rec.Phase == records.Attached && !a.attempts.running(p.key, opUnhold)
 }
 
+// onHold reports whether multipathd may have lund's order to keep a path out of use.
+func (s *situation) onHold(p path) bool {
+	entry, inMap := s.inMap(p)
+	return inMap && (p.hold == holdOn || p.hold == holdUnknown && !entry.Active)
+}
+
 // suspect reports whether a path is held, and not known to lead to the volume.
 func (s *situation) suspect(p path) bool {
-	entry, inMap := s.inMap(p)
-	held := inMap && (p.hold == holdOn || p.hold == holdUnknown && !entry.Active)
-	return held && (p.identity == nil || p.identity.WWID != s.wwid)
+	return s.onHold(p) && (p.identity == nil || p.identity.WWID != s.wwid)
+}
+
+// owes reports whether a held disk is someone else's and outlives the volume, so that nobody would end
+// the hold. One that is known to be another disk stays out.
+func (a *assessment) owes(p path) bool {
+	return !a.goingUp() && a.onHold(p) && a.keepsDisk(p) && (p.identity == nil || p.identity.WWID == a.wwid)
+}
+
+// handBack undoes a hold and a silence.
+func (e *Engine) handBack(ctx context.Context, p path) error {
+	ctx, cancel := context.WithTimeout(ctx, lastFlush)
+	defer cancel()
+	return errors.Join(e.host.Revive(ctx, *p.disk), e.host.ReleasePath(ctx, *p.disk))
 }
 
 func (s *situation) suspects() (disks []host.Disk) {

@@ -1,10 +1,5 @@
 package engine
 
-import (
-	"github.com/lund-storage/lund/daemon/host"
-	"github.com/lund-storage/lund/daemon/volume"
-)
-
 // bitOf is a session's place in worker.notices. To share one costs only a needless question.
 func bitOf(session int) uint64 { return 1 << (session & 63) }
 
@@ -35,9 +30,4 @@ func (w *worker) confirm() bool {
 		w.start(w.calm, s, w.attempts[s.key()])
 	}
 	return true
-}
-
-// replaced reports whether an answer says that a LUN has gone or is another disk, which concerns its other paths too.
-func replaced(before, now host.Identity, err error) bool {
-	return err == nil && now.WWID != before.WWID || volume.KindOf(err) == volume.NoSuchLun
 }

@@ -67,3 +67,22 @@ func TestANoticeEndsTheWaitForAMissingLUN(t *testing.T) {
 		w.becomes(2*time.Second, "v0", volume.Healthy, 3)
 	})
 }
+
+func TestAQuestionThatGetsNoAnswerPassesToTheOtherPaths(t *testing.T) {
+	for name, fault := range map[string]func(*world){
+		"refused": func(w *world) { w.SetLUN(iqn, 0, hosttest.LUN{WWID: disk(7).WWID, Size: gib, Nameless: true}, p2) },
+		"dropped": func(w *world) { w.SetPortal(p2, hosttest.Refusing) },
+	} {
+		withoutChecks(t, func(w *world, notice func()) {
+			w.SetLUN(iqn, 0, disk(7))
+			notice()
+			w.status("v0") // the question is on its way
+			fault(w)
+			time.Sleep(10 * time.Second)
+			w.SetLUN(iqn, 0, disk(7), p2)
+			w.SetPortal(p2, hosttest.Serving)
+			time.Sleep(time.Minute)
+			w.check(len(w.Astray()) == 0, "%s: %v still lead to the other disk", name, w.Astray())
+		})
+	}
+}

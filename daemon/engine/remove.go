@@ -69,7 +69,7 @@ func (e *Engine) checkExpendable(ctx context.Context, p path, ours []string) err
 }
 
 // leave gives up a route's claim on its session, and logs out if that was the last.
-func (w *worker) leave(p path, m *pathMemory) action {
+func (w *worker) leave(p path, m *pathMemory, owed bool) action {
 	last := w.e.owners.unclaim(w, p.key)
 	m.claimed = false
 	// iscsid carries on with a login when lund dies, and says nothing until it ends.
@@ -77,6 +77,11 @@ func (w *worker) leave(p path, m *pathMemory) action {
 	force, log := w.rec.Force, w.log
 	adopted := p.adopted() && w.rec.Phase != records.Undoing
 	return noting(func(ctx context.Context) error {
+		if owed {
+			if err := w.e.handBack(ctx, p); err != nil {
+				log.Warn("a disk that stays on the host is left out of use", "disk", p.disk.Name, "error", err)
+			}
+		}
 		if adopted {
 			if err := w.e.owners.dismiss(ctx, *p.session); err != nil && force {
 				log.Warn("cannot log out of an adopted session; lunctl leaks can remove it", "portal", p.Portal.String(), "error", err)

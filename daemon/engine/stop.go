@@ -81,8 +81,7 @@ func (e *Engine) releaseHolds(a *assessment) (err error) {
 	ctx, cancel := context.WithTimeout(e.life, lastFlush)
 	defer cancel()
 	for _, p := range a.paths {
-		entry, inMap := a.inMap(p)
-		if inMap && (p.hold == holdOn || p.hold == holdUnknown && !entry.Active) {
+		if a.onHold(p) {
 			if failed := e.host.ReleasePath(ctx, *p.disk); failed != nil {
 				err = failed
 			}

@@ -41,9 +41,13 @@ func (a *assessment) planDescent() []step {
 	case exists && dev.readOnly && protected && a.keepsDevice():
 		return []step{{op: opUnprotect}}
 	}
+	// Each disk that goes reloads the map, and silences the held ones again.
+	reloading := slices.ContainsFunc(a.paths, func(p path) bool {
+		return p.disk != nil && !a.keepsDisk(p) || a.attempts.running(p.key, opDiscard)
+	})
 	var steps []step
 	for _, p := range a.paths {
-		if next, ok := a.planRemoval(p, a.vetted || a.rec.Force); ok {
+		if next, ok := a.planRemoval(p, a.vetted || a.rec.Force); ok && (!reloading || !a.owes(p)) {
 			steps = append(steps, next)
 		}
 	}
