@@ -60,14 +60,14 @@ func (h *Host) Leftovers(t AnyTarget) []string {
 
 	var left []string
 	add := func(kind string, what any) { left = append(left, fmt.Sprintf("%s %+v", kind, what)) }
-	// Ifaces and links do not name their target: they are leftovers unless another target accounts for them.
+	// Ifaces, links and some markers do not name their target: they are leftovers unless another target accounts for them.
 	others := map[string]bool{}
 
 	for _, s := range h.Sessions("") {
 		if names(s.Target) {
 			add("session", s)
 		} else {
-			others[s.Iface] = true
+			others[s.Iface], others[fmt.Sprint("session", s.ID)] = true, true
 		}
 	}
 	for _, f := range h.Glob("/sys/block/sd*/device/wwid") {
@@ -110,7 +110,8 @@ func (h *Host) Leftovers(t AnyTarget) []string {
 		}
 	}
 	for _, f := range h.Glob("/run/lund/gated/*", "/run/lund/hints/*") {
-		if wwid := wwidPattern.FindString(f.Path + " " + f.Data); wwid == "" || serves(wwid) {
+		session, _, _ := strings.Cut(path.Base(f.Path), "-")
+		if wwid := wwidPattern.FindString(f.Path + " " + f.Data); wwid == "" && !others[session] || wwid != "" && serves(wwid) {
 			add("marker", f.Path)
 		}
 	}
