@@ -122,6 +122,8 @@ func TestLUNAttachedInAnOutageIsScannedAfterIt(t *testing.T) {
 	db, late := volumeOf("db", target, 1), volumeOf("late", target, 4)
 	u.attachWhole(db)
 	sessions := u.SessionIDs(target.IQN)
+	u.waitRideOut("db", "120s")
+	u.waitBetweenChecks()
 
 	// The first session still looks sound, and a scan on it hangs until its ping has timed out.
 	u.Link(1).Cut()
