@@ -133,7 +133,8 @@ func (a *actor) try(h *lab.Host, c lab.Command) (result lab.Result) {
 // and udev holds a device that has no path.
 var excused = []string{"Unavailable", "Unreachable", "HostNotReady", "Timeout", "NoSuchTarget", "Busy"}
 
-var errorName = regexp.MustCompile(`(?m)^lunctl: (\w+): `)
+// errorName passes over "lunctl: warning: ".
+var errorName = regexp.MustCompile(`(?m)^lunctl: ([A-Z]\w+): `)
 
 // call repeats a lunctl command, as kubelet would, until it gets an answer that no fault explains.
 // It returns the error's name, or "" for success.
