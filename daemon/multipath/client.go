@@ -33,6 +33,7 @@ const (
 var (
 	errAway        = volume.Errorf(volume.HostNotReady, "multipathd is not running; start it with systemctl start multipathd")
 	errBlacklisted = errors.New("blacklisted")
+	errFail        = errors.New(`"fail"`)
 )
 
 // client talks to multipathd's socket.
@@ -131,6 +132,8 @@ func (c *client) order(ctx context.Context, command string) error {
 		return nil
 	case strings.Contains(reply, "blacklisted"):
 		return errBlacklisted
+	case reply == "fail":
+		return fmt.Errorf("multipathd answered %q with %w; see journalctl -u multipathd", command, errFail)
 	default:
 		return fmt.Errorf("multipathd answered %q with %q; see journalctl -u multipathd", command, sysfs.Tidy(reply))
 	}

@@ -177,7 +177,7 @@ func (m *Maps) AddPaths(ctx context.Context, wwid string, disks []host.Disk) err
 		if !m.present(disk) {
 			continue
 		}
-		err := m.daemon.do(ctx, "add path", disk.Name)
+		err := m.addPath(ctx, disk)
 		if errors.Is(err, errBlacklisted) {
 			// multipathd also says so of a disk that lacks the properties that udev gives it.
 			if err = errUnsupported; !disk.Settled {
@@ -206,6 +206,24 @@ func (m *Maps) AddPaths(ctx context.Context, wwid string, disks []host.Disk) err
 	return first
 }
 
+// addPath has multipathd start afresh with a disk that it refuses. It keeps one that was offline when it
+// started without a WWID, and "add path" does not make it look again.
+func (m *Maps) addPath(ctx context.Context, disk host.Disk) error {
+	err := m.daemon.do(ctx, "add path", disk.Name)
+	if !errors.Is(err, errFail) || !m.present(disk) || m.inMap(disk) {
+		return err
+	}
+	if m.daemon.do(ctx, "del path", disk.Name) != nil || !m.present(disk) {
+		return err
+	}
+	return m.daemon.do(ctx, "add path", disk.Name)
+}
+
+func (m *Maps) inMap(disk host.Disk) bool {
+	holders, err := sysfs.List(m.sys, "block", disk.Name, "holders")
+	return m.present(disk) && (err != nil || len(holders) > 0)
+}
+
 // HoldPath implements host.Maps.
 func (m *Maps) HoldPath(ctx context.Context, disk host.Disk) error {
 	m.orders.RLock()
@@ -223,14 +241,10 @@ func (m *Maps) ReleasePath(ctx context.Context, disk host.Disk) error {
 }
 
 func (m *Maps) orderPath(ctx context.Context, verb string, disk host.Disk) error {
-	inMap := func() bool {
-		holders, err := sysfs.List(m.sys, "block", disk.Name, "holders")
-		return m.present(disk) && (err != nil || len(holders) > 0)
-	}
-	if !inMap() {
+	if !m.inMap(disk) {
 		return nil
 	}
-	if err := m.daemon.do(ctx, verb, disk.Name); err != nil && inMap() {
+	if err := m.daemon.do(ctx, verb, disk.Name); err != nil && m.inMap(disk) {
 		return err
 	}
 	return nil

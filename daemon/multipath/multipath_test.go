@@ -182,6 +182,18 @@ func TestAddPaths(t *testing.T) {
 	m.check(add(), volume.Unsupported, "add path sdb", "add path sdc")
 }
 
+func TestRefusedDiskIsAddedAfreshUnlessItIsInTheMap(t *testing.T) {
+	m := newMachine(t)
+	m.addMap(1)
+	disks := []host.Disk{m.addDisk("sdb")}
+	replies := []string{"fail", "fail", "ok", "ok"}
+	m.serve(func(string) (reply string) { reply, replies = replies[0], replies[1:]; return reply })
+	m.check(m.AddPaths(t.Context(), "36", disks), volume.Failed, "add path sdb")
+
+	m.Remove("block/sdb/holders/dm-3")
+	m.check(m.AddPaths(t.Context(), "36", disks), "", "add path sdb", "del path sdb", "add path sdb")
+}
+
 func TestDeadMapIsNotRevived(t *testing.T) {
 	m := newMachine(t)
 	m.addMap(1)

@@ -3,6 +3,8 @@
 package scenarios
 
 import (
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/lund-storage/lund/contrib/lab"
@@ -33,6 +35,44 @@ func TestRestartsOfTheStackAreOrdinary(t *testing.T) {
 	writer.Finish()
 	equal(t, "lund's process", u.daemonPID(), pid)
 	u.CheckClean(other)
+	u.proveAndDetach(db, target)
+}
+
+// When it starts, multipathd forgets the WWID of each disk that is offline, and so takes those of two volumes for one.
+// If their sizes differ, it drops them from a map, and then refuses to add them.
+func TestPathsThatWereDownWhenMultipathdStartedReturn(t *testing.T) {
+	s, u := begin(t)
+	target := s.NewTarget(lab.TargetSpec{LUNs: []int{0, 1}})
+	target.Disk(0).Resize(target.Disk(0).Size + 1<<20)
+	logs, db := volumeOf("logs", target, 0), volumeOf("db", target, 1)
+	u.attachWhole(logs)
+	writer := u.StartWriter(u.attachWhole(db))
+	u.waitRideOut("db", "120s")
+	// It takes the disks in the order of their place in sysfs, and the first must be offline.
+	sessions := u.Sessions(target.IQN)
+	place := func(session lab.Session) string { return u.Glob("/sys/block/" + session.Disks[0])[0].Real }
+	slices.SortFunc(sessions, func(a, b lab.Session) int { return strings.Compare(place(a), place(b)) })
+	for _, session := range sessions[:2] {
+		target.StopPortal(session.Portal)
+	}
+	s.Until("four disks to be offline", func() bool {
+		return strings.Count(u.Shell("cat /sys/block/sd*/device/state"), "transport-offline") == 4
+	})
+	u.restart("multipathd")
+	equal(t, "the disks left in the map", u.Maps()[target.Disk(1).WWID].Disks, []string{sessions[2].Disks[1]})
+
+	for _, session := range sessions[:2] {
+		target.StartPortal(session.Portal)
+	}
+
+	u.waitWhole(db, target.Disk(1))
+	u.waitWhole(logs, target.Disk(0))
+	// multipathd may find them by itself, but much later.
+	if journal := u.Journal("--unit=lund"); strings.Contains(journal, `with "fail"`) {
+		t.Errorf("lund could not add a path that works:\n%s", journal)
+	}
+	writer.Finish()
+	u.detach("logs")
 	u.proveAndDetach(db, target)
 }
 
