@@ -11,6 +11,7 @@ import (
 
 // iscsiadm's exit codes, from open-iscsi's include/iscsi_err.h.
 const (
+	exitNoSession        = 2
 	exitTransport        = 4
 	exitLogin            = 5
 	exitConnectTimeout   = 8

@@ -158,7 +158,9 @@ func TestLogoutBelievesTheKernel(t *testing.T) {
 	}
 	m.addSession(1, target, "192.0.2.1")
 	m.Put("class/scsi_host/host1", files{"proc_name": "iscsi_tcp\n"})
-	for code, want := range map[int]volume.Kind{exitBusy: volume.Busy, exitNotConnected: volume.Unreachable, exitNothingFound: volume.Failed} {
+	for code, want := range map[int]volume.Kind{
+		exitBusy: volume.Busy, exitNotConnected: volume.Unreachable, exitNoSession: volume.HostNotReady, exitNothingFound: volume.Failed,
+	} {
 		m.exit(code)
 		if err := m.Logout(t.Context(), session); volume.KindOf(err) != want {
 			t.Errorf("exit %d: got %v", code, err)

@@ -163,6 +163,8 @@ func (i *Initiator) Logout(ctx context.Context, session host.Session) error {
 	case exitNotConnected:
 		return volume.Errorf(volume.Unreachable,
 			"iscsid was restarted while the session was down, and cannot log out until the portal answers again")
+	case exitNoSession:
+		return volume.Errorf(volume.HostNotReady, "iscsid does not know the session; after a restart it takes them up one at a time")
 	case exitInternal:
 		return errors.New("iscsid is busy with the session, and cannot log out yet")
 	}
