@@ -273,7 +273,7 @@ func (p *Process) RemoveDisk(ctx context.Context, asked host.Disk) error {
 			if user := f.userOf(d.Name); user != "" {
 				f.harmed("removed disk %s from under %s", d.Name, user)
 			}
-			if m := f.maps[d.MapWWID]; m != nil && len(m.Paths) == 1 && !hadOthers && f.userOf(f.top(m)) != "" && f.lun(lun.WWID).mayWrite(f.nexusOf(f.sessions[d.Session]), Quirks{}) {
+			if m := f.maps[d.MapWWID]; m != nil && m.WWID == lun.WWID && len(m.Paths) == 1 && !hadOthers && f.userOf(f.top(m)) != "" && f.lun(lun.WWID).mayWrite(f.nexusOf(f.sessions[d.Session]), Quirks{}) {
 				f.harmed("removed the last path of %s from under %s", m.Device, f.userOf(f.top(m)))
 			}
 		}
