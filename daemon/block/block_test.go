@@ -187,6 +187,22 @@ func TestLinksDangleRatherThanMislead(t *testing.T) {
 	}
 }
 
+func TestUdevIsAwaitedOnlyWhileItHasTheLinkAndWork(t *testing.T) {
+	const link, queue = "dev/disk/by-id/dm-uuid-mpath-36", "queue"
+	for _, c := range []struct {
+		have files
+		gone bool
+	}{{files{link: "", queue: ""}, false}, {files{link: ""}, true}, {files{queue: ""}, true}} {
+		synctest.Test(t, func(t *testing.T) {
+			m := newMachine(t)
+			m.Put("", c.have)
+			if gone := m.AwaitMapGone(t.Context(), "36", time.Minute); gone != c.gone {
+				t.Errorf("with %v: got %t", c.have, gone)
+			}
+		})
+	}
+}
+
 func TestAProcessThatHasOnlyTheGenericDeviceIsAUser(t *testing.T) {
 	m := newMachine(t)
 	m.Put("", files{"sys/class/block/sdb/device/scsi_generic/sg1/dev": "21:1", "dev/sg1": "c21:1", "dev/sg2": "c21:2"})

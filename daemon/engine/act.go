@@ -140,7 +140,12 @@ func (w *worker) volumeAction(a *assessment, s step, tries int) action {
 	case opRemoveMap:
 		return plain(w.removeMap(a))
 	case opTidy:
-		return noting(func(context.Context) error {
+		log := w.log
+		return noting(func(ctx context.Context) error {
+			// multipathd would take a late removal for that of the next map of this name, and turn its queueing off.
+			if a.rec.Mapped && a.mp == nil && !a.rec.Force && !h.AwaitMapGone(ctx, a.wwid, removalPatience) {
+				log.Warn("udev is behind, and still has the links of the removed map")
+			}
 			err := h.Unlink(w.name)
 			if err == nil && a.rec.Spec.Exclusive {
 				err = h.Unveil(w.name, a.wwid)

@@ -32,7 +32,11 @@ func (s *situation) diagnose(p path) diagnosis {
 	case p.session == nil:
 		return s.needs(opLogin, p, "the login")
 	case !p.session.Up:
-		return s.faulty(volume.Unreachable, "the connection is lost; iscsid is reconnecting")
+		d := s.faulty(volume.Unreachable, "the connection is lost; iscsid is reconnecting")
+		if s.stranded(p) {
+			d.next = step{op: opDiscard, path: p}
+		}
+		return d
 	case s.awaitsKey(p):
 		return s.diagnoseAdmission(p)
 	case p.disk == nil:
@@ -67,6 +71,13 @@ func (s *situation) diagnose(p path) diagnosis {
 		d.next = step{op: opIdentify, path: p}
 	}
 	return d
+}
+
+// stranded reports whether a disk has lost its session on its way into the map. multipathd would put it in every
+// new table, which the kernel refuses once the disk is offline, so no other path could join. A scan brings it back.
+func (s *situation) stranded(p path) bool {
+	_, inMap := s.inMap(p)
+	return s.rec.Mapped && !s.rec.Visit && s.holdsOurs(p) && !inMap && !p.Found && (!s.rec.Spec.Exclusive || s.held() && p.admitted())
 }
 
 func (s *situation) needs(op op, p path, waiting string) diagnosis {

@@ -3,6 +3,7 @@ package engine_test
 import (
 	"context"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -290,12 +291,37 @@ func TestALastPathThatTheKernelHasRenamedLeavesTheMap(t *testing.T) {
 			}
 			w.attach(spec(0, p1))
 			w.Use(w.device("v0"), "postgres")
+			w.Offline(w.diskAt(p1, 0).Name) // first, or the array's notice could get there before the rescan
 			w.SetLUN(iqn, 0, disk(7))
-			w.Offline(w.diskAt(p1, 0).Name)
 			time.Sleep(time.Minute)
 			w.check(len(w.mapOf(0).Paths) == 0, "the map has %v", w.mapOf(0).Paths)
 		})
 	}
+}
+
+func TestOnlyADiskOutsideTheMapGoesWithItsSession(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.SetPortal(p2, hosttest.Refusing)
+		w.attach(spec(0, p1, p2))
+		w.SetMultipathd(false, false)
+		w.SetPortal(p2, hosttest.Serving)
+		time.Sleep(time.Minute)
+		member, outsider := w.diskAt(p1, 0).Name, w.diskAt(p2, 0).Name
+		has := func(name string) bool {
+			return slices.ContainsFunc(w.Contents(), func(thing string) bool { return strings.HasPrefix(thing, "disk "+name+" ") })
+		}
+		w.check(has(member) && has(outsider), "the host has %q", w.Contents())
+
+		w.SetPortal(p1, hosttest.Refusing)
+		w.SetPortal(p2, hosttest.Refusing)
+		time.Sleep(time.Minute)
+		w.check(has(member) && !has(outsider), "the host has %q", w.Contents())
+
+		w.SetMultipathd(true, false)
+		w.SetPortal(p1, hosttest.Serving)
+		w.SetPortal(p2, hosttest.Serving)
+		w.becomes(time.Minute, "v0", volume.Healthy, 2)
+	})
 }
 
 func TestLUNReplacedUnderAVolumeIsAFailure(t *testing.T) {

@@ -17,6 +17,8 @@ const (
 	// udevPatience is how long udev may take before it is told again. Telling it adds to its
 	// queue, and a long queue is the likelier cause.
 	udevPatience = 15 * time.Second
+	// removalPatience is for udev to hear of a removed map. It has an end, since the next host may be waiting for this detach.
+	removalPatience = stepTimeout - 5*time.Second
 	// remountPatience lets "umount" and then "lunctl detach" work as people expect.
 	remountPatience = 5 * time.Second
 )

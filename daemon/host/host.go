@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"time"
 
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -148,4 +149,6 @@ type Devices interface {
 	Link(name, wwid string, top Layer) error
 	// Unlink removes a volume's path.
 	Unlink(name string) error
+	// AwaitMapGone waits, up to limit, until udev has heard that the WWID's map was removed, and reports whether it has.
+	AwaitMapGone(ctx context.Context, wwid string, limit time.Duration) bool
 }

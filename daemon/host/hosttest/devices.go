@@ -3,6 +3,7 @@ package hosttest
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/volume"
@@ -117,3 +118,6 @@ func (p *Process) Unlink(name string) error {
 		return nil
 	})
 }
+
+// AwaitMapGone implements host.Host. This udev is never behind with a removal.
+func (p *Process) AwaitMapGone(context.Context, string, time.Duration) bool { return true }

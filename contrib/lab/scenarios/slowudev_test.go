@@ -1,0 +1,76 @@
+//go:build lab
+
+package scenarios
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/lund-storage/lund/contrib/lab"
+)
+
+// holdUdev keeps udev in the middle of each such event of a multipath map.
+func (u user) holdUdev(action string) (release func()) {
+	u.t.Helper()
+	const rule = "/etc/udev/rules.d/01-hold.rules"
+	release = func() { u.Shell(`rm -f "$1"; udevadm control --reload`, rule) }
+	u.scene.Defer(release)
+	u.WriteFile(rule, `ACTION=="`+action+`", KERNEL=="dm-*", PROGRAM="/bin/sh -c 'while test -e `+rule+`; do sleep 0.2; done'"`+"\n", 0o644)
+	u.Must("udevadm", "control", "--reload")
+	return release
+}
+
+// If it did not, the next attach could make a map that multipathd then forgets, with its queueing off.
+func TestDetachWaitsForUdevToHearOfIt(t *testing.T) {
+	s, u := begin(t)
+	target := s.NewTarget(lab.TargetSpec{})
+	db := volumeOf("db", target, 0)
+	u.attachWhole(db)
+	u.Must("udevadm", "settle")
+	release := u.holdUdev("remove")
+
+	u.detach("db")
+
+	if journal := u.Journal("--unit=lund"); !strings.Contains(journal, "udev is behind") {
+		t.Errorf("lund did not wait:\n%s", journal)
+	}
+	release()
+	u.Must("udevadm", "settle")
+	u.attachWhole(db)
+	u.proveAndDetach(db, target)
+	equal(t, "waits that ran out", strings.Count(u.Journal("--unit=lund"), "udev is behind"), 1)
+}
+
+func TestPathThatDiesOnItsWayIntoTheMapKeepsNoOtherOut(t *testing.T) {
+	s, u := begin(t)
+	target := s.NewTarget(lab.TargetSpec{})
+	db := volumeOf("db", target, 0)
+	target.StopPortal(lab.Portal2)
+	target.StopPortal(lab.Portal3)
+	// multipathd adds no second path until udev has finished with a new map.
+	release := u.holdUdev("change")
+	attach := u.Start(db.attachCommand()...)
+	s.Until("the map", func() bool { return len(u.Maps()[target.Disk(0).WWID].Disks) == 1 })
+	target.StartPortal(lab.Portal2)
+	s.Until("multipathd to know two disks", func() bool {
+		return strings.Count(u.Must("multipathd", "show", "paths", "raw", "format", "%w"), target.Disk(0).WWID) == 2
+	})
+	target.StopPortal(lab.Portal2)
+	s.Until("the second disk to be offline or gone", func() bool {
+		states := u.Shell("cat /sys/block/sd*/device/state 2>&1 || true")
+		return states == "running" || strings.Contains(states, "transport-offline")
+	})
+	release()
+	succeeded(t, attach.Wait())
+
+	target.StartPortal(lab.Portal3)
+
+	u.waitFor("db", "degraded 2/3")
+	// A reconfigure, if one is due, also ends the refusals.
+	if journal := u.Journal("--unit=multipathd"); strings.Contains(journal, "reload ioctl on") {
+		t.Errorf("the kernel has refused a table:\n%s", journal)
+	}
+	target.StartPortal(lab.Portal2)
+	u.waitWhole(db, target.Disk(0))
+	u.proveAndDetach(db, target)
+}
