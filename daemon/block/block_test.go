@@ -187,17 +187,20 @@ func TestLinksDangleRatherThanMislead(t *testing.T) {
 	}
 }
 
-func TestUdevIsAwaitedOnlyWhileItHasTheLinkAndWork(t *testing.T) {
+func TestUdevIsAwaitedOnlyWhileItMayBeBehindWithTheMap(t *testing.T) {
 	const link, queue = "dev/disk/by-id/dm-uuid-mpath-36", "queue"
 	for _, c := range []struct {
-		have files
-		gone bool
-	}{{files{link: "", queue: ""}, false}, {files{link: ""}, true}, {files{queue: ""}, true}} {
+		have         files
+		unseen, gone bool
+	}{
+		{have: files{link: "", queue: ""}}, {have: files{link: ""}, gone: true},
+		{have: files{queue: ""}, gone: true}, {have: files{queue: ""}, unseen: true},
+	} {
 		synctest.Test(t, func(t *testing.T) {
 			m := newMachine(t)
 			m.Put("", c.have)
-			if gone := m.AwaitMapGone(t.Context(), "36", time.Minute); gone != c.gone {
-				t.Errorf("with %v: got %t", c.have, gone)
+			if gone := m.AwaitMapGone(t.Context(), "36", c.unseen, time.Minute); gone != c.gone {
+				t.Errorf("%+v: got %t", c, gone)
 			}
 		})
 	}

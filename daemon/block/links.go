@@ -74,12 +74,12 @@ func (d *Devices) Unlink(name string) error {
 }
 
 // AwaitMapGone implements host.Devices. A link that an idle udev has left will stay.
-func (d *Devices) AwaitMapGone(ctx context.Context, wwid string, limit time.Duration) bool {
+func (d *Devices) AwaitMapGone(ctx context.Context, wwid string, unseen bool, limit time.Duration) bool {
 	exists := func(path ...string) bool {
 		_, err := os.Lstat(filepath.Join(path...))
 		return err == nil
 	}
 	return !sysfs.PlainWord(wwid) || sysfs.Until(ctx, limit, func() bool {
-		return !exists(d.dev, "disk/by-id", linkPrefixes[host.Mapped]+wwid) || !exists(d.udevData, "../queue")
+		return !unseen && !exists(d.dev, "disk/by-id", linkPrefixes[host.Mapped]+wwid) || !exists(d.udevData, "../queue")
 	})
 }

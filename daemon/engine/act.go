@@ -80,6 +80,8 @@ func (w *worker) action(a *assessment, s step, at *attempt) action {
 				m.released = time.Now()
 			}
 		})
+	case opForget:
+		return noting(func(ctx context.Context) error { return h.ForgetPath(ctx, *p.disk) }, func() { m.forgotten = true })
 	case opHoldIO:
 		return plain(func(context.Context) error { return h.HoldIO(*p.session, a.rec.Spec.RideOut) })
 	case opAbandon:
@@ -138,23 +140,9 @@ func (w *worker) volumeAction(a *assessment, s step, tries int) action {
 	case opForce:
 		return noting(w.force(a, dev), func() { w.forced = true })
 	case opRemoveMap:
-		return plain(w.removeMap(a))
+		return noting(w.removeMap(a), func() { w.unseen = !a.rec.Established })
 	case opTidy:
-		log := w.log
-		return noting(func(ctx context.Context) error {
-			// multipathd would take a late removal for that of the next map of this name, and turn its queueing off.
-			if a.rec.Mapped && a.mp == nil && !a.rec.Force && !h.AwaitMapGone(ctx, a.wwid, removalPatience) {
-				log.Warn("udev is behind, and still has the links of the removed map")
-			}
-			err := h.Unlink(w.name)
-			if err == nil && a.rec.Spec.Exclusive {
-				err = h.Unveil(w.name, a.wwid)
-			}
-			if err != nil || a.rec.WWID == "" {
-				return err
-			}
-			return h.ClearRideOut(a.rec.WWID)
-		}, func() { w.tidied = true })
+		return noting(w.tidy(a), func() { w.tidied = true })
 	default:
 		panic("no action on a volume for " + s.op)
 	}

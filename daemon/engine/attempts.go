@@ -26,6 +26,7 @@ const (
 	opRescan   op = "rescan"
 	opHold     op = "hold path"
 	opUnhold   op = "release path"
+	opForget   op = "keep the disk from multipathd"
 	opHoldIO   op = "set session timeout"
 	opDiscard  op = "remove disk"
 	opLeave    op = "leave session"

@@ -34,7 +34,7 @@ func (s *situation) diagnose(p path) diagnosis {
 	case !p.session.Up:
 		d := s.faulty(volume.Unreachable, "the connection is lost; iscsid is reconnecting")
 		if s.stranded(p) {
-			d.next = step{op: opDiscard, path: p}
+			d.next = step{op: opForget, path: p}
 		}
 		return d
 	case s.awaitsKey(p):
@@ -74,10 +74,11 @@ func (s *situation) diagnose(p path) diagnosis {
 }
 
 // stranded reports whether a disk has lost its session on its way into the map. multipathd would put it in every
-// new table, which the kernel refuses once the disk is offline, so no other path could join. A scan brings it back.
+// new table, which the kernel refuses once the disk is offline, so no other path could join. It is not removed
+// for that, or an exclusive volume would have to admit the path again, perhaps when its other paths are down.
 func (s *situation) stranded(p path) bool {
 	_, inMap := s.inMap(p)
-	return s.rec.Mapped && !s.rec.Visit && s.holdsOurs(p) && !inMap && !p.Found && (!s.rec.Spec.Exclusive || s.held() && p.admitted())
+	return s.rec.Mapped && !s.rec.Visit && s.holdsOurs(p) && p.disk.Settled && !inMap && !p.forgotten && !(p.Found && p.borrowed())
 }
 
 func (s *situation) needs(op op, p path, waiting string) diagnosis {

@@ -121,6 +121,7 @@ func (w *worker) remember(s *situation, p path) pathMemory {
 		m.falls++
 	}
 	m.failures = entry.Failures
+	m.forgotten = m.forgotten && !p.sessionUp()
 	if !p.sessionUp() {
 		// What failed for want of a session deserves a try as soon as there is one.
 		w.attempts.reset(s.now, func(key attemptKey, _ *attempt) bool {

@@ -162,6 +162,30 @@ func (w *worker) removeMap(a *assessment) func(context.Context) error {
 	}
 }
 
+// tidy removes lund's own traces.
+func (w *worker) tidy(a *assessment) func(context.Context) error {
+	h, log := w.e.host, w.log
+	return func(ctx context.Context) error {
+		if err := h.Unlink(w.name); err != nil {
+			return err
+		}
+		// multipathd would take a late removal for that of the next map of this name, and turn its queueing off.
+		awaited := a.rec.Mapped && a.mp == nil && !a.rec.Force && !a.closing
+		if awaited && !h.AwaitMapGone(ctx, a.wwid, a.unseen, removalPatience) {
+			log.Warn("udev is behind, and may not have heard that the map is gone")
+		}
+		if a.rec.Spec.Exclusive {
+			if err := h.Unveil(w.name, a.wwid); err != nil {
+				return err
+			}
+		}
+		if a.rec.WWID == "" {
+			return nil
+		}
+		return h.ClearRideOut(a.rec.WWID)
+	}
+}
+
 // nameUser explains why a device could not be removed.
 func (e *Engine) nameUser(ctx context.Context, device string, busy error) error {
 	if named := e.checkUnused(ctx, device, device); named != nil {

@@ -3,7 +3,6 @@ package engine_test
 import (
 	"context"
 	"net/netip"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -299,28 +298,25 @@ func TestALastPathThatTheKernelHasRenamedLeavesTheMap(t *testing.T) {
 	}
 }
 
-func TestOnlyADiskOutsideTheMapGoesWithItsSession(t *testing.T) {
+func TestADiskOutsideTheMapIsForgottenOnceInEachOutage(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.SetPortal(p2, hosttest.Refusing)
 		w.attach(spec(0, p1, p2))
 		w.SetMultipathd(false, false)
-		w.SetPortal(p2, hosttest.Serving)
-		time.Sleep(time.Minute)
-		member, outsider := w.diskAt(p1, 0).Name, w.diskAt(p2, 0).Name
-		has := func(name string) bool {
-			return slices.ContainsFunc(w.Contents(), func(thing string) bool { return strings.HasPrefix(thing, "disk "+name+" ") })
+		for outage := 1; outage <= 2; outage++ {
+			for _, state := range []hosttest.PortalState{hosttest.Serving, hosttest.Refusing} {
+				w.SetPortal(p1, state)
+				w.SetPortal(p2, state)
+				time.Sleep(time.Minute)
+			}
+			w.check(w.Count("ForgetPath") == outage, "%d disks were forgotten in %d outages", w.Count("ForgetPath"), outage)
 		}
-		w.check(has(member) && has(outsider), "the host has %q", w.Contents())
-
-		w.SetPortal(p1, hosttest.Refusing)
-		w.SetPortal(p2, hosttest.Refusing)
-		time.Sleep(time.Minute)
-		w.check(has(member) && !has(outsider), "the host has %q", w.Contents())
+		w.check(w.Count("RemoveDisk") == 0, "a disk was removed")
 
 		w.SetMultipathd(true, false)
 		w.SetPortal(p1, hosttest.Serving)
 		w.SetPortal(p2, hosttest.Serving)
-		w.becomes(time.Minute, "v0", volume.Healthy, 2)
+		w.becomes(10*time.Minute, "v0", volume.Healthy, 2)
 	})
 }
 

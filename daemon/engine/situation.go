@@ -39,6 +39,7 @@ type memory struct {
 	// vetted is set once a detach has seen that nothing uses the volume, and has flushed it.
 	vetted   bool
 	forced   bool // a forced detach has dealt with mounts and caches
+	unseen   bool // the map was removed, perhaps before udev had heard of it
 	tidied   bool // the link and the ride-out are gone
 	gateLeft bool // a forced detach has left the gate to its last close
 	parked   bool // as far as that could be done
@@ -78,6 +79,8 @@ type pathMemory struct {
 	released time.Time // when the hold last ended
 	failures int       // device-mapper's count, as last seen
 	falls    int       // how often that has risen for a reason
+
+	forgotten bool // multipathd has been told to forget the disk, since its session went down
 
 	refusal   error // why the last disk here was thrown out
 	refusedAt time.Time

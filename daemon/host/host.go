@@ -109,6 +109,8 @@ type Maps interface {
 	HoldPath(ctx context.Context, disk Disk) error
 	// ReleasePath undoes HoldPath and puts the path in use.
 	ReleasePath(ctx context.Context, disk Disk) error
+	// ForgetPath makes multipathd forget a disk that is in no map, until AddPaths offers it again.
+	ForgetPath(ctx context.Context, disk Disk) error
 	// ResizeMap gives a map a size, which all its disks, if it has any, must have.
 	ResizeMap(ctx context.Context, m Map, size uint64) error
 	// RemoveMap removes a map and its partitions, or returns Busy.
@@ -150,5 +152,6 @@ type Devices interface {
 	// Unlink removes a volume's path.
 	Unlink(name string) error
 	// AwaitMapGone waits, up to limit, until udev has heard that the WWID's map was removed, and reports whether it has.
-	AwaitMapGone(ctx context.Context, wwid string, limit time.Duration) bool
+	// With unseen, udev may not even have heard of its making.
+	AwaitMapGone(ctx context.Context, wwid string, unseen bool, limit time.Duration) bool
 }

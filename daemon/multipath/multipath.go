@@ -250,6 +250,18 @@ func (m *Maps) orderPath(ctx context.Context, verb string, disk host.Disk) error
 	return nil
 }
 
+// ForgetPath implements host.Maps.
+func (m *Maps) ForgetPath(ctx context.Context, disk host.Disk) error {
+	if !m.present(disk) || m.inMap(disk) {
+		return nil
+	}
+	// "fail" is its answer for a disk that it does not know.
+	if err := m.daemon.do(ctx, "del path", disk.Name); !errors.Is(err, errFail) && !errors.Is(err, errAway) {
+		return err
+	}
+	return nil
+}
+
 // DropPath tells multipathd, if it listens, that a disk is about to be deleted. Otherwise it
 // learns of that from udev.
 func (m *Maps) DropPath(ctx context.Context, disk host.Disk) {

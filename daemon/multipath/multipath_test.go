@@ -194,6 +194,15 @@ func TestRefusedDiskIsAddedAfreshUnlessItIsInTheMap(t *testing.T) {
 	m.check(m.AddPaths(t.Context(), "36", disks), "", "add path sdb", "del path sdb", "add path sdb")
 }
 
+func TestOnlyADiskOutsideTheMapIsForgotten(t *testing.T) {
+	m := newMachine(t)
+	disk := m.addDisk("sdb")
+	m.serve(always("fail"))
+	m.check(m.ForgetPath(t.Context(), disk), "")
+	m.Remove("block/sdb/holders/dm-3")
+	m.check(m.ForgetPath(t.Context(), disk), "", "del path sdb")
+}
+
 func TestDeadMapIsNotRevived(t *testing.T) {
 	m := newMachine(t)
 	m.addMap(1)

@@ -56,9 +56,8 @@ func TestPathThatDiesOnItsWayIntoTheMapKeepsNoOtherOut(t *testing.T) {
 		return strings.Count(u.Must("multipathd", "show", "paths", "raw", "format", "%w"), target.Disk(0).WWID) == 2
 	})
 	target.StopPortal(lab.Portal2)
-	s.Until("the second disk to be offline or gone", func() bool {
-		states := u.Shell("cat /sys/block/sd*/device/state 2>&1 || true")
-		return states == "running" || strings.Contains(states, "transport-offline")
+	s.Until("the second disk to be offline", func() bool {
+		return strings.Contains(u.Shell("cat /sys/block/sd*/device/state"), "transport-offline")
 	})
 	release()
 	succeeded(t, attach.Wait())

@@ -120,4 +120,4 @@ func (p *Process) Unlink(name string) error {
 }
 
 // AwaitMapGone implements host.Host. This udev is never behind with a removal.
-func (p *Process) AwaitMapGone(context.Context, string, time.Duration) bool { return true }
+func (p *Process) AwaitMapGone(context.Context, string, bool, time.Duration) bool { return true }

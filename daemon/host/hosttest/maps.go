@@ -192,6 +192,11 @@ func (p *Process) ReleasePath(ctx context.Context, d host.Disk) error {
 	return p.hold(ctx, "ReleasePath", d, false)
 }
 
+// ForgetPath implements host.Host. This multipathd keeps nothing about a disk that is in no map.
+func (p *Process) ForgetPath(ctx context.Context, _ host.Disk) error {
+	return p.change(ctx, "ForgetPath", func(*Fake) error { return nil })
+}
+
 // ResizeMap implements host.Host.
 func (p *Process) ResizeMap(ctx context.Context, asked host.Map, size uint64) error {
 	return p.command(ctx, "ResizeMap", func(f *Fake) error {
