@@ -16,6 +16,8 @@ const (
 	shutdownPoll = 2 * time.Second
 	// shutdownPatience is the last chance that a shutdown gives a path to return.
 	shutdownPatience = 10 * time.Second
+	// rouseEvery is iscsid's own pause between two tries at a session.
+	rouseEvery = 3 * time.Second
 	// stuckAfter is far beyond any pass, which waits for nothing but sysfs and the state disk.
 	stuckAfter = time.Minute
 )
@@ -24,6 +26,7 @@ const (
 type chores struct {
 	sweepDue chan struct{}
 	stalled  atomic.Int32 // attached volumes with no path
+	severed  atomic.Int32 // volumes with a session that is down
 	hopeless atomic.Bool  // a shutdown has waited long enough for them
 }
 
@@ -34,18 +37,21 @@ func (c *chores) sweepSoon() {
 	}
 }
 
-func (c *chores) setStalled(stalled bool) {
-	if stalled {
-		c.stalled.Add(1)
-	} else {
-		c.stalled.Add(-1)
+// recount keeps a volume in a count for as long as it belongs there.
+func recount(count *atomic.Int32, counted *bool, belongs bool) {
+	if belongs && !*counted {
+		count.Add(1)
+	} else if !belongs && *counted {
+		count.Add(-1)
 	}
+	*counted = belongs
 }
 
 func (e *Engine) startChores() {
 	e.chores.sweepSoon()
 	e.running.Go(e.sweep)
 	e.running.Go(e.watchForShutdown)
+	e.running.Go(e.rouseIscsid)
 }
 
 // pause waits, and reports whether the engine is still running.
@@ -80,6 +86,18 @@ func (e *Engine) sweep() {
 			e.pause(stepTimeout)
 		}
 		last = err
+	}
+}
+
+// rouseIscsid makes sure that someone is reconnecting the sessions that are down. Debian does not
+// restart an iscsid that has died, and nothing shows that until a session needs it.
+func (e *Engine) rouseIscsid() {
+	for e.pause(rouseEvery) {
+		if e.chores.severed.Load() > 0 {
+			ctx, cancel := context.WithTimeout(e.life, rouseEvery)
+			e.host.RouseIscsid(ctx)
+			cancel()
+		}
 	}
 }
 

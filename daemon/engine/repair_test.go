@@ -320,6 +320,23 @@ func TestADiskOutsideTheMapIsForgottenOnceInEachOutage(t *testing.T) {
 	})
 }
 
+func TestIscsidIsRousedOnlyWhileASessionIsDown(t *testing.T) {
+	inWorld(t, func(w *world) {
+		rousedInAMinute := func() bool {
+			w.settle()
+			before := w.Count("RouseIscsid")
+			time.Sleep(time.Minute)
+			return w.Count("RouseIscsid") > before
+		}
+		w.attach(spec(0, p1, p2))
+		w.check(!rousedInAMinute(), "iscsid was roused for nothing")
+		w.SetPortal(p2, hosttest.Refusing)
+		w.check(rousedInAMinute(), "iscsid was left alone")
+		w.detach("v0")
+		w.check(!rousedInAMinute(), "iscsid was roused for a volume that is gone")
+	})
+}
+
 func TestLUNReplacedUnderAVolumeIsAFailure(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.attach(spec(0, p1, p2))

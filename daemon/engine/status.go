@@ -82,17 +82,16 @@ func (e *Engine) setStatus(name string, status volume.Status, exists bool) {
 }
 
 // noteOutage logs the moment at which writes begin to fail, and tells the chores that a
-// shutdown could hang on this volume.
+// session needs iscsid, or that a shutdown could hang on this volume.
 func (w *worker) noteOutage(a *assessment) {
 	stalled := a != nil && a.rec.Phase == records.Attached && !a.fenced() && (!a.serving() || a.stuck() != "")
-	if stalled != w.stalled {
-		w.e.chores.setStalled(stalled)
-	}
+	recount(&w.e.chores.stalled, &w.stalled, stalled)
+	recount(&w.e.chores.severed, &w.severed, a != nil && slices.ContainsFunc(a.paths, func(p path) bool { return p.session != nil && !p.session.Up }))
 	failing := stalled && !a.serving() && a.failsIO()
 	if failing && !w.failing && !a.hopeless {
 		w.log.Error("giving up writes: no path works and the ride-out has run out")
 	}
-	w.stalled, w.failing = stalled, failing
+	w.failing = failing
 }
 
 // failsIO reports whether the map has no path and no longer waits for one.

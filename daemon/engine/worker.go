@@ -31,6 +31,7 @@ type worker struct {
 	lives        int         // rises whenever a teardown ends
 	halted       bool        // lund is stopping, so no step is started
 	stalled      bool        // counted in e.chores.stalled
+	severed      bool        // counted in e.chores.severed
 	failing      bool        // the loss of I/O has been logged
 	calm         *assessment // the last pass's, if it found only routine checks to do and nobody waiting
 	noNews       bool        // set by a result that only confirms the last pass

@@ -38,6 +38,23 @@ func TestRestartsOfTheStackAreOrdinary(t *testing.T) {
 	u.proveAndDetach(db, target)
 }
 
+func TestIscsidThatHasDiedIsStartedWhenASessionNeedsIt(t *testing.T) {
+	s, u := begin(t)
+	target := s.NewTarget(lab.TargetSpec{})
+	db := volumeOf("db", target, 0)
+	writer := u.StartWriter(u.attachWhole(db))
+	u.Must("systemctl", "kill", "--signal=KILL", "iscsid")
+	s.Until("iscsid to be dead", func() bool { return u.Run("systemctl", "is-failed", "iscsid").Code == 0 })
+
+	target.StopPortal(lab.Portal1)
+	u.waitFor("db", "degraded 2/3")
+	target.StartPortal(lab.Portal1)
+
+	u.waitWhole(db, target.Disk(0))
+	writer.Finish()
+	u.proveAndDetach(db, target)
+}
+
 // When it starts, multipathd forgets the WWID of each disk that is offline, and so takes those of two volumes for one.
 // If their sizes differ, it drops them from a map, and then refuses to add them.
 func TestPathsThatWereDownWhenMultipathdStartedReturn(t *testing.T) {

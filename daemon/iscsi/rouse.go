@@ -1,0 +1,14 @@
+package iscsi
+
+import (
+	"context"
+	"net"
+)
+
+// RouseIscsid implements host.Initiator. A connection that says nothing makes systemd start iscsid
+// if it has a socket unit, and makes a running one look at its timers. iscsid logs nothing for it.
+func (i *Initiator) RouseIscsid(ctx context.Context) {
+	if conn, err := new(net.Dialer).DialContext(ctx, "unix", "@ISCSIADM_ABSTRACT_NAMESPACE"); err == nil {
+		_ = conn.Close()
+	}
+}
