@@ -187,20 +187,30 @@ func TestLinksDangleRatherThanMislead(t *testing.T) {
 	}
 }
 
-func TestUdevIsAwaitedOnlyWhileItMayBeBehindWithTheMap(t *testing.T) {
-	const link, queue = "dev/disk/by-id/dm-uuid-mpath-36", "queue"
-	for _, c := range []struct {
-		have         files
-		unseen, gone bool
+func TestUdevIsAwaitedOnlyWhileItMayBeBehindWithARemoval(t *testing.T) {
+	const entry, queue = "udev/b253:0", "queue"
+	seen := files{entry: "S:mapper/36\nI:100\n"}
+	for name, c := range map[string]struct {
+		before, after files
+		done          bool
 	}{
-		{have: files{link: "", queue: ""}}, {have: files{link: ""}, gone: true},
-		{have: files{queue: ""}, gone: true}, {have: files{queue: ""}, unseen: true},
+		"behind":                  {seen, files{entry: "I:100\n", queue: ""}, false},
+		"in the middle of it":     {seen, files{"dev/disk/by-id/dm-uuid-mpath-36": "", queue: ""}, false},
+		"idle":                    {seen, seen, true},
+		"busy with other devices": {seen, files{queue: ""}, true},
+		"at the number's next":    {seen, files{entry: "I:200\n", queue: ""}, true},
+		"behind with its making":  {nil, files{queue: ""}, false},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			m := newMachine(t)
-			m.Put("", c.have)
-			if gone := m.AwaitMapGone(t.Context(), "36", c.unseen, time.Minute); gone != c.gone {
-				t.Errorf("%+v: got %t", c, gone)
+			m.Put("", c.before)
+			removed := m.UdevEntry("dm-0")
+			if c.before != nil {
+				m.Remove(entry)
+			}
+			m.Put("", c.after)
+			if done := m.AwaitRemoval(t.Context(), "36", removed, time.Minute); done != c.done {
+				t.Errorf("%s: got %t", name, done)
 			}
 		})
 	}

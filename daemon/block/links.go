@@ -1,11 +1,9 @@
 package block
 
 import (
-	"context"
 	"fmt"
 	"os"
 	"path/filepath"
-	"time"
 
 	"github.com/lund-storage/lund/daemon/devmapper"
 	"github.com/lund-storage/lund/daemon/host"
@@ -71,15 +69,4 @@ func (d *Devices) Unlink(name string) error {
 		return fmt.Errorf("cannot remove the device's link: %w", err)
 	}
 	return nil
-}
-
-// AwaitMapGone implements host.Devices. A link that an idle udev has left will stay.
-func (d *Devices) AwaitMapGone(ctx context.Context, wwid string, unseen bool, limit time.Duration) bool {
-	exists := func(path ...string) bool {
-		_, err := os.Lstat(filepath.Join(path...))
-		return err == nil
-	}
-	return !sysfs.PlainWord(wwid) || sysfs.Until(ctx, limit, func() bool {
-		return !unseen && !exists(d.dev, "disk/by-id", linkPrefixes[host.Mapped]+wwid) || !exists(d.udevData, "../queue")
-	})
 }

@@ -39,12 +39,13 @@ type memory struct {
 	// vetted is set once a detach has seen that nothing uses the volume, and has flushed it.
 	vetted   bool
 	forced   bool // a forced detach has dealt with mounts and caches
-	unseen   bool // the map was removed, perhaps before udev had heard of it
 	tidied   bool // the link and the ride-out are gone
 	gateLeft bool // a forced detach has left the gate to its last close
 	parked   bool // as far as that could be done
 	closing  bool // the host is shutting down, so the volume goes but its record stays
 	hopeless bool // the host is shutting down and has waited long enough for a path
+
+	removed *host.UdevEntry // of the map, once this process has set about removing it
 
 	mountable   bool   // an attach has its paths, and waits only for its mount
 	detachAsked bool   // a detach is being vetted, so nothing is mounted meanwhile

@@ -153,7 +153,8 @@ type Devices interface {
 	Link(name, wwid string, top Layer) error
 	// Unlink removes a volume's path.
 	Unlink(name string) error
-	// AwaitMapGone waits, up to limit, until udev has heard that the WWID's map was removed, and reports whether it has.
-	// With unseen, udev may not even have heard of its making.
-	AwaitMapGone(ctx context.Context, wwid string, unseen bool, limit time.Duration) bool
+	// UdevEntry is zero if udev has not yet seen the device.
+	UdevEntry(device string) UdevEntry
+	// AwaitRemoval waits, up to limit, until udev has dealt with the removal of a map or is idle, and reports whether it came to that.
+	AwaitRemoval(ctx context.Context, wwid string, entry UdevEntry, limit time.Duration) bool
 }

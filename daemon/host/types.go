@@ -141,3 +141,9 @@ type Event struct {
 	Directory string
 	Network   netip.Prefix // not valid if any address may be concerned
 }
+
+// UdevEntry tells udev's record of a device from that of a later one with the same number.
+type UdevEntry struct {
+	Number string // "MAJOR:MINOR"
+	Since  string
+}

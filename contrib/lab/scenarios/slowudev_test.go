@@ -9,13 +9,13 @@ import (
 	"github.com/lund-storage/lund/contrib/lab"
 )
 
-// holdUdev keeps udev in the middle of each such event of a multipath map.
-func (u user) holdUdev(action string) (release func()) {
+// holdUdev keeps udev in the middle of each change of a multipath map.
+func (u user) holdUdev() (release func()) {
 	u.t.Helper()
 	const rule = "/etc/udev/rules.d/01-hold.rules"
 	release = func() { u.Shell(`rm -f "$1"; udevadm control --reload`, rule) }
 	u.scene.Defer(release)
-	u.WriteFile(rule, `ACTION=="`+action+`", KERNEL=="dm-*", PROGRAM="/bin/sh -c 'while test -e `+rule+`; do sleep 0.2; done'"`+"\n", 0o644)
+	u.WriteFile(rule, `ACTION=="change", KERNEL=="dm-*", PROGRAM="/bin/sh -c 'while test -e `+rule+`; do sleep 0.2; done'"`+"\n", 0o644)
 	u.Must("udevadm", "control", "--reload")
 	return release
 }
@@ -25,9 +25,12 @@ func TestDetachWaitsForUdevToHearOfIt(t *testing.T) {
 	s, u := begin(t)
 	target := s.NewTarget(lab.TargetSpec{})
 	db := volumeOf("db", target, 0)
-	u.attachWhole(db)
+	device := u.attachWhole(db)
 	u.Must("udevadm", "settle")
-	release := u.holdUdev("remove")
+	release := u.holdUdev()
+	u.Must("udevadm", "trigger", device)
+	// A change that udev reaches only after the map has gone does this too.
+	u.Must("rm", "/dev/disk/by-id/dm-uuid-mpath-"+target.Disk(0).WWID)
 
 	u.detach("db")
 
@@ -48,7 +51,7 @@ func TestPathThatDiesOnItsWayIntoTheMapKeepsNoOtherOut(t *testing.T) {
 	target.StopPortal(lab.Portal2)
 	target.StopPortal(lab.Portal3)
 	// multipathd adds no second path until udev has finished with a new map.
-	release := u.holdUdev("change")
+	release := u.holdUdev()
 	attach := u.Start(db.attachCommand()...)
 	s.Until("the map", func() bool { return len(u.Maps()[target.Disk(0).WWID].Disks) == 1 })
 	target.StartPortal(lab.Portal2)

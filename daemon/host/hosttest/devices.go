@@ -119,5 +119,8 @@ func (p *Process) Unlink(name string) error {
 	})
 }
 
-// AwaitMapGone implements host.Host. This udev is never behind with a removal.
-func (p *Process) AwaitMapGone(context.Context, string, bool, time.Duration) bool { return true }
+// UdevEntry implements host.Host.
+func (p *Process) UdevEntry(string) host.UdevEntry { return host.UdevEntry{} }
+
+// AwaitRemoval implements host.Host. This udev is never behind with one.
+func (p *Process) AwaitRemoval(context.Context, string, host.UdevEntry, time.Duration) bool { return true }

@@ -1,0 +1,40 @@
+package block
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/sysfs"
+)
+
+// UdevEntry implements host.Devices.
+func (d *Devices) UdevEntry(device string) host.UdevEntry {
+	return d.entryOf(sysfs.Text(d.sys, "class/block", device, "dev"))
+}
+
+func (d *Devices) entryOf(number string) host.UdevEntry {
+	data, _ := os.ReadFile(filepath.Join(d.udevData, "b"+number))
+	for line := range strings.Lines(string(data)) {
+		if since, ok := strings.CutPrefix(line, "I:"); ok {
+			return host.UdevEntry{Number: number, Since: strings.TrimSpace(since)}
+		}
+	}
+	return host.UdevEntry{}
+}
+
+// AwaitRemoval implements host.Devices. udev drops the entry as it begins on the removal, and the link as it ends.
+// The link alone is no guide: an earlier event that finds the map gone takes it away too.
+func (d *Devices) AwaitRemoval(ctx context.Context, wwid string, entry host.UdevEntry, limit time.Duration) bool {
+	exists := func(path ...string) bool {
+		_, err := os.Lstat(filepath.Join(path...))
+		return err == nil
+	}
+	return sysfs.Until(ctx, limit, func() bool {
+		dropped := entry != host.UdevEntry{} && d.entryOf(entry.Number) != entry
+		return !exists(d.udevData, "../queue") || dropped && !exists(d.dev, "disk/by-id", linkPrefixes[host.Mapped]+wwid)
+	})
+}
