@@ -123,4 +123,6 @@ func (p *Process) Unlink(name string) error {
 func (p *Process) UdevEntry(string) host.UdevEntry { return host.UdevEntry{} }
 
 // AwaitRemoval implements host.Host. This udev is never behind with one.
-func (p *Process) AwaitRemoval(context.Context, string, host.UdevEntry, time.Duration) bool { return true }
+func (p *Process) AwaitRemoval(context.Context, string, host.UdevEntry, time.Duration) bool {
+	return true
+}
