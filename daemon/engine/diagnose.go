@@ -78,7 +78,7 @@ func (s *situation) diagnose(p path) diagnosis {
 // for that, or an exclusive volume would have to admit the path again, perhaps when its other paths are down.
 func (s *situation) stranded(p path) bool {
 	_, inMap := s.inMap(p)
-	return s.rec.Mapped && !s.rec.Visit && s.holdsOurs(p) && p.disk.Settled && !inMap && !p.forgotten && !(p.Found && p.borrowed())
+	return s.rec.Mapped && !s.rec.Visit && s.holdsOurs(p) && p.disk.Settled && !inMap && !p.forgotten && (!p.Found || !p.borrowed())
 }
 
 func (s *situation) needs(op op, p path, waiting string) diagnosis {

@@ -332,7 +332,7 @@ func TestIscsidIsRousedOnlyWhileASessionIsDown(t *testing.T) {
 		w.check(!rousedInAMinute(), "iscsid was roused for nothing")
 		w.SetPortal(p2, hosttest.Refusing)
 		w.check(rousedInAMinute(), "iscsid was left alone")
-		w.detach("v0")
+		w.ok(w.detach("v0"))
 		w.check(!rousedInAMinute(), "iscsid was roused for a volume that is gone")
 	})
 }
