@@ -166,6 +166,13 @@ func (i *Initiator) Logout(ctx context.Context, session host.Session) error {
 	case exitNoSession:
 		return volume.Errorf(volume.HostNotReady, "iscsid does not know the session; after a restart it takes them up one at a time")
 	case exitInternal:
+		// The kernel announces a session's unbinding once. If the iscsid that heard it has died, the next
+		// waits for ever, and only a broken connection ends its logout.
+		if sysfs.Text(sysfs.SessionDir(i.sys, session.ID), "target_state") == "UNBOUND" {
+			if err := i.Disconnect(session.ID); err == nil && sysfs.Until(attempt, slack, gone) {
+				return nil
+			}
+		}
 		return errors.New("iscsid is busy with the session, and cannot log out yet")
 	}
 	return result.failure()

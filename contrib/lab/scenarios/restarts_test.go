@@ -3,6 +3,7 @@
 package scenarios
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -53,6 +54,32 @@ func TestIscsidThatHasDiedIsStartedWhenASessionNeedsIt(t *testing.T) {
 	u.waitWhole(db, target.Disk(0))
 	writer.Finish()
 	u.proveAndDetach(db, target)
+}
+
+func TestLogoutThatIscsidDiedInIsFinished(t *testing.T) {
+	s, u := begin(t)
+	target := s.NewTarget(lab.TargetSpec{})
+	u.attachWhole(volumeOf("db", target, 0))
+	id := fmt.Sprint(u.Sessions(target.IQN)[0].ID)
+	u.Must("systemctl", "stop", "lund")
+	// The logout stays unanswered, after the kernel has unbound the session.
+	u.Link(1).Cut()
+	logout := u.Start("iscsiadm", "--mode", "session", "--sid", id, "--logout")
+	s.Until("the session to be unbound", func() bool {
+		return u.ReadFile("/sys/class/iscsi_session/session"+id+"/target_state") == "UNBOUND\n"
+	})
+	u.Must("systemctl", "kill", "--signal=KILL", "iscsid")
+	logout.Wait()
+	u.Link(1).Heal()
+	u.restart("iscsid")
+	s.Until("iscsid to have taken up every session", func() bool {
+		return strings.Count(u.Must("iscsiadm", "--mode", "session", "--print", "1"), "Connection State: LOGGED IN") == 3
+	})
+	u.Must("systemctl", "start", "lund")
+
+	u.detach("db")
+
+	equal(t, "sessions", len(u.Sessions(target.IQN)), 0)
 }
 
 // When it starts, multipathd forgets the WWID of each disk that is offline, and so takes those of two volumes for one.
