@@ -34,7 +34,7 @@ var _ host.Devices = (*Devices)(nil)
 // New returns the machine's block devices.
 func New() *Devices {
 	return &Devices{
-		sys: "/sys", proc: "/proc", dev: "/dev", udevData: "/run/udev/data",
+		sys: "/sys", proc: "/proc", dev: "/dev", udevData: sysfs.UdevData,
 		status: devmapper.System.Status, numberOf: numberOf, unmount: unix.Unmount,
 	}
 }

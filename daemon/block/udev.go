@@ -13,12 +13,12 @@ import (
 
 // UdevEntry implements host.Devices.
 func (d *Devices) UdevEntry(device string) host.UdevEntry {
-	return d.entryOf(sysfs.Text(d.sys, "class/block", device, "dev"))
+	return d.entryOf(sysfs.Text(d.dir(device), "dev"))
 }
 
 func (d *Devices) entryOf(number string) host.UdevEntry {
-	data, _ := os.ReadFile(filepath.Join(d.udevData, "b"+number))
-	for line := range strings.Lines(string(data)) {
+	entry, _ := sysfs.UdevEntry(d.udevData, number)
+	for line := range strings.Lines(entry) {
 		if since, ok := strings.CutPrefix(line, "I:"); ok {
 			return host.UdevEntry{Number: number, Since: strings.TrimSpace(since)}
 		}

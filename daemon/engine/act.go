@@ -140,7 +140,7 @@ func (w *worker) volumeAction(a *assessment, s step, tries int) action {
 	case opForce:
 		return noting(w.force(a, dev), func() { w.forced = true })
 	case opRemoveMap:
-		w.removed = new(h.UdevEntry(a.mp.Device))
+		w.removingMap, w.mapEntry = true, h.UdevEntry(a.mp.Device)
 		return plain(w.removeMap(a))
 	case opTidy:
 		return noting(w.tidy(a), func() { w.tidied = true })

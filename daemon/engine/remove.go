@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -171,9 +170,8 @@ func (w *worker) tidy(a *assessment) func(context.Context) error {
 			return err
 		}
 		// multipathd would take a late removal for that of the next map of this name, and turn its queueing off.
-		hadMap := a.removed != nil || a.rec.Mapped && a.rec.Established
-		entry := *cmp.Or(a.removed, &host.UdevEntry{})
-		if hadMap && a.mp == nil && !a.rec.Force && !a.closing && !h.AwaitRemoval(ctx, a.wwid, entry, removalPatience) {
+		hadMap := a.removingMap || a.rec.Mapped && a.rec.Established
+		if hadMap && a.mp == nil && !a.rec.Force && !a.closing && !h.AwaitRemoval(ctx, a.wwid, a.mapEntry, removalPatience) {
 			log.Warn("udev is behind, and may not have heard that the map is gone")
 		}
 		if a.rec.Spec.Exclusive {

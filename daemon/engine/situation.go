@@ -45,7 +45,8 @@ type memory struct {
 	closing  bool // the host is shutting down, so the volume goes but its record stays
 	hopeless bool // the host is shutting down and has waited long enough for a path
 
-	removed *host.UdevEntry // of the map, once this process has set about removing it
+	removingMap bool           // this process has set about it
+	mapEntry    host.UdevEntry // as it was then
 
 	mountable   bool   // an attach has its paths, and waits only for its mount
 	detachAsked bool   // a detach is being vetted, so nothing is mounted meanwhile

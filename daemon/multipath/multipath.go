@@ -62,7 +62,7 @@ func newMaps(log *slog.Logger, sys string, dm mapper, socket, dropInPath string)
 		return nil, err
 	}
 	m := &Maps{
-		sys: sys, udevData: "/run/udev/data", wwids: filepath.Join(dropInPath, "../../wwids"), dm: dm, daemon: newClient(socket),
+		sys: sys, udevData: sysfs.UdevData, wwids: filepath.Join(dropInPath, "../../wwids"), dm: dm, daemon: newClient(socket),
 		held: map[uint64]host.Disk{}, stopped: map[string]bool{},
 	}
 	m.rideOuts = newRideOuts(log, m.daemon, file, m)
@@ -210,7 +210,7 @@ func (m *Maps) AddPaths(ctx context.Context, wwid string, disks []host.Disk) err
 // started without a WWID, and "add path" does not make it look again.
 func (m *Maps) addPath(ctx context.Context, disk host.Disk) error {
 	err := m.daemon.do(ctx, "add path", disk.Name)
-	if !errors.Is(err, errFail) || !m.present(disk) || m.inMap(disk) {
+	if !errors.Is(err, errFail) || !m.outsideMaps(disk) {
 		return err
 	}
 	if m.daemon.do(ctx, "del path", disk.Name) != nil || !m.present(disk) {
@@ -223,6 +223,9 @@ func (m *Maps) inMap(disk host.Disk) bool {
 	holders, err := sysfs.List(m.sys, "block", disk.Name, "holders")
 	return m.present(disk) && (err != nil || len(holders) > 0)
 }
+
+// outsideMaps reports whether "del path" would take nothing out of use.
+func (m *Maps) outsideMaps(disk host.Disk) bool { return m.present(disk) && !m.inMap(disk) }
 
 // HoldPath implements host.Maps.
 func (m *Maps) HoldPath(ctx context.Context, disk host.Disk) error {
@@ -252,7 +255,7 @@ func (m *Maps) orderPath(ctx context.Context, verb string, disk host.Disk) error
 
 // ForgetPath implements host.Maps.
 func (m *Maps) ForgetPath(ctx context.Context, disk host.Disk) error {
-	if !m.present(disk) || m.inMap(disk) {
+	if !m.outsideMaps(disk) {
 		return nil
 	}
 	// "fail" is its answer for a disk that it does not know.

@@ -5,8 +5,8 @@ import (
 	"context"
 	"io"
 	"os"
-	"path/filepath"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -52,8 +52,8 @@ func (m *Maps) makeByListing(ctx context.Context, wwid string, disks []host.Disk
 }
 
 func (m *Maps) markedAsPath(disk string) bool {
-	entry, _ := os.ReadFile(filepath.Join(m.udevData, "b"+sysfs.Text(m.sys, "block", disk, "dev")))
-	return bytes.Contains(entry, []byte("E:DM_MULTIPATH_DEVICE_PATH=1\n"))
+	entry, _ := sysfs.UdevEntry(m.udevData, sysfs.Text(m.sys, "block", disk, "dev"))
+	return strings.Contains(entry, "E:DM_MULTIPATH_DEVICE_PATH=1\n")
 }
 
 // listWWID does what multipath -a does, under the same lock, and what multipathd would do once it had

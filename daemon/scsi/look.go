@@ -162,11 +162,11 @@ func (d *Disks) describe(disk *host.Disk, device sysfs.Dir) bool {
 }
 
 func (d *Disks) settled(block sysfs.Dir) bool {
-	data, err := os.ReadFile(filepath.Join(d.udevData, "b"+block.Text("dev")))
-	if err != nil {
+	entry, found := sysfs.UdevEntry(d.udevData, block.Text("dev"))
+	if !found {
 		return false
 	}
-	for line := range strings.Lines(string(data)) {
+	for line := range strings.Lines(entry) {
 		line = strings.TrimSpace(line)
 		if line == "E:ID_PROCESSING=1" { // newer udevs write the entry before they are done
 			return false

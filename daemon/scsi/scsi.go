@@ -29,7 +29,7 @@ type Disks struct {
 
 // New returns the machine's disks.
 func New() *Disks {
-	return &Disks{sys: "/sys", udevData: "/run/udev/data", open: openDevice, write: sysfs.Write}
+	return &Disks{sys: "/sys", udevData: sysfs.UdevData, open: openDevice, write: sysfs.Write}
 }
 
 // Spellings lists the numbers that the kernel may know a LUN by.
