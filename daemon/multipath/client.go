@@ -33,7 +33,7 @@ const (
 var (
 	errAway        = volume.Errorf(volume.HostNotReady, "multipathd is not running; start it with systemctl start multipathd")
 	errBlacklisted = errors.New("blacklisted")
-	errFail        = errors.New(`"fail"`)
+	errFail        = refusal("fail")
 )
 
 // client talks to multipathd's socket.
@@ -132,11 +132,20 @@ func (c *client) order(ctx context.Context, command string) error {
 		return nil
 	case strings.Contains(reply, "blacklisted"):
 		return errBlacklisted
-	case reply == "fail":
-		return fmt.Errorf("multipathd answered %q with %w; see journalctl -u multipathd", command, errFail)
 	default:
-		return fmt.Errorf("multipathd answered %q with %q; see journalctl -u multipathd", command, sysfs.Tidy(reply))
+		return fmt.Errorf("multipathd answered %q with %w; see journalctl -u multipathd", command, refusal(reply))
 	}
+}
+
+// refusal is an answer other than "ok".
+type refusal string
+
+func (r refusal) Error() string { return strconv.Quote(sysfs.Tidy(string(r))) }
+
+// Is passes over the reason, which from 0.9.8 is on a second line.
+func (r refusal) Is(target error) bool {
+	verdict, _, _ := strings.Cut(string(r), "\n")
+	return target == refusal(verdict)
 }
 
 // try is do for a command whose failure changes nothing about what comes next.

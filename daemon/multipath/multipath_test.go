@@ -195,12 +195,16 @@ func TestRefusedDiskIsAddedAfreshUnlessItIsInTheMap(t *testing.T) {
 }
 
 func TestOnlyADiskOutsideTheMapIsForgotten(t *testing.T) {
-	m := newMachine(t)
-	disk := m.addDisk("sdb")
-	m.serve(always("fail"))
-	m.check(m.ForgetPath(t.Context(), disk), "")
-	m.Remove("block/sdb/holders/dm-3")
-	m.check(m.ForgetPath(t.Context(), disk), "", "del path sdb")
+	for _, unknown := range []string{"fail", "fail\ndevice not found"} {
+		t.Run(unknown, func(t *testing.T) {
+			m := newMachine(t)
+			disk := m.addDisk("sdb")
+			m.serve(always(unknown))
+			m.check(m.ForgetPath(t.Context(), disk), "")
+			m.Remove("block/sdb/holders/dm-3")
+			m.check(m.ForgetPath(t.Context(), disk), "", "del path sdb")
+		})
+	}
 }
 
 func TestDeadMapIsNotRevived(t *testing.T) {
