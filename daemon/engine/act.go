@@ -53,7 +53,7 @@ func (w *worker) action(a *assessment, s step, at *attempt) action {
 		})
 	case opScan:
 		return plain(func(ctx context.Context) error {
-			if err := w.e.owners.settle(ctx, p.key.sessionKey); err != nil {
+			if err := w.e.readyToScan(ctx, a, p); err != nil {
 				return err
 			}
 			if a.rec.Mapped {
@@ -81,7 +81,12 @@ func (w *worker) action(a *assessment, s step, at *attempt) action {
 			}
 		})
 	case opForget:
-		return noting(func(ctx context.Context) error { return h.ForgetPath(ctx, *p.disk) }, func() { m.forgotten = true })
+		return noting(func(ctx context.Context) error {
+			if err := w.e.silence(ctx, a.suspects()); err != nil {
+				return err
+			}
+			return h.ForgetPath(ctx, *p.disk)
+		}, func() { m.forgotten = true })
 	case opHoldIO:
 		return plain(func(context.Context) error { return h.HoldIO(*p.session, a.rec.Spec.RideOut) })
 	case opAbandon:
@@ -94,6 +99,14 @@ func (w *worker) action(a *assessment, s step, at *attempt) action {
 	default:
 		panic("no action on a path for " + s.op)
 	}
+}
+
+// readyToScan waits for what an earlier detach has left under way.
+func (e *Engine) readyToScan(ctx context.Context, a *assessment, p path) error {
+	if err := e.owners.settle(ctx, p.key.sessionKey, *p.session); err != nil || !a.rec.Mapped {
+		return err
+	}
+	return e.removals.await(ctx, lunKeyOf(a.rec.Spec))
 }
 
 const givingUpAtShutdown = "giving up writes: the host is shutting down and no path works"

@@ -65,6 +65,7 @@ type Engine struct {
 
 	owners   owners
 	registry *registry
+	removals removals
 	events   dispatcher
 	chores   chores
 	clearing chan struct{} // full while leaks are being removed
@@ -82,6 +83,7 @@ func New(h host.Host, store Store, settings Settings, log *slog.Logger, tally Ta
 		host: h, store: store, log: log, tally: tally,
 		owners:   owners{host: h, log: log, tally: tally, byKey: map[sessionKey]*owner{}, condemned: map[int]bool{}},
 		registry: newRegistry(),
+		removals: removals{host: h, unheard: map[lunKey]removal{}},
 		events:   dispatcher{exact: map[topic]map[*worker]bool{}, network: map[topic]map[*worker]bool{}},
 		chores:   chores{sweepDue: make(chan struct{}, 1)},
 		clearing: make(chan struct{}, 1),

@@ -42,7 +42,7 @@ func (w *worker) enrol(a *assessment, p path) action {
 		return errors.Join(why, reopen(ctx))
 	}
 	admit := func(ctx context.Context) error {
-		if err := w.e.owners.settle(ctx, p.key.sessionKey); err != nil {
+		if err := w.e.readyToScan(ctx, a, p); err != nil {
 			return err
 		}
 		if err := w.e.shutGate(ctx, a); err != nil {

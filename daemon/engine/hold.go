@@ -66,7 +66,7 @@ func (e *Engine) silence(ctx context.Context, suspects []host.Disk) error {
 	return nil
 }
 
-func (o op) reloads() bool { return o == opAdmit || o == opResize || o == opDiscard }
+func (o op) reloads() bool { return o == opAdmit || o == opResize || o == opDiscard || o == opForget }
 
 // undoesSilence reports whether a step must wait, so that no suspect is revived during a reload.
 func (a *assessment) undoesSilence(s step) bool {

@@ -79,6 +79,7 @@ func (a *assessment) planPaths() []step {
 		switch next := d.next; {
 		case next.op == "", !p.wanted && !p.Registering && slices.Contains([]op{opLogin, opScan, opEnrol, opResolve}, next.op):
 		case next.op == opUnhold && a.attempts.running(p.key, opHold):
+		case next.op == opForget && a.attempts.running(wholeVolume, opAdmit): // which may yet tell multipathd of the disk
 		case next.op == opDiscard && a.suspect(p) && a.awaitsHeld():
 		case next.op == opAdmit:
 			admit.disks = append(admit.disks, *p.disk)

@@ -169,10 +169,15 @@ func (w *worker) tidy(a *assessment) func(context.Context) error {
 		if err := h.Unlink(w.name); err != nil {
 			return err
 		}
-		// multipathd would take a late removal for that of the next map of this name, and turn its queueing off.
+		// The next attach would wait for udev too, but not if lund restarted meanwhile.
 		hadMap := a.removingMap || a.rec.Mapped && a.rec.Established
-		if hadMap && a.mp == nil && !a.rec.Force && !a.closing && !h.AwaitRemoval(ctx, a.wwid, a.mapEntry, removalPatience) {
+		switch gone := (removal{a.wwid, a.mapEntry}); {
+		case !hadMap || a.closing:
+		case a.rec.Force:
+			w.e.removals.note(ctx, lunKeyOf(a.rec.Spec), gone)
+		case a.mp == nil && !h.AwaitRemoval(ctx, a.wwid, a.mapEntry, removalPatience):
 			log.Warn("udev is behind, and may not have heard that the map is gone")
+			w.e.removals.note(ctx, lunKeyOf(a.rec.Spec), gone)
 		}
 		if a.rec.Spec.Exclusive {
 			if err := h.Unveil(w.name, a.wwid); err != nil {

@@ -254,6 +254,14 @@ func TestNoReloadPutsInUseAHeldPathThatWillNotSayWhereItLeads(t *testing.T) {
 			w.SetMultipathd(true, false)
 		},
 		"RemoveDisk": func(w *world) { w.SetLUN(iqn, 0, disk(8), p2) },
+		"ForgetPath": func(w *world) {
+			w.SetMultipathd(false, false)
+			w.SetPortal(p3, hosttest.Serving)
+			time.Sleep(time.Minute)
+			w.SetPortal(p3, hosttest.Refusing)
+			time.Sleep(time.Minute)
+			w.SetMultipathd(true, false)
+		},
 	} {
 		t.Run(reload, func(t *testing.T) {
 			inWorld(t, func(w *world) {
@@ -317,6 +325,24 @@ func TestADiskOutsideTheMapIsForgottenOnceInEachOutage(t *testing.T) {
 		w.SetPortal(p1, hosttest.Serving)
 		w.SetPortal(p2, hosttest.Serving)
 		w.becomes(10*time.Minute, "v0", volume.Healthy, 2)
+	})
+}
+
+func TestNoDiskIsForgottenWhileItMayYetBeAdded(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.SetPortal(p2, hosttest.Refusing)
+		w.attach(spec(0, p1, p2))
+		w.SetMultipathd(false, false)
+		w.Lag("AddPaths", 20*time.Second)
+		w.SetPortal(p2, hosttest.Serving)
+		time.Sleep(10 * time.Second)
+		added := w.Count("AddPaths")
+
+		w.SetPortal(p2, hosttest.Refusing)
+		time.Sleep(5 * time.Second)
+		w.check(w.Count("AddPaths") == added && w.Count("ForgetPath") == 0, "the disk was forgotten first")
+		time.Sleep(time.Minute)
+		w.check(w.Count("AddPaths") > added && w.Count("ForgetPath") == 1, "the disk was not forgotten afterwards")
 	})
 }
 

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -118,10 +119,17 @@ func (o *owners) loginOnce(ctx context.Context, login host.Login) error {
 	return o.host.Login(ctx, login)
 }
 
-// settle waits out a logout that began before the caller's claim.
-func (o *owners) settle(ctx context.Context, key sessionKey) error {
-	return o.inTurn(ctx, key, func(*owner) error { return nil })
+// settle waits out a logout that began before the caller's claim, and finishes one that iscsid died in.
+func (o *owners) settle(ctx context.Context, key sessionKey, session host.Session) error {
+	return o.inTurn(ctx, key, func(*owner) error {
+		if !host.OwnLabel(session.Label) || !o.host.Unbound(session) {
+			return nil
+		}
+		return cmp.Or(o.logoutIfEmpty(ctx, session), errHalfLoggedOut)
+	})
 }
+
+var errHalfLoggedOut = volume.Errorf(volume.Unreachable, "the session was left half logged out, and is being replaced")
 
 // retire logs out of the key's session unless a volume has claimed it or it still has a disk.
 func (o *owners) retire(ctx context.Context, key sessionKey) error {

@@ -62,6 +62,8 @@ type Initiator interface {
 	Login(ctx context.Context, login Login) error
 	// Logout ends a session, and with it all its disks.
 	Logout(ctx context.Context, session Session) error
+	// Unbound reports whether a logout has begun. Such a session may look up, but no scan finds a disk on it.
+	Unbound(session Session) bool
 	// Discover asks for SendTargets. It fails like Login.
 	Discover(ctx context.Context, login Login) ([]volume.Target, error)
 	// HoldIO sets how long a session that is up will hold I/O once it goes down.

@@ -168,12 +168,20 @@ func (i *Initiator) Logout(ctx context.Context, session host.Session) error {
 	case exitInternal:
 		// The kernel announces a session's unbinding once. If the iscsid that heard it has died, the next
 		// waits for ever, and only a broken connection ends its logout.
-		if sysfs.Text(sysfs.SessionDir(i.sys, session.ID), "target_state") == "UNBOUND" {
-			if err := i.Disconnect(session.ID); err == nil && sysfs.Until(attempt, slack, gone) {
+		if i.Unbound(session) {
+			if err := i.Disconnect(session.ID); err != nil {
+				return fmt.Errorf("iscsid has not finished an earlier logout, and %w", err)
+			}
+			if sysfs.Until(attempt, slack, gone) {
 				return nil
 			}
 		}
 		return errors.New("iscsid is busy with the session, and cannot log out yet")
 	}
 	return result.failure()
+}
+
+// Unbound implements host.Initiator.
+func (i *Initiator) Unbound(session host.Session) bool {
+	return sysfs.Text(sysfs.SessionDir(i.sys, session.ID), "target_state") == "UNBOUND"
 }

@@ -56,30 +56,54 @@ func TestIscsidThatHasDiedIsStartedWhenASessionNeedsIt(t *testing.T) {
 	u.proveAndDetach(db, target)
 }
 
-func TestLogoutThatIscsidDiedInIsFinished(t *testing.T) {
-	s, u := begin(t)
-	target := s.NewTarget(lab.TargetSpec{})
-	u.attachWhole(volumeOf("db", target, 0))
-	id := fmt.Sprint(u.Sessions(target.IQN)[0].ID)
+// dieInLogout leaves a session on the first network half logged out, and lund stopped.
+func (u user) dieInLogout(target *lab.Target) {
+	u.t.Helper()
+	sessions := u.Sessions(target.IQN)
+	id := fmt.Sprint(sessions[slices.IndexFunc(sessions, func(s lab.Session) bool { return s.Portal == lab.Portal1 })].ID)
 	u.Must("systemctl", "stop", "lund")
 	// The logout stays unanswered, after the kernel has unbound the session.
 	u.Link(1).Cut()
 	logout := u.Start("iscsiadm", "--mode", "session", "--sid", id, "--logout")
-	s.Until("the session to be unbound", func() bool {
+	u.scene.Until("the session to be unbound", func() bool {
 		return u.ReadFile("/sys/class/iscsi_session/session"+id+"/target_state") == "UNBOUND\n"
 	})
 	u.Must("systemctl", "kill", "--signal=KILL", "iscsid")
 	logout.Wait()
 	u.Link(1).Heal()
 	u.restart("iscsid")
-	s.Until("iscsid to have taken up every session", func() bool {
-		return strings.Count(u.Must("iscsiadm", "--mode", "session", "--print", "1"), "Connection State: LOGGED IN") == 3
+	u.scene.Until("iscsid to have taken up every session", func() bool {
+		return strings.Count(u.Must("iscsiadm", "--mode", "session", "--print", "1"), "Connection State: LOGGED IN") == len(sessions)
 	})
+}
+
+func TestLogoutThatIscsidDiedInIsFinished(t *testing.T) {
+	for _, iface := range []string{"default", "net1"} {
+		t.Run(iface, func(t *testing.T) {
+			s, u := begin(t)
+			target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1}})
+			u.attachWhole(volumeOf("db", target, 0), "--interface", iface)
+			u.dieInLogout(target)
+			u.Must("systemctl", "start", "lund")
+
+			u.detach("db")
+
+			equal(t, "sessions", len(u.Sessions(target.IQN)), 0)
+		})
+	}
+}
+
+func TestSessionThatIsHalfLoggedOutIsReplaced(t *testing.T) {
+	s, u := begin(t)
+	target := s.NewTarget(lab.TargetSpec{})
+	db := volumeOf("db", target, 0)
+	u.attachWhole(db)
+	u.dieInLogout(target)
+
 	u.Must("systemctl", "start", "lund")
 
-	u.detach("db")
-
-	equal(t, "sessions", len(u.Sessions(target.IQN)), 0)
+	u.waitWhole(db, target.Disk(0))
+	u.proveAndDetach(db, target)
 }
 
 // When it starts, multipathd forgets the WWID of each disk that is offline, and so takes those of two volumes for one.

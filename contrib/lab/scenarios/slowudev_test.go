@@ -44,6 +44,23 @@ func TestDetachWaitsForUdevToHearOfIt(t *testing.T) {
 	equal(t, "waits that ran out", strings.Count(u.Journal("--unit=lund"), "udev is behind"), 1)
 }
 
+func TestAttachWaitsForUdevToHearOfAForcedDetach(t *testing.T) {
+	s, u := begin(t)
+	target := s.NewTarget(lab.TargetSpec{})
+	db := volumeOf("db", target, 0)
+	device := u.attachWhole(db)
+	u.Must("udevadm", "settle")
+	release := u.holdUdev()
+	u.Must("udevadm", "trigger", device)
+	u.detach("db", "--force")
+
+	refused(t, u.tryAttach(db, "--timeout", "15s"), "Timeout", "udev is behind")
+
+	release()
+	u.attachWhole(db)
+	u.proveAndDetach(db, target)
+}
+
 func TestPathThatDiesOnItsWayIntoTheMapKeepsNoOtherOut(t *testing.T) {
 	s, u := begin(t)
 	target := s.NewTarget(lab.TargetSpec{})

@@ -122,7 +122,14 @@ func (p *Process) Unlink(name string) error {
 // UdevEntry implements host.Host.
 func (p *Process) UdevEntry(string) host.UdevEntry { return host.UdevEntry{} }
 
-// AwaitRemoval implements host.Host. This udev is never behind with one.
-func (p *Process) AwaitRemoval(context.Context, string, host.UdevEntry, time.Duration) bool {
-	return true
+// HoldRemovals keeps udev from hearing of any map's removal.
+func (f *Fake) HoldRemovals(held bool) { f.do(func() { f.removalsHeld = held }) }
+
+// AwaitRemoval implements host.Host.
+func (p *Process) AwaitRemoval(ctx context.Context, _ string, _ host.UdevEntry, limit time.Duration) bool {
+	var held bool
+	if p.look(func(f *Fake) { held = f.removalsHeld }); held {
+		_ = sleep(ctx, limit)
+	}
+	return !held
 }

@@ -85,7 +85,7 @@ func (f *Fake) scan(s *session, number uint64, withheld bool) error {
 		return nil
 	}
 	lun, ok := f.behind(s, number)
-	if !ok {
+	if !ok || s.unbound {
 		return errNoLUN
 	}
 	f.serial++

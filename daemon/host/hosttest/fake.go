@@ -69,6 +69,7 @@ type Fake struct {
 	noMultipathd bool
 	lags         map[string]time.Duration // by change
 	greedy       bool                     // multipathd makes a map of every disk
+	removalsHeld bool
 	shuttingDown bool
 	calm         bool
 
@@ -82,6 +83,8 @@ type session struct {
 	chap volume.CHAP
 	isid int
 	tape bool
+
+	unbound bool
 }
 
 type disk struct {

@@ -200,6 +200,15 @@ func (p *Process) Logout(ctx context.Context, s host.Session) error {
 	})
 }
 
+// Unbind leaves a session that has no disk as an iscsid does that dies in its logout.
+func (f *Fake) Unbind(id int) { f.do(func() { f.sessions[id].unbound = true }) }
+
+// Unbound implements host.Host.
+func (p *Process) Unbound(s host.Session) (yes bool) {
+	p.look(func(f *Fake) { yes = f.sessions[s.ID] != nil && f.sessions[s.ID].unbound })
+	return yes
+}
+
 // Discover implements host.Host.
 func (p *Process) Discover(ctx context.Context, login host.Login) (targets []volume.Target, _ error) {
 	err := p.change(ctx, "Discover", func(f *Fake) error {

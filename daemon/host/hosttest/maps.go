@@ -193,8 +193,11 @@ func (p *Process) ReleasePath(ctx context.Context, d host.Disk) error {
 }
 
 // ForgetPath implements host.Host. This multipathd keeps nothing about a disk that is in no map.
-func (p *Process) ForgetPath(ctx context.Context, _ host.Disk) error {
-	return p.change(ctx, "ForgetPath", func(*Fake) error { return nil })
+func (p *Process) ForgetPath(ctx context.Context, asked host.Disk) error {
+	return p.change(ctx, "ForgetPath", func(f *Fake) error {
+		f.reload(f.maps[asked.WWID]) // as multipathd does if it has tried the disk in a table
+		return nil
+	})
 }
 
 // ResizeMap implements host.Host.
