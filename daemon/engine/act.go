@@ -103,7 +103,7 @@ func (w *worker) action(a *assessment, s step, at *attempt) action {
 
 // readyToScan waits for what an earlier detach has left under way.
 func (e *Engine) readyToScan(ctx context.Context, a *assessment, p path) error {
-	if err := e.owners.settle(ctx, p.key.sessionKey, *p.session); err != nil || !a.rec.Mapped {
+	if err := e.owners.settle(ctx, p.key.sessionKey, *p.session); err != nil || !a.rec.Mapped || a.rec.Visit {
 		return err
 	}
 	return e.removals.await(ctx, lunKeyOf(a.rec.Spec))
@@ -119,6 +119,12 @@ func (w *worker) volumeAction(a *assessment, s step, tries int) action {
 		return w.discover(a.rec)
 	case opAdmit, opResize:
 		return plain(func(ctx context.Context) error {
+			// A map that a forced detach left open may have gone only since the scan.
+			if a.mp == nil {
+				if err := w.e.removals.await(ctx, lunKeyOf(a.rec.Spec)); err != nil {
+					return err
+				}
+			}
 			if err := w.e.silence(ctx, a.suspects()); err != nil {
 				return err
 			}

@@ -19,6 +19,7 @@ func TestNoMapIsMadeUntilUdevHasHeardThatTheLastIsGone(t *testing.T) {
 				w.attach(spec(1, p1, p2))
 				w.ok(detach(w, "v1"))
 				scans := w.Count("Scan")
+				time.Sleep(time.Hour)
 
 				w.fails(w.try(db, atLeast(1)), volume.Timeout, "udev is behind")
 				w.check(w.Count("Scan") == scans, "multipathd could have seen the disk")
@@ -28,6 +29,54 @@ func TestNoMapIsMadeUntilUdevHasHeardThatTheLastIsGone(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestWaitForUdevHoldsForAMapThatIsClosedDuringTheNextAttach(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.attach(spec(0, p1, p2))
+		old := w.device("v0")
+		w.Use(old, "postgres")
+		w.ok(w.force("v0"))
+		w.HoldRemovals(true)
+		w.Lag("Scan", 4*time.Second)
+		attached := w.meanwhile(func() error { return w.try(spec(0, p1, p2), atLeast(2)) })
+		time.Sleep(2 * time.Second)
+
+		w.Use(old, "")
+		time.Sleep(30 * time.Second)
+		w.check(w.mapOf(0) == nil, "there is a new map")
+
+		w.HoldRemovals(false)
+		w.ok(<-attached)
+	})
+}
+
+func TestWaitForUdevEndsIfLundNeverSawTheMapsEntry(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.attach(spec(0, p1))
+		w.HoldRemovals(true)
+		detached := w.meanwhile(func() error { return w.detach("v0") })
+		time.Sleep(10 * time.Second)
+		w.restart()
+		<-detached
+		w.ok(w.detach("v0"))
+		w.fails(w.try(spec(0, p1), atLeast(1)), volume.Timeout, "udev is behind")
+
+		time.Sleep(5 * time.Minute)
+
+		w.attach(spec(0, p1))
+	})
+}
+
+func TestFenceMakesNoMapAndDoesNotWaitForUdev(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.attach(spec(0, p1, p2))
+		w.HoldRemovals(true)
+		w.ok(w.force("v0"))
+
+		w.ok(w.fence(volume.Fence{}, 0))
+		w.ok(w.release(0))
+	})
 }
 
 func TestSessionThatIsHalfLoggedOutIsReplaced(t *testing.T) {

@@ -14,6 +14,10 @@ import (
 // scanPatience is short so that a call that times out can say what it was waiting for. The scan is repeated.
 const scanPatience = 3 * time.Second
 
+// blindPatience bounds the wait for a map whose entry lund never saw, which only an idle udev would end.
+// It is longer than the three minutes that udev gives an event.
+const blindPatience = 5 * time.Minute
+
 // removals are the maps whose detach ended before udev had heard of their going. multipathd would take a late
 // removal for that of the next map of the name, and turn its queueing off.
 type removals struct {
@@ -34,6 +38,11 @@ func lunKeyOf(spec volume.Spec) lunKey { return lunKey{strings.ToLower(spec.Targ
 type removal struct {
 	wwid  string
 	entry host.UdevEntry
+	at    time.Time
+}
+
+func (r removal) expired() bool {
+	return r.entry == host.UdevEntry{} && time.Since(r.at) > blindPatience
 }
 
 var errUdevBehind = volume.Errorf(volume.Timeout, "udev is behind, and has yet to hear that this disk's last map is gone")
@@ -49,7 +58,7 @@ func (r *removals) note(ctx context.Context, key lunKey, gone removal) {
 	}
 }
 
-// await comes before a scan that could lead to a new map.
+// await comes before any step that could lead to a new map.
 func (r *removals) await(ctx context.Context, key lunKey) error {
 	r.mu.Lock()
 	gone, found := r.unheard[key]
@@ -66,7 +75,7 @@ func (r *removals) check(ctx context.Context, key lunKey, gone removal, limit ti
 	if err != nil || mp != nil && mp.Dead {
 		return err
 	}
-	if mp == nil && !r.host.AwaitRemoval(ctx, gone.wwid, gone.entry, limit) {
+	if mp == nil && !gone.expired() && !r.host.AwaitRemoval(ctx, gone.wwid, gone.entry, limit) {
 		return errUdevBehind
 	}
 	r.mu.Lock()

@@ -171,7 +171,7 @@ func (w *worker) tidy(a *assessment) func(context.Context) error {
 		}
 		// The next attach would wait for udev too, but not if lund restarted meanwhile.
 		hadMap := a.removingMap || a.rec.Mapped && a.rec.Established
-		switch gone := (removal{a.wwid, a.mapEntry}); {
+		switch gone := (removal{a.wwid, a.mapEntry, time.Now()}); {
 		case !hadMap || a.closing:
 		case a.rec.Force:
 			w.e.removals.note(ctx, lunKeyOf(a.rec.Spec), gone)

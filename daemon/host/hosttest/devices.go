@@ -120,7 +120,7 @@ func (p *Process) Unlink(name string) error {
 }
 
 // UdevEntry implements host.Host.
-func (p *Process) UdevEntry(string) host.UdevEntry { return host.UdevEntry{} }
+func (p *Process) UdevEntry(device string) host.UdevEntry { return host.UdevEntry{Number: device} }
 
 // HoldRemovals keeps udev from hearing of any map's removal.
 func (f *Fake) HoldRemovals(held bool) { f.do(func() { f.removalsHeld = held }) }
