@@ -25,6 +25,7 @@ func race(b *testing.B, lundRounds, peerRounds int, do func(track, job.Contender
 
 func BenchmarkColdAttach(b *testing.B) {
 	attaches, detaches, late, back := times{}, times{}, times{}, times{}
+	attachCPU, detachCPU := profile{}, profile{}
 	for range *rounds {
 		for _, who := range slices.Concat([]job.Contender{job.Lund, job.Exclusive, job.Bare}, peers) {
 			turn(b, who, func(t track) {
@@ -33,6 +34,15 @@ func BenchmarkColdAttach(b *testing.B) {
 				detaches.add(who, r.Detaches...)
 			})
 		}
+		turn(b, "profile", func(t track) {
+			volumes, before := t.newVolumes("v", 1, twoPortals), t.usage()
+			t.do(job.Job{Who: job.Lund, Volumes: volumes})
+			attached := t.usage()
+			t.Must("lunctl", "detach", volumes[0].Name)
+			t.Must("udevadm", "settle")
+			attachCPU.add(before, attached, 1)
+			detachCPU.add(attached, t.usage(), 1)
+		})
 		turn(b, "link-up", func(t track) {
 			link := t.Link(2)
 			j := job.Job{Who: job.Lund, Volumes: t.newVolumes("v", 1, twoPortals), Raise: link.Device}
@@ -49,6 +59,8 @@ func BenchmarkColdAttach(b *testing.B) {
 		row{work: "cold attach, 2 portals", unit: "s", lund: attaches[job.Lund], rivals: append(attaches.of(peers...), attaches.of(job.Bare)...), goal: 0.4},
 		row{work: "the same, `exclusive`", unit: "s", lund: attaches[job.Exclusive], rivals: attaches.of(peers...), goal: 0.6},
 		row{work: "detach, logout included", unit: "s", lund: detaches[job.Lund], rivals: detaches.of(job.Bare), goal: 1.25},
+		attachCPU.row("CPU for a cold attach"),
+		detachCPU.row("CPU for a detach"),
 		row{work: "link up to a new path in use", unit: "s", lund: late[job.Lund], rivals: own, goal: 1},
 		row{work: "link up to a failed path in use again", unit: "s", lund: back[job.Lund], rivals: own, goal: 1},
 	)
@@ -78,14 +90,15 @@ func BenchmarkSilentPortal(b *testing.B) {
 
 func BenchmarkTwentyTargets(b *testing.B) {
 	const n = 20
-	var profile row
+	cpu := profile{}
 	all := race(b, *slowRounds, *slowRounds, func(t track, who job.Contender) job.Result {
 		volumes, before := t.newVolumes("v", n, twoPortals), t.usage()
 		r := t.do(job.Job{Who: who, Volumes: volumes, AtOnce: true, Paths: 2})
 		if who == job.Lund {
-			profile = t.usage().profile(before, "the same: CPU for each attach", n)
+			cpu.add(before, t.usage(), n)
 		}
 		return r
 	})
-	report.add(b, row{work: "20 targets at once, all paths up", unit: "s", lund: all[job.Lund], rivals: all.of(peers...), goal: 0.35}, profile)
+	report.add(b, row{work: "20 targets at once, all paths up", unit: "s", lund: all[job.Lund], rivals: all.of(peers...), goal: 0.35},
+		cpu.row("the same: CPU for each attach"))
 }

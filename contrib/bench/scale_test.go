@@ -62,7 +62,7 @@ func fill(t track, who job.Contender, targets int, kind string) fullHost {
 	report.add(t.b, row{
 		work: h.kind + ": the last ten attaches", unit: "s", lund: seconds(r.Attaches[len(r.Attaches)-ten:]...),
 		rivals: []rival{{"the first ten", seconds(r.Attaches[:ten]...)}}, goal: 1.5,
-	}, t.usage().profile(before, h.kind+": CPU for each attach", float64(len(all))))
+	}, profile{}.add(before, t.usage(), float64(len(all))).row(h.kind+": CPU for each attach"))
 	h.devices = r.Devices
 	return h
 }
@@ -119,7 +119,7 @@ func (h fullHost) restartArray() {
 		row{work: work + "its last portal is up", unit: "s", lund: seconds(started), noGoal: true},
 		row{work: work + "every session is back", unit: "s", lund: seconds(loggedIn), noGoal: true},
 		row{work: work + "every path is in use", unit: "s", lund: seconds(time.Since(began)), noGoal: true},
-		h.usage().profile(before, work+"CPU for each path", float64(paths)),
+		profile{}.add(before, h.usage(), float64(paths)).row(work+"CPU for each path"),
 	)
 }
 

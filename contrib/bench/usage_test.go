@@ -44,12 +44,21 @@ func (t track) usage() usage {
 	return u
 }
 
-// profile says where the CPU has gone since before, for each of n things done.
-func (u usage) profile(before usage, work string, n float64) row {
-	each := func(unit string) samples { return samples{(u.cpu[unit] - before.cpu[unit]) / n} }
-	r := row{work: work, unit: "s", lund: each(lundUnit), noGoal: true}
+// profile is seconds of CPU, by unit.
+type profile map[string]samples
+
+// add notes where the CPU has gone, for each of n things done.
+func (p profile) add(before, after usage, n float64) profile {
+	for unit, cpu := range after.cpu {
+		p[unit] = append(p[unit], (cpu-before.cpu[unit])/n)
+	}
+	return p
+}
+
+func (p profile) row(work string) row {
+	r := row{work: work, unit: "s", lund: p[lundUnit], noGoal: true}
 	for _, unit := range neighbours {
-		r.rivals = append(r.rivals, rival{unit, each(unit)})
+		r.rivals = append(r.rivals, rival{unit, p[unit]})
 	}
 	return r
 }

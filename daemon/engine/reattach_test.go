@@ -58,7 +58,7 @@ func TestWaitForUdevEndsIfLundNeverSawTheMapsEntry(t *testing.T) {
 		detached := w.meanwhile(func() error { return w.detach("v0") })
 		time.Sleep(10 * time.Second)
 		w.restart()
-		<-detached
+		w.check(<-detached != nil, "the detach did not wait")
 		w.ok(w.detach("v0"))
 		w.fails(w.try(spec(0, p1), atLeast(1)), volume.Timeout, "udev is behind")
 
