@@ -248,6 +248,21 @@ func TestTakeoverIsNotRepeatedAfterACrash(t *testing.T) {
 	})
 }
 
+func TestForceOutlastsADefenceThatComesBetweenItsCommands(t *testing.T) {
+	withTwoHosts(t, func(a, b *world) {
+		a.attach(exclusive(0, p1, p2))
+		b.Lag("Order "+string(host.Abort), 3*time.Second)
+		result := b.meanwhile(func() error { return b.try(exclusive(0, p1), taking(volume.Force)) })
+		time.Sleep(10 * time.Second)
+		b.check(a.Count("Order "+string(host.Preempt)) > 0, "the holder did not defend")
+		b.Lag("Order "+string(host.Abort), 0)
+
+		b.ok(<-result)
+		b.reservedBy(false, 1)
+		a.becomes(3*time.Second, "v0", volume.Evicted, 0)
+	})
+}
+
 func TestFencedIsFinal(t *testing.T) {
 	withTwoHosts(t, func(a, b *world) {
 		s := exclusive(0, p1, p2)

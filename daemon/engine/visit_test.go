@@ -70,6 +70,40 @@ func TestFenceEvictsFromAllLUNsOrNone(t *testing.T) {
 	})
 }
 
+func TestForcedFenceOutlastsTheDefenceOfALUNThatWaitsForAnother(t *testing.T) {
+	withTwoHosts(t, func(a, b *world) {
+		a.attach(exclusive(0, p1))
+		a.attach(exclusive(1, p2))
+		b.SetLUN(iqn, 1, hosttest.LUN{}, p1)
+		b.SetPortal(p2, hosttest.Silent)
+		result := b.meanwhile(func() error { return b.fence(volume.Fence{Force: true}, 0, 1) })
+		time.Sleep(5 * time.Second)
+		b.SetPortal(p2, hosttest.Serving)
+
+		b.ok(<-result)
+		b.reservedBy(true, 1)
+		b.check(b.holder(1).IsParked(), "LUN 1 is held by %x", b.holder(1))
+	})
+}
+
+func TestUnforcedFenceYieldsToAHolderThatReturnsAfterTheWindow(t *testing.T) {
+	withTwoHosts(t, func(a, b *world) {
+		a.attach(exclusive(0, p1))
+		key := a.holder(0)
+		a.SetPortal(p1, hosttest.Silent)
+		b.SetLUN(iqn, 1, hosttest.LUN{}, p1)
+		b.SetPortal(p2, hosttest.Silent)
+		result := b.meanwhile(func() error { return b.fence(volume.Fence{}, 0, 1) })
+		time.Sleep(20 * time.Second)
+		a.SetPortal(p1, hosttest.Serving)
+		time.Sleep(10 * time.Second)
+		b.SetPortal(p2, hosttest.Serving)
+
+		b.fails(<-result, volume.Reserved, "LUN 0", "alive")
+		a.check(a.holder(0) == key, "the LUN was taken")
+	})
+}
+
 func TestReleaseFreesOnlyAParkedLUN(t *testing.T) {
 	withTwoHosts(t, func(a, b *world) {
 		b.ok(b.release(0))

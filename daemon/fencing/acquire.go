@@ -47,7 +47,8 @@ type Claim struct {
 	Key    Key
 	Holder Holder // as it was found
 
-	path Path
+	path  Path
+	terms Terms
 }
 
 // Acquire makes a new key the LUN's holder and its only key.
@@ -81,10 +82,7 @@ func (p Path) changed(holder Holder) error {
 
 // Challenge registers a new key, and waits for the holder to remove it. It evicts nobody.
 func Challenge(ctx context.Context, p Path, terms Terms) (*Claim, error) {
-	c := &Claim{Key: NewKey(p.Self), path: p}
-	if terms.Parked {
-		c.Key = c.Key.Parked()
-	}
+	c := &Claim{path: p, terms: terms}
 	err := p.checkSupport(ctx)
 	if err != nil {
 		return nil, err
@@ -95,16 +93,23 @@ func Challenge(ctx context.Context, p Path, terms Terms) (*Claim, error) {
 	if err := terms.check(c.Holder, p.Self); err != nil {
 		return nil, err
 	}
-	if err := p.register(ctx, c.Key); err != nil {
+	if err := c.registerNew(ctx); err != nil {
 		return nil, err
 	}
-	if !c.Holder.Exists() || c.Holder.LundKey().IsParked() || terms.Takeover == volume.Force {
+	if !c.Evicts() || terms.Takeover == volume.Force {
 		return c, nil
 	}
 	if terms.Challenging != nil {
 		terms.Challenging(c.Holder)
 	}
 	return c, c.outlast(ctx)
+}
+
+func (c *Claim) registerNew(ctx context.Context) error {
+	if c.Key = NewKey(c.path.Self); c.terms.Parked {
+		c.Key = c.Key.Parked()
+	}
+	return c.path.register(ctx, c.Key)
 }
 
 func (t Terms) check(holder Holder, self HostTag) error {
@@ -188,12 +193,28 @@ func (c *Claim) rebuffed(ctx context.Context) error {
 	case holder != c.Holder:
 		return c.path.changed(holder)
 	}
-	return volume.Errorf(volume.Reserved, "the LUN is held by %s, which is alive and defends it; detach it there", c.Holder.Describe(c.path.Self))
+	return volume.Errorf(volume.Reserved, "the LUN is held by %s, %w; detach it there", c.Holder.Describe(c.path.Self), errDefended)
 }
+
+var errDefended = errors.New("which is alive and defends it")
 
 // Seize evicts the holder and every other key, with their commands. Once it has returned, no
 // write of theirs reaches the LUN.
 func (c *Claim) Seize(ctx context.Context) error {
+	for range maxRounds {
+		err := c.seize(ctx)
+		if !errors.Is(err, errDefended) || c.terms.Takeover != volume.Force || !c.Evicts() {
+			return err
+		}
+		// The holder's defence came between the registering and the eviction. Its other paths may be about to remove that key again.
+		if err := c.registerNew(ctx); err != nil {
+			return err
+		}
+	}
+	return volume.Errorf(volume.Failed, "%s keeps removing this host's key before it can be evicted", c.Holder.Describe(c.path.Self))
+}
+
+func (c *Claim) seize(ctx context.Context) error {
 	p := c.path
 	var err error
 	if c.Holder.Exists() {

@@ -4,6 +4,7 @@ package scenarios
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -139,4 +140,31 @@ func TestFencingAHolderThatIsCutOffLandsNoWrite(t *testing.T) {
 	taker.CheckIO(taker.attach(logs.volume), logs.disk)
 	taker.detach("logs")
 	taker.proveAndDetach(db.volume, target)
+}
+
+// The first LUN's key waits for the second LUN, long enough for the holder to remove it.
+func TestFencingByForceOutlastsTheHoldersDefence(t *testing.T) {
+	s, u := begin(t)
+	_, old, taker := u.rivals()
+	near, far := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1}}), s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal2}})
+	command := []string{"busctl", "--timeout=120", "call", busName, managerPath, busName + ".Manager", "Fence", "aa{sv}a{sv}", "2"}
+	for name, target := range map[string]*lab.Target{"near": near, "far": far} {
+		v := volumeOf(name, target, 0)
+		old.attach(v, exclusive...)
+		old.waitHolds(v, target.Disk(0), 1)
+		command = append(command, "3", "target", "s", target.IQN, "portals", "as", "1", target.Portals[0], "lun", "t", "0")
+	}
+	before := near.Disk(0).Reservation()
+	taker.Link(2).Cut()
+
+	fence := taker.StartCommand(lab.Command{Args: append(command, "1", "force", "b", "true")})
+	s.Until("a key to be registered", func() bool { return near.Disk(0).Reservation().Generation != before.Generation })
+	s.Until("the holder to remove it", func() bool { return slices.Equal(near.Disk(0).Reservation().Keys, before.Keys) })
+	taker.Link(2).Heal()
+
+	succeeded(t, fence.Wait())
+	taker.checkParked(near.Disk(0))
+	taker.checkParked(far.Disk(0))
+	old.waitFenced("near")
+	old.waitFenced("far")
 }

@@ -177,7 +177,7 @@ func (p *Process) send(ctx context.Context, asked host.Disk, change string, do f
 	}
 	delay := pause()
 	p.look(func(f *Fake) {
-		if change != "" && f.quirks.Dawdle != nil {
+		if delay += f.lags[change]; change != "" && f.quirks.Dawdle != nil {
 			delay += f.quirks.Dawdle()
 		}
 	})
