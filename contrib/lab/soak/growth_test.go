@@ -52,6 +52,7 @@ func (g *growth) begin() { g.before = g.measure() }
 
 func (g *growth) check() {
 	var after footprint
+	defer g.showHoldings()
 	// Go collects every two minutes even when idle.
 	g.scene.Within(patience, "lund to be as small as it was", func() error {
 		if after = g.measure(); after.started != g.before.started {
@@ -63,6 +64,19 @@ func (g *growth) check() {
 		return nil
 	})
 	g.t.Logf("lund on %s had %v, and has %v", g.spared.Name(), g.before, after)
+}
+
+// showHoldings says what has grown. Go prints its goroutines on SIGQUIT.
+func (g *growth) showHoldings() {
+	if g.t.Failed() {
+		g.t.Logf("lund on %s holds:\n%s", g.spared.Name(), g.spared.Shell(`
+			pid=$(systemctl show --property=MainPID --value lund)
+			readlink /proc/$pid/fd/* | sort
+			kill -QUIT $pid
+			timeout 20 tail --pid=$pid -f /dev/null
+			journalctl --sync
+			journalctl --output=cat _PID=$pid | sed -n '/^SIGQUIT/,$p' | grep -E '^(goroutine|created by|github)'`))
+	}
 }
 
 func (f footprint) String() string {
