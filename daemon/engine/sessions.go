@@ -116,7 +116,20 @@ func (o *owners) loginOnce(ctx context.Context, login host.Login) error {
 	// iscsid's own timeout should end it; this one is for an iscsid that hangs.
 	ctx, cancel := context.WithTimeout(ctx, login.Timeout+stepTimeout)
 	defer cancel()
-	return o.host.Login(ctx, login)
+	err := o.host.Login(ctx, login)
+	if err != nil {
+		// If iscsid has died, the next try starts another, which would take up what it left. The sweep reports a failure.
+		_ = o.removeRemnants(ctx)
+	}
+	return err
+}
+
+func (o *owners) removeRemnants(ctx context.Context) error {
+	removed, err := o.host.RemoveRemnants(ctx)
+	for _, id := range removed {
+		o.log.Info("removed a session that iscsid died in making or ending", "session", id)
+	}
+	return err
 }
 
 // settle waits out a logout that began before the caller's claim, and finishes one that iscsid died in.
@@ -219,7 +232,9 @@ func keyOfSession(s host.Session) sessionKey {
 // sweep retires lund's sessions that nothing claims: a login that outlived a crash, a logout
 // that a forced detach gave up on, or a session whose last foreign disk has gone.
 func (o *owners) sweep(ctx context.Context) error {
+	unremoved := o.removeRemnants(ctx)
 	sessions, err := o.host.Sessions("")
+	err = errors.Join(unremoved, err)
 	for _, s := range sessions {
 		key := keyOfSession(s)
 		var idle bool

@@ -48,6 +48,8 @@ type Initiator interface {
 	Sessions(target string) ([]Session, error)
 	// PendingLogins lists the kernel's sessions whose first login has not ended. A very new one has no target yet.
 	PendingLogins() []Session
+	// RemoveRemnants removes the sessions that iscsid died in making or ending, and that no later one can mend.
+	RemoveRemnants(ctx context.Context) (removed []int, _ error)
 	// RouseIscsid has iscsid started, if it has died and the host starts it on demand.
 	RouseIscsid(ctx context.Context)
 	// CheckInterface returns InvalidArgs unless name is an open-iscsi iface or a network device.

@@ -32,6 +32,10 @@ type Initiator struct {
 	slots    slots
 	stubs    sync.Mutex // held while the host's iface files change
 
+	netlinkSockets string
+	tellKernel     func(request uint16, event []byte) error
+	gate           sysfs.Gate
+
 	mu       sync.Mutex
 	known    map[int]host.Session // what never changes, of sessions that have logged in
 	listedAt uint64               // the kernel's count of uevents when known was last complete
@@ -46,6 +50,9 @@ func New() *Initiator {
 		sys:      "/sys",
 		roots:    roots,
 		iscsiadm: sandbox{roots: roots, lockDir: "/run/lock/iscsi", sessions: "/sys/class/iscsi_session"}.run,
+
+		netlinkSockets: "/proc/self/net/netlink",
+		tellKernel:     tellKernel,
 	}
 }
 

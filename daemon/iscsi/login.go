@@ -115,20 +115,30 @@ func (i *Initiator) explainFatal(ctx context.Context, login host.Login, record s
 // ifaceOf returns the file without which iscsiadm (2.1.8) will not touch a session, even by
 // its id. The name and the transport must match.
 func (i *Initiator) ifaceOf(session host.Session) map[string]settings {
-	n, ok := sysfs.SessionHost(i.sys, session.ID)
-	if !ok || !sysfs.PlainWord(session.Label) {
+	driver := i.driverOf(session.ID)
+	if driver == "" || !sysfs.PlainWord(session.Label) {
 		return nil
 	}
-	driver := sysfs.Text(i.sys, "class/scsi_host/host"+strconv.Itoa(n), "proc_name")
 	return map[string]settings{"ifaces/" + session.Label: {
 		"iface.iscsi_ifacename": session.Label,
 		keyTransport:            strings.TrimPrefix(driver, "iscsi_"),
 	}}
 }
 
+func (i *Initiator) driverOf(session int) string {
+	n, ok := sysfs.SessionHost(i.sys, session)
+	if !ok {
+		return ""
+	}
+	return sysfs.Text(i.sys, "class/scsi_host/host"+strconv.Itoa(n), "proc_name")
+}
+
 // Logout implements host.Initiator.
 func (i *Initiator) Logout(ctx context.Context, session host.Session) error {
-	gone := func() bool { return sysfs.Inode(sysfs.SessionDir(i.sys, session.ID)) == 0 }
+	gone := func() bool { return i.gone(session.ID) }
+	if i.halfEnded(ctx, session.ID) {
+		return i.removeRemnant(ctx, session.ID)
+	}
 	if gone() {
 		return nil
 	}
@@ -143,10 +153,14 @@ func (i *Initiator) Logout(ctx context.Context, session host.Session) error {
 	}
 	attempt, cancel := context.WithTimeout(ctx, logoutLimit)
 	defer cancel()
+	hadIscsid := !i.noIscsid()
 	result, err := i.iscsiadm(attempt, view{files, session.ID}, "--mode", "session", "--sid", strconv.Itoa(session.ID), "--logout")
 	switch {
 	case gone():
 		return nil
+	case i.noIscsid() && i.software(session.ID) && (hadIscsid || i.Unbound(session)):
+		// It died in the logout. The next one might try for ever to reconnect, and would refuse to log out meanwhile.
+		return i.removeRemnant(ctx, session.ID)
 	case err != nil && ctx.Err() == nil && attempt.Err() != nil:
 		return errSilentDaemon
 	case err != nil:

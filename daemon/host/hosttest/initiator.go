@@ -84,6 +84,9 @@ func (p *Process) PendingLogins() (pending []host.Session) {
 // RouseIscsid implements host.Host. This iscsid never dies, so it only counts.
 func (p *Process) RouseIscsid(context.Context) { p.look(func(f *Fake) { f.counts["RouseIscsid"]++ }) }
 
+// RemoveRemnants implements host.Host. This iscsid leaves none.
+func (*Process) RemoveRemnants(context.Context) ([]int, error) { return nil, nil }
+
 // RestartIscsid fails the callers of the logins that are under way. The new iscsid finishes those all the same.
 func (f *Fake) RestartIscsid() {
 	f.do(func() {

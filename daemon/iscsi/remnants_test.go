@@ -1,0 +1,153 @@
+package iscsi
+
+import (
+	"context"
+	"encoding/binary"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/lund-storage/lund/daemon/host"
+)
+
+const (
+	// Sockets as /proc/net/netlink lists them. The last has the creator's port, but another protocol.
+	noIscsid    = "sk Eth Pid Groups\n0000 8 0 00000000\n0000 15 700 00000001\n"
+	sameIscsid  = noIscsid + "0000 8 700 00000001\n"
+	laterIscsid = noIscsid + "0000 8 701 00000001\n"
+
+	connection = "class/iscsi_connection/connection5:0"
+)
+
+// withSession5 has one software session, made by port 700, and a kernel that does as it is told.
+func withSession5(t *testing.T, sockets string, attributes files) *machine {
+	m := newMachine(t)
+	m.Put(m.addSession(5, target, "192.0.2.1"), files{"creator": "700\n"})
+	m.Put("class/iscsi_session/session5", attributes)
+	m.Put("class/scsi_host/host5", files{"proc_name": "iscsi_tcp\n"})
+	m.Put("class/iscsi_transport/tcp", files{"handle": "18446744072643956736\n"})
+	m.Put("net", files{"netlink": sockets})
+	m.netlinkSockets = m.Path("net/netlink")
+	m.tellKernel = func(request uint16, event []byte) error {
+		switch {
+		case binary.NativeEndian.Uint64(event[8:]) != 18446744072643956736 || binary.NativeEndian.Uint32(event[16:]) != 5:
+			t.Errorf("the kernel got %x", event)
+		case request == destroyConnection:
+			m.Remove(connection)
+		case request == destroySession && !m.hasConnection(5):
+			m.Remove("class/iscsi_session/session5")
+		}
+		return nil
+	}
+	return m
+}
+
+func (m *machine) wantRemoved(t *testing.T, want bool) {
+	t.Helper()
+	removed, err := m.RemoveRemnants(t.Context())
+	if err != nil || slices.Contains(removed, 5) != want || m.gone(5) != want {
+		t.Errorf("removed %v, with %v; the session is gone: %v", removed, err, m.gone(5))
+	}
+}
+
+func TestOnlyALoginThatNobodyCanFinishIsRemoved(t *testing.T) {
+	nameless := files{"targetname": "(null)\n", "initiatorname": "(null)\n"}
+	halfNamed := files{"initiatorname": "(null)\n"}
+	for name, c := range map[string]struct {
+		sockets    string
+		attributes files
+		change     func(*machine)
+		removed    bool
+	}{
+		"no target, no iscsid":          {noIscsid, nameless, nil, true},
+		"no target, a later iscsid":     {laterIscsid, nameless, nil, true},
+		"no target, its maker lives":    {sameIscsid, nameless, nil, false},
+		"no initiator, no iscsid":       {noIscsid, halfNamed, nil, true},
+		"no initiator, a later iscsid":  {laterIscsid, halfNamed, nil, false},
+		"no initiator, its maker lives": {sameIscsid, halfNamed, nil, false},
+		"whole, no iscsid":              {noIscsid, nil, nil, false},
+		"no connection yet":             {noIscsid, nameless, func(m *machine) { m.Remove(connection) }, true},
+		"the sockets are unknown":       {noIscsid, nameless, func(m *machine) { m.Remove("net/netlink") }, false},
+		"made by the kernel":            {noIscsid, nameless, func(m *machine) { m.Put("class/iscsi_session/session5", files{"creator": "-1\n"}) }, false},
+		"an adapter's":                  {noIscsid, nameless, func(m *machine) { m.Put("class/scsi_host/host5", files{"proc_name": "qla4xxx\n"}) }, false},
+		"it has logged in":              {noIscsid, halfNamed, func(m *machine) { m.Put("class/iscsi_session/session5", files{"max_burst_len": "512\n"}) }, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			m := withSession5(t, c.sockets, c.attributes)
+			m.Put("class/iscsi_session/session5", files{"state": "FREE\n", "max_burst_len": "0\n"})
+			if c.change != nil {
+				c.change(m)
+			}
+			m.wantRemoved(t, c.removed)
+		})
+	}
+}
+
+func TestOnlyLundsSessionIsRemovedForHavingNoConnection(t *testing.T) {
+	for label, want := range map[string]bool{"lund": true, "default": false} {
+		synctest.Test(t, func(t *testing.T) {
+			m := withSession5(t, sameIscsid, files{"ifacename": label})
+			m.wantRemoved(t, false)
+			m.Remove(connection)
+			m.wantRemoved(t, want)
+		})
+	}
+}
+
+func TestALiveIscsidIsLeftToEndItsSession(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := withSession5(t, sameIscsid, nil)
+		m.Remove(connection)
+		m.tellKernel = func(uint16, []byte) error { t.Error("lund took iscsid's last step"); return nil }
+		ended, cancel := context.WithCancel(t.Context())
+		cancel()
+		if removed, err := m.RemoveRemnants(ended); removed != nil || err != nil {
+			t.Errorf("with no time to wait: removed %v, with %v", removed, err)
+		}
+		time.AfterFunc(time.Second, func() { m.Remove("class/iscsi_session/session5") })
+		if removed, err := m.RemoveRemnants(t.Context()); removed != nil || err != nil {
+			t.Errorf("removed %v, with %v", removed, err)
+		}
+	})
+}
+
+func TestLogoutEndsASessionThatHasNoConnection(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := withSession5(t, laterIscsid, nil)
+		m.Remove(connection)
+		m.exit(exitNoSession)
+		obey := m.tellKernel
+		m.tellKernel = func(uint16, []byte) error { return nil }
+		if err := m.Logout(t.Context(), host.Session{ID: 5}); err == nil {
+			t.Error("it succeeded, though the kernel kept the session")
+		}
+		m.tellKernel = obey
+		if err := m.Logout(t.Context(), host.Session{ID: 5}); err != nil || !m.gone(5) {
+			t.Errorf("got %v; the session is gone: %v", err, m.gone(5))
+		}
+	})
+}
+
+func TestLundFinishesALogoutOnlyIfIscsidDiedInIt(t *testing.T) {
+	for name, c := range map[string]struct {
+		before, after, state, driver string
+		finished                     bool
+	}{
+		"it dies":             {sameIscsid, noIscsid, "SCANNED", "iscsi_tcp", true},
+		"it died earlier":     {noIscsid, noIscsid, "UNBOUND", "iscsi_tcp", true},
+		"it is merely absent": {noIscsid, noIscsid, "SCANNED", "iscsi_tcp", false},
+		"another has started": {sameIscsid, laterIscsid, "UNBOUND", "iscsi_tcp", false},
+		"an adapter's":        {sameIscsid, noIscsid, "UNBOUND", "qla4xxx", false},
+	} {
+		m := withSession5(t, c.before, files{"target_state": c.state})
+		m.Put("class/scsi_host/host5", files{"proc_name": c.driver})
+		m.answer = func(context.Context) (outcome, error) {
+			m.Put("net", files{"netlink": c.after})
+			return outcome{code: exitNotConnected}, nil
+		}
+		if err := m.Logout(t.Context(), host.Session{ID: 5}); (err == nil) != c.finished || m.gone(5) != c.finished {
+			t.Errorf("%s: got %v; the session is gone: %v", name, err, m.gone(5))
+		}
+	}
+}
