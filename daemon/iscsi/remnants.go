@@ -30,15 +30,16 @@ func (i *Initiator) RemoveRemnants(ctx context.Context) (removed []int, err erro
 	sessions, _ := sysfs.List(i.sys, "class/iscsi_session")
 	for _, name := range sessions {
 		id, ok := sysfs.Numbered(name, "session")
-		switch {
-		case !ok:
-			continue
-		case slices.Contains(pending, id) && i.abandoned(id):
-		case !i.hasConnection(id) && host.OwnLabel(sysfs.Text(sysfs.SessionDir(i.sys, id), "ifacename")) && i.halfEnded(ctx, id):
-		default:
+		if !ok {
 			continue
 		}
-		if failure := i.removeRemnant(ctx, id); failure != nil {
+		remnant := func() bool { return slices.Contains(pending, id) && i.abandoned(id) }
+		if !i.hasConnection(id) && host.OwnLabel(sysfs.Text(sysfs.SessionDir(i.sys, id), "ifacename")) && i.halfEnded(ctx, id) {
+			remnant = always
+		} else if !remnant() {
+			continue
+		}
+		if failure := i.removeRemnant(ctx, id, remnant); failure != nil {
 			err = errors.Join(err, failure)
 		} else {
 			removed = append(removed, id)
@@ -46,6 +47,8 @@ func (i *Initiator) RemoveRemnants(ctx context.Context) (removed []int, err erro
 	}
 	return removed, err
 }
+
+func always() bool { return true }
 
 func (i *Initiator) gone(id int) bool { return sysfs.Inode(sysfs.SessionDir(i.sys, id)) == 0 }
 
@@ -56,43 +59,44 @@ func (i *Initiator) software(id int) bool { return i.driverOf(id) == "iscsi_tcp"
 
 // abandoned reports whether a session's maker died before it had said all that a login takes.
 func (i *Initiator) abandoned(id int) bool {
-	dir := sysfs.SessionDir(i.sys, id)
-	ports, err := i.iscsidPorts()
-	creator := sysfs.Text(dir, "creator")
-	if err != nil || !i.software(id) || creator == "" || creator == "-1" || slices.Contains(ports, creator) {
-		return false
-	}
-	// These are read last, since a live maker may still set them. It sets the target first, and the initiator last.
 	unset := func(attribute string) bool {
-		value, err := sysfs.Bytes(dir, attribute)
+		value, err := sysfs.Bytes(sysfs.SessionDir(i.sys, id), attribute)
 		return err == nil && strings.TrimSpace(string(value)) == "(null)"
 	}
-	// A new iscsid takes up any session that has a target, and guesses the rest. Then it is too late.
-	return unset("targetname") || len(ports) == 0 && unset("initiatorname")
+	// iscsid sets the target first, and the initiator last. A new one takes up any session that has a target,
+	// and guesses the rest. The attributes are read last, since a live iscsid may still set them.
+	return i.orphaned(id) && (unset("targetname") || i.noIscsid() && unset("initiatorname"))
 }
 
-// iscsidPorts lists the ports of the iSCSI netlink sockets. The kernel names a session's creator by
-// its port, which is iscsid's pid only in iscsid's own pid namespace.
-func (i *Initiator) iscsidPorts() (ports []string, _ error) {
-	table, err := os.ReadFile(i.netlinkSockets)
-	for line := range strings.Lines(string(table)) {
-		if f := strings.Fields(line); len(f) > 2 && f[1] == strconv.Itoa(unix.NETLINK_ISCSI) && f[2] != "0" { // 0 is the kernel
-			ports = append(ports, f[2])
-		}
-	}
-	return ports, err
-}
-
-// noIscsid is false if it cannot tell.
-func (i *Initiator) noIscsid() bool {
-	ports, err := i.iscsidPorts()
-	return err == nil && len(ports) == 0
-}
-
-// halfEnded reports whether a session that had a connection has outlasted it.
+// halfEnded reports whether a session that had a connection has outlasted it, and its maker.
 func (i *Initiator) halfEnded(ctx context.Context, id int) bool {
 	moved := func() bool { return i.gone(id) || i.hasConnection(id) }
-	return i.software(id) && !sysfs.Until(ctx, lastStep, moved) && ctx.Err() == nil
+	return !moved() && i.orphaned(id) && !sysfs.Until(ctx, lastStep, moved) && ctx.Err() == nil
+}
+
+// orphaned reports whether a software session's maker is dead. The kernel names it by its netlink port,
+// which is a pid only in the maker's own pid namespace.
+func (i *Initiator) orphaned(id int) bool {
+	creator := sysfs.Text(sysfs.SessionDir(i.sys, id), "creator")
+	return i.software(id) && creator != "" && creator != "-1" && i.noSocket(func(port string, _ uint64) bool { return port == creator })
+}
+
+// noIscsid goes by the group of the kernel's events, which neither lund's socket nor iscsiuio's joins.
+func (i *Initiator) noIscsid() bool {
+	return i.noSocket(func(_ string, groups uint64) bool { return groups&1 != 0 })
+}
+
+// noSocket reports whether it is certain that no iSCSI netlink socket matches.
+func (i *Initiator) noSocket(matches func(port string, groups uint64) bool) bool {
+	table, err := os.ReadFile(i.netlinkSockets)
+	for line := range strings.Lines(string(table)) {
+		if f := strings.Fields(line); len(f) > 3 && f[1] == strconv.Itoa(unix.NETLINK_ISCSI) {
+			if groups, err := strconv.ParseUint(f[3], 16, 64); err != nil || matches(f[2], groups) {
+				return false
+			}
+		}
+	}
+	return err == nil
 }
 
 // From the kernel's iscsi_if.h.
@@ -104,24 +108,38 @@ const (
 	eventSize         = 56 // of struct iscsi_uevent
 )
 
-func (i *Initiator) removeRemnant(ctx context.Context, id int) error {
+// removeRemnant asks still at the last moment. An iscsid that has taken the session up would keep its own
+// copy, and refuse every login like it.
+func (i *Initiator) removeRemnant(ctx context.Context, id int, still func() bool) error {
+	err := i.gate.Do(ctx, "remove", func() error {
+		if !still() {
+			return errors.New("a new iscsid has started")
+		}
+		return i.destroySession(id)
+	})
+	switch {
+	case i.gone(id):
+		return nil
+	case err == nil:
+		err = errors.New("the kernel keeps it")
+	}
+	return fmt.Errorf("cannot remove what iscsid left of session %d: %w", id, err)
+}
+
+func (i *Initiator) destroySession(id int) error {
 	requests := []uint16{destroySession}
 	if i.hasConnection(id) {
 		requests = []uint16{stopConnection, destroyConnection, destroySession}
 	}
-	transport := sysfs.Number(i.sys, "class/iscsi_transport/tcp/handle")
+	event := make([]byte, eventSize) // the connection's number, 0, follows the session's
+	binary.NativeEndian.PutUint64(event[8:], sysfs.Number(i.sys, "class/iscsi_transport/tcp/handle"))
+	binary.NativeEndian.PutUint32(event[16:], uint32(id))
+	binary.NativeEndian.PutUint32(event[32:], stopForGood) // which the other requests do not read
 	for _, request := range requests {
-		event := make([]byte, eventSize) // the connection's number, 0, follows the session's
 		binary.NativeEndian.PutUint32(event, uint32(request))
-		binary.NativeEndian.PutUint64(event[8:], transport)
-		binary.NativeEndian.PutUint32(event[16:], uint32(id))
-		binary.NativeEndian.PutUint32(event[32:], stopForGood) // which the other requests do not read
-		if err := i.gate.Do(ctx, "request", func() error { return i.tellKernel(request, event) }); err != nil {
-			return fmt.Errorf("cannot remove what iscsid left of session %d: %w", id, err)
+		if err := i.tellKernel(request, event); err != nil {
+			return err
 		}
-	}
-	if !i.gone(id) {
-		return fmt.Errorf("the kernel keeps what iscsid left of session %d", id)
 	}
 	return nil
 }

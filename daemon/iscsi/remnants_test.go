@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// Sockets as /proc/net/netlink lists them. The last has the creator's port, but another protocol.
-	noIscsid    = "sk Eth Pid Groups\n0000 8 0 00000000\n0000 15 700 00000001\n"
+	// Sockets as /proc/net/netlink lists them. The kernel's, lund's, iscsiuio's, and another protocol's with the creator's port.
+	noIscsid    = "sk Eth Pid Groups\n0000 8 0 00000000\n0000 8 50 00000000\n0000 8 60 00000002\n0000 15 700 00000001\n"
 	sameIscsid  = noIscsid + "0000 8 700 00000001\n"
 	laterIscsid = noIscsid + "0000 8 701 00000001\n"
 
@@ -29,11 +29,14 @@ func withSession5(t *testing.T, sockets string, attributes files) *machine {
 	m.Put("class/iscsi_transport/tcp", files{"handle": "18446744072643956736\n"})
 	m.Put("net", files{"netlink": sockets})
 	m.netlinkSockets = m.Path("net/netlink")
+	stopped := false
 	m.tellKernel = func(request uint16, event []byte) error {
 		switch {
 		case binary.NativeEndian.Uint64(event[8:]) != 18446744072643956736 || binary.NativeEndian.Uint32(event[16:]) != 5:
 			t.Errorf("the kernel got %x", event)
-		case request == destroyConnection:
+		case request == stopConnection:
+			stopped = binary.NativeEndian.Uint32(event[32:]) == stopForGood
+		case request == destroyConnection && stopped:
 			m.Remove(connection)
 		case request == destroySession && !m.hasConnection(5):
 			m.Remove("class/iscsi_session/session5")
@@ -87,7 +90,7 @@ func TestOnlyALoginThatNobodyCanFinishIsRemoved(t *testing.T) {
 func TestOnlyLundsSessionIsRemovedForHavingNoConnection(t *testing.T) {
 	for label, want := range map[string]bool{"lund": true, "default": false} {
 		synctest.Test(t, func(t *testing.T) {
-			m := withSession5(t, sameIscsid, files{"ifacename": label})
+			m := withSession5(t, laterIscsid, files{"ifacename": label})
 			m.wantRemoved(t, false)
 			m.Remove(connection)
 			m.wantRemoved(t, want)
@@ -100,6 +103,8 @@ func TestALiveIscsidIsLeftToEndItsSession(t *testing.T) {
 		m := withSession5(t, sameIscsid, nil)
 		m.Remove(connection)
 		m.tellKernel = func(uint16, []byte) error { t.Error("lund took iscsid's last step"); return nil }
+		m.wantRemoved(t, false) // its maker gets any time
+		m.Put("net", files{"netlink": laterIscsid})
 		ended, cancel := context.WithCancel(t.Context())
 		cancel()
 		if removed, err := m.RemoveRemnants(ended); removed != nil || err != nil {
@@ -150,4 +155,21 @@ func TestLundFinishesALogoutOnlyIfIscsidDiedInIt(t *testing.T) {
 			t.Errorf("%s: got %v; the session is gone: %v", name, err, m.gone(5))
 		}
 	}
+}
+
+func TestARemnantIsSparedIfIscsidStartsWhileLundWaitsForItsTurn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := withSession5(t, noIscsid, files{"initiatorname": "(null)", "state": "FREE", "max_burst_len": "0"})
+		go func() {
+			_ = m.gate.Do(t.Context(), "remove", func() error {
+				time.Sleep(time.Second)
+				m.Put("net", files{"netlink": laterIscsid})
+				return nil
+			})
+		}()
+		synctest.Wait()
+		if removed, err := m.RemoveRemnants(t.Context()); removed != nil || err == nil || m.gone(5) {
+			t.Errorf("removed %v, with %v", removed, err)
+		}
+	})
 }

@@ -86,14 +86,22 @@ func TestIscsidThatDiesInALogoutLeavesNothing(t *testing.T) {
 func TestRemnantOfAnotherLoginIsRemoved(t *testing.T) {
 	s, u := begin(t)
 	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1}})
+	other := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal2}})
+	db := volumeOf("db", other, 0)
+	writer := u.StartWriter(u.attachWhole(db))
+	its := u.Sessions("")[0].ID
 	u.Must("systemctl", "stop", "lund")
 	u.dieInLogin(3, target)
 	u.restart("iscsid")
-	equal(t, "sessions", len(u.Sessions("")), 1)
+	equal(t, "sessions", len(u.Sessions("")), 2)
 
 	u.Must("systemctl", "start", "lund")
 
-	s.Until("the remnant to be gone", func() bool { return len(u.Sessions("")) == 0 })
+	s.Until("the remnant to be gone", func() bool { return len(u.Sessions("")) == 1 })
+	equal(t, "the session that stays", u.Sessions("")[0].ID, its)
+	writer.WaitForProgress()
+	writer.Finish()
+	u.proveAndDetach(db, other)
 }
 
 func TestLogoutThatANewIscsidRefusesEndsWhenItIsStopped(t *testing.T) {
@@ -105,7 +113,9 @@ func TestLogoutThatANewIscsidRefusesEndsWhenItIsStopped(t *testing.T) {
 	u.dieAt(4, "iscsiadm", "--mode", "session", "--sid", id, "--logout") // once the connection is stopped
 	u.restart("iscsid")
 	u.Must("systemctl", "start", "lund")
-	equal(t, "the detach failed", u.Run("lunctl", "detach", "db", "--timeout", "5s").Code != 0, true)
+	s.Until("iscsid to refuse", func() bool {
+		return strings.Contains(u.Run("lunctl", "detach", "db", "--timeout", "5s").Stderr, "cannot log out until the portal answers")
+	})
 
 	u.stopIscsid()
 
