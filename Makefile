@@ -86,6 +86,8 @@ test-cluster: need-cluster
 
 # RUN=regex chooses benchmarks. contrib/bench is a module of its own, which keeps the peers out of lund's.
 bench: package-lund need-lab
+	@grep -ho '^func Benchmark[A-Za-z]*' daemon/engine/*.go contrib/bench/*.go | cut -d' ' -f2 | grep -qE -- '$(firstword $(subst /, ,$(value RUN)))' || \
+		{ echo 'RUN matches no benchmark. docs/testing.md lists them.' >&2; exit 1; }
 	go test -run '^$$' -bench '$(or $(value RUN),.)' -benchtime 1x ./daemon/engine
 	cd contrib/bench && CGO_ENABLED=0 GOOS=linux GOARCH=amd64 go build -ldflags -s -o ../../build/ ./contender
 	cd contrib/bench && go test -timeout 3h -run '^$$' -bench '$(or $(value RUN),.)' -benchtime 1x . $(FLAGS)

@@ -2,7 +2,6 @@ package bench
 
 import (
 	"encoding/json"
-	"flag"
 	"fmt"
 	"os"
 	"testing"
@@ -13,9 +12,9 @@ import (
 )
 
 var (
-	rounds     = flag.Int("rounds", 5, "turns of each contender")
-	slowRounds = flag.Int("slow-rounds", 1, "turns of a peer where one takes minutes")
-	volumes    = flag.Int("volumes", 100, "volumes on the full host")
+	rounds     = lab.CountFlag("rounds", 5, "turns of each contender")
+	slowRounds = lab.CountFlag("slow-rounds", 1, "turns of a peer where one takes minutes")
+	volumes    = lab.CountFlag("volumes", 100, "volumes on the full host")
 )
 
 var (

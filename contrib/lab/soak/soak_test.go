@@ -16,8 +16,8 @@ import (
 
 var (
 	seeds  = flag.String("seeds", "1,2,3,4", "one run for each")
-	faults = flag.Int("faults", 125, "least faults in a run")
-	cycles = flag.Int("cycles", 125, "least attach and detach cycles in a run")
+	faults = lab.CountFlag("faults", 125, "least faults in a run")
+	cycles = lab.CountFlag("cycles", 125, "least attach and detach cycles in a run")
 )
 
 // rideOut outlasts any series of faults, so no I/O error is ever excused.
@@ -28,13 +28,16 @@ var shared *lab.Lab
 func TestMain(m *testing.M) { lab.Main(m, lab.Options{}, &shared) }
 
 func TestSoak(t *testing.T) {
-	all := strings.Split(*seeds, ",")
-	for i, text := range all {
+	var all []uint64
+	for text := range strings.SplitSeq(*seeds, ",") {
 		seed, err := strconv.ParseUint(text, 10, 64)
 		if err != nil {
-			t.Fatalf("-seeds: %v", err)
+			t.Fatalf("-seeds takes whole numbers with commas between them, and %q is not one", text)
 		}
-		t.Run("seed "+text, func(t *testing.T) { soak(t, seed, i == len(all)-1) })
+		all = append(all, seed)
+	}
+	for i, seed := range all {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) { soak(t, seed, i == len(all)-1) })
 	}
 }
 
