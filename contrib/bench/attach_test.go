@@ -10,6 +10,15 @@ import (
 
 var peers = []job.Contender{job.Gobrick, job.OSBrick}
 
+// bothPaths is what a contender must bring up of two. gobrick stops scanning once it has a map, and so now and then
+// never adds the slower path. To excuse it can only shorten its time.
+func bothPaths(who job.Contender) int {
+	if who == job.Gobrick {
+		return 1
+	}
+	return 2
+}
+
 // race has lund and the peers take turns.
 func race(b *testing.B, lundRounds, peerRounds int, do func(track, job.Contender) job.Result) times {
 	all := times{}
@@ -70,7 +79,8 @@ func BenchmarkAnotherLUN(b *testing.B) {
 	all := race(b, *rounds, *rounds, func(t track, who job.Contender) job.Result {
 		target := t.scene.NewTarget(lab.TargetSpec{Portals: twoPortals})
 		first := job.Volume{Name: "first", Target: target.IQN, Portals: twoPortals}
-		t.do(job.Job{Who: who, Volumes: []job.Volume{first}, Paths: 2})
+		t.do(job.Job{Who: who, Volumes: []job.Volume{first}, Paths: bothPaths(who)})
+		t.scene.Until("both sessions", func() bool { return t.loggedIn() == len(twoPortals) })
 		// Only now, or a login that scans every LUN would have found it.
 		target.Map(1, t.scene.NewDisk(lab.DiskSpec{}))
 		second := job.Volume{Name: "second", Target: target.IQN, Portals: twoPortals, LUN: 1}
@@ -93,7 +103,7 @@ func BenchmarkTwentyTargets(b *testing.B) {
 	cpu := profile{}
 	all := race(b, *slowRounds, *slowRounds, func(t track, who job.Contender) job.Result {
 		volumes, before := t.newVolumes("v", n, twoPortals), t.usage()
-		r := t.do(job.Job{Who: who, Volumes: volumes, AtOnce: true, Paths: 2})
+		r := t.do(job.Job{Who: who, Volumes: volumes, AtOnce: true, Paths: bothPaths(who)})
 		if who == job.Lund {
 			cpu.add(before, t.usage(), n)
 		}

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"strings"
 	"testing"
 	"time"
 
@@ -97,6 +98,11 @@ func (t track) finish(p *lab.Process) (result job.Result) {
 func (t track) do(j job.Job) job.Result {
 	t.b.Helper()
 	return t.finish(t.start(j))
+}
+
+// loggedIn counts the sessions that are up.
+func (t track) loggedIn() int {
+	return strings.Count(t.Shell("cat /sys/class/iscsi_session/*/state"), "LOGGED_IN")
 }
 
 // timed returns how long a command takes, by the guest's clock.

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -109,9 +108,7 @@ func (h fullHost) restartArray() {
 	before, began := h.usage(), time.Now()
 	everyPortal((*lab.Target).StartPortal)
 	started := time.Since(began)
-	await("sessions", 2*len(h.targets), func() int {
-		return strings.Count(h.Shell("cat /sys/class/iscsi_session/*/state"), "LOGGED_IN")
-	})
+	await("sessions", 2*len(h.targets), h.loggedIn)
 	loggedIn := time.Since(began)
 	await("paths in use", paths, active)
 	work := h.kind + ", the array restarts: "
