@@ -32,7 +32,7 @@ type Initiator struct {
 	slots    slots
 	stubs    sync.Mutex // held while the host's iface files change
 
-	netlinkSockets string
+	netlinkSockets func() ([]byte, error)
 	tellKernel     func(request uint16, event []byte) error
 	gate           sysfs.Gate
 
@@ -51,7 +51,7 @@ func New() *Initiator {
 		roots:    roots,
 		iscsiadm: sandbox{roots: roots, lockDir: "/run/lock/iscsi", sessions: "/sys/class/iscsi_session"}.run,
 
-		netlinkSockets: "/proc/self/net/netlink",
+		netlinkSockets: readNetlinkSockets,
 		tellKernel:     tellKernel,
 	}
 }

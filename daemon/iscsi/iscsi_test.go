@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"os"
 	"reflect"
 	"testing"
 	"time"
@@ -39,6 +40,7 @@ func newMachine(t *testing.T) *machine {
 	m.exit(0)
 	m.Put("etc", files{nameFile: "## comment\nInitiatorName=" + hostName + "\n"})
 	m.Initiator = &Initiator{sys: m.Root, roots: []string{m.Path("etc"), m.Path("var")}}
+	m.netlinkSockets = func() ([]byte, error) { return os.ReadFile(m.Path("net/netlink")) }
 	m.iscsiadm = func(ctx context.Context, sees view, args ...string) (outcome, error) {
 		m.calls = append(m.calls, call{sees, args})
 		return m.answer(ctx)

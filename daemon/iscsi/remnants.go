@@ -5,11 +5,9 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -20,9 +18,6 @@ import (
 // iscsid makes and ends a session in several requests to the kernel. If it dies between two, it may leave
 // a remnant: a session that is half described, or whose connection is stopped for good or gone.
 // No later iscsid (2.1.8) can mend one, and iscsiadm cannot remove it.
-
-// lastStep is ample for a live iscsid, which ends a session in the request after its connection's.
-const lastStep = 2 * time.Second
 
 // RemoveRemnants implements host.Initiator.
 func (i *Initiator) RemoveRemnants(ctx context.Context) (removed []int, err error) {
@@ -68,35 +63,22 @@ func (i *Initiator) abandoned(id int) bool {
 	return i.orphaned(id) && (unset("targetname") || i.noIscsid() && unset("initiatorname"))
 }
 
-// halfEnded reports whether a session that had a connection has outlasted it, and its maker.
+// halfEnded reports whether a session that had a connection has outlasted it, and its maker. A later iscsid may be
+// the one that is ending it, in its very next request, and would refuse every login like it if lund got there first.
 func (i *Initiator) halfEnded(ctx context.Context, id int) bool {
 	moved := func() bool { return i.gone(id) || i.hasConnection(id) }
-	return !moved() && i.orphaned(id) && !sysfs.Until(ctx, lastStep, moved) && ctx.Err() == nil
+	if moved() || !i.orphaned(id) {
+		return false
+	}
+	sysfs.Until(ctx, slack, func() bool { return moved() || i.noIscsid() })
+	return !moved() && ctx.Err() == nil
 }
 
 // orphaned reports whether a software session's maker is dead. The kernel names it by its netlink port,
-// which is a pid only in the maker's own pid namespace.
+// which is a pid only in the maker's own pid namespace, and prints it signed here.
 func (i *Initiator) orphaned(id int) bool {
-	creator := sysfs.Text(sysfs.SessionDir(i.sys, id), "creator")
-	return i.software(id) && creator != "" && creator != "-1" && i.noSocket(func(port string, _ uint64) bool { return port == creator })
-}
-
-// noIscsid goes by the group of the kernel's events, which neither lund's socket nor iscsiuio's joins.
-func (i *Initiator) noIscsid() bool {
-	return i.noSocket(func(_ string, groups uint64) bool { return groups&1 != 0 })
-}
-
-// noSocket reports whether it is certain that no iSCSI netlink socket matches.
-func (i *Initiator) noSocket(matches func(port string, groups uint64) bool) bool {
-	table, err := os.ReadFile(i.netlinkSockets)
-	for line := range strings.Lines(string(table)) {
-		if f := strings.Fields(line); len(f) > 3 && f[1] == strconv.Itoa(unix.NETLINK_ISCSI) {
-			if groups, err := strconv.ParseUint(f[3], 16, 64); err != nil || matches(f[2], groups) {
-				return false
-			}
-		}
-	}
-	return err == nil
+	creator, err := strconv.ParseInt(sysfs.Text(sysfs.SessionDir(i.sys, id), "creator"), 10, 32)
+	return i.software(id) && err == nil && creator != -1 && i.noSocket(func(s socket) bool { return s.port == uint32(creator) })
 }
 
 // From the kernel's iscsi_if.h.

@@ -3,6 +3,7 @@ package iscsi
 import (
 	"context"
 	"encoding/binary"
+	"fmt"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -13,9 +14,9 @@ import (
 
 const (
 	// Sockets as /proc/net/netlink lists them. The kernel's, lund's, iscsiuio's, and another protocol's with the creator's port.
-	noIscsid    = "sk Eth Pid Groups\n0000 8 0 00000000\n0000 8 50 00000000\n0000 8 60 00000002\n0000 15 700 00000001\n"
-	sameIscsid  = noIscsid + "0000 8 700 00000001\n"
-	laterIscsid = noIscsid + "0000 8 701 00000001\n"
+	noIscsid    = "sk Eth Pid Groups Inode\n0000 0 700 00000001 1\n0000 8 0 00000000 2\n0000 8 50 00000000 3\n0000 8 60 00000002 4\n"
+	sameIscsid  = noIscsid + "0000 8 700 00000001 5\n"
+	laterIscsid = noIscsid + "0000 8 701 00000001 6\n"
 
 	connection = "class/iscsi_connection/connection5:0"
 )
@@ -28,7 +29,6 @@ func withSession5(t *testing.T, sockets string, attributes files) *machine {
 	m.Put("class/scsi_host/host5", files{"proc_name": "iscsi_tcp\n"})
 	m.Put("class/iscsi_transport/tcp", files{"handle": "18446744072643956736\n"})
 	m.Put("net", files{"netlink": sockets})
-	m.netlinkSockets = m.Path("net/netlink")
 	stopped := false
 	m.tellKernel = func(request uint16, event []byte) error {
 		switch {
@@ -72,6 +72,8 @@ func TestOnlyALoginThatNobodyCanFinishIsRemoved(t *testing.T) {
 		"whole, no iscsid":              {noIscsid, nil, nil, false},
 		"no connection yet":             {noIscsid, nameless, func(m *machine) { m.Remove(connection) }, true},
 		"the sockets are unknown":       {noIscsid, nameless, func(m *machine) { m.Remove("net/netlink") }, false},
+		"the sockets are garbled":       {noIscsid + "0000 8 x 0 7\n", nameless, nil, false},
+		"a live maker's high port":      {noIscsid + "0000 8 4294963199 0 7\n", nameless, func(m *machine) { m.Put("class/iscsi_session/session5", files{"creator": "-4097\n"}) }, false},
 		"made by the kernel":            {noIscsid, nameless, func(m *machine) { m.Put("class/iscsi_session/session5", files{"creator": "-1\n"}) }, false},
 		"an adapter's":                  {noIscsid, nameless, func(m *machine) { m.Put("class/scsi_host/host5", files{"proc_name": "qla4xxx\n"}) }, false},
 		"it has logged in":              {noIscsid, halfNamed, func(m *machine) { m.Put("class/iscsi_session/session5", files{"max_burst_len": "512\n"}) }, false},
@@ -110,9 +112,35 @@ func TestALiveIscsidIsLeftToEndItsSession(t *testing.T) {
 		if removed, err := m.RemoveRemnants(ended); removed != nil || err != nil {
 			t.Errorf("with no time to wait: removed %v, with %v", removed, err)
 		}
-		time.AfterFunc(time.Second, func() { m.Remove("class/iscsi_session/session5") })
+		time.AfterFunc(10*time.Second, func() { m.Remove("class/iscsi_session/session5") }) // a later one may stall
 		if removed, err := m.RemoveRemnants(t.Context()); removed != nil || err != nil {
 			t.Errorf("removed %v, with %v", removed, err)
+		}
+	})
+}
+
+func TestASocketThatAnotherHidByClosingIsNotTakenForGone(t *testing.T) {
+	for _, torn := range []int{1, 3, mostReadings} {
+		m := withSession5(t, sameIscsid, files{"targetname": "(null)", "state": "FREE", "max_burst_len": "0"})
+		readings := 0
+		m.netlinkSockets = func() ([]byte, error) {
+			if readings++; readings <= torn {
+				return fmt.Appendf(nil, "%s0000 0 900 0 %d\n", noIscsid, 100+readings), nil
+			}
+			return []byte(sameIscsid), nil
+		}
+		if m.orphaned(5) {
+			t.Errorf("after %d torn readings, a live maker is taken for dead", torn)
+		}
+	}
+}
+
+func TestWithNoIscsidAHalfEndedSessionGoesAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m, began := withSession5(t, noIscsid, nil), time.Now()
+		m.Remove(connection)
+		if m.wantRemoved(t, true); time.Since(began) > 0 {
+			t.Errorf("it took %s", time.Since(began))
 		}
 	})
 }
