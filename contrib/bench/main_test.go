@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -59,12 +60,22 @@ func begin(b *testing.B) track {
 		systemctl restart multipathd
 		systemctl start iscsid
 		mkdir -p /run/lock/iscsi`, program)
+	// Whoever went first would pay for loading the modules and tools that all use.
+	t.do(job.Job{Who: job.Bare, Volumes: t.newVolumes("warm", 1, twoPortals), Detach: true})
 	return t
 }
 
 // turn gives one contender a scene of its own.
 func turn(b *testing.B, who job.Contender, do func(track)) {
-	b.Run(string(who), func(b *testing.B) { do(begin(b)) })
+	b.Run(string(who), func(b *testing.B) {
+		t := begin(b)
+		if who == job.Bare || slices.Contains(peers, who) {
+			// lund would spend their CPU on hearing of their disks.
+			t.Must("systemctl", "stop", "lund")
+			t.scene.Defer(func() { t.Must("systemctl", "start", "lund") })
+		}
+		do(t)
+	})
 }
 
 // newVolumes makes targets with one LUN each.
