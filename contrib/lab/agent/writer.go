@@ -86,7 +86,7 @@ func (w *writer) run(stop <-chan struct{}) {
 	pace := time.NewTicker(writerPace)
 	defer pace.Stop()
 	for n := 0; ; n++ {
-		w.measure(1, func() error { return w.write(n) })
+		w.step(n)
 		select {
 		case <-pace.C:
 		case <-stop:
@@ -98,8 +98,17 @@ func (w *writer) run(stop <-chan struct{}) {
 	}
 }
 
-func (w *writer) write(n int) error {
-	offset := int64(n % wire.WriterBlocks * wire.BlockSize)
+// step also looks again at the next block, whose reuse would hide a write that was lost after it had been read back.
+// The write comes first, so that what a fault holds up is nearly always a write.
+func (w *writer) step(n int) {
+	offset := func(n int) int64 { return int64(n % wire.WriterBlocks * wire.BlockSize) }
+	w.measure(1, func() error { return w.write(offset(n), n) })
+	if next := offset(n + 1); w.written[next] != nil {
+		w.measure(0, func() error { return w.verify(next) })
+	}
+}
+
+func (w *writer) write(offset int64, n int) error {
 	delete(w.written, offset)
 	want := []byte(wire.Block(w.stats.Stamp, n))
 	copy(w.block, want)

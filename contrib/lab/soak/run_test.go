@@ -62,10 +62,12 @@ func (r *run) note(format string, args ...any) {
 const (
 	countFaults = "faults"
 	countCycles = "attach and detach cycles"
+	// Without one, a short run would pass having evicted no writer.
+	countTakeovers = "takeovers under I/O"
 )
 
 func (r *run) enough() bool {
-	return r.counts[countFaults] >= *faults && r.counts[countCycles] >= *cycles
+	return r.counts[countFaults] >= *faults && r.counts[countCycles] >= *cycles && r.counts[countTakeovers] > 0
 }
 
 // actor is one strand of the story. Each draws from a source of its own, so timing changes nobody's choices.
@@ -95,7 +97,8 @@ func (r *run) perform(check func()) {
 		}
 		if time.Since(reported) > time.Minute {
 			reported = time.Now()
-			r.t.Logf("%d faults and %d cycles so far", r.counts[countFaults], r.counts[countCycles])
+			r.t.Logf("so far: %d of %d faults, %d of %d cycles, %d of 1 takeovers",
+				r.counts[countFaults], *faults, r.counts[countCycles], *cycles, r.counts[countTakeovers])
 		}
 		time.Sleep(tick)
 	}

@@ -103,6 +103,7 @@ func soak(t *testing.T, seed uint64, last bool) {
 		}
 	})
 
+	t.Log("the faults have ended; waiting for every volume to recover, which may take five minutes")
 	for _, s := range all {
 		r.await(s.host, s.name, "whole", status.whole)
 		// lund calls a path flapping for five minutes after its faults. To sit that out once is enough.
@@ -119,11 +120,26 @@ func soak(t *testing.T, seed uint64, last bool) {
 	}
 	for _, h := range r.hosts {
 		h.CheckClean(nil)
+		r.checkNoCrash(h)
 	}
 	for _, target := range r.targets {
 		r.scene.Until(target.IQN+" to have no session", func() bool { return target.SessionCount() == 0 })
 	}
 	for _, what := range slices.Sorted(maps.Keys(r.counts)) {
 		t.Logf("%5d %s", r.counts[what], what)
+	}
+}
+
+// checkNoCrash is needed because systemd restarts lund, and callers repeat what it did not answer.
+func (r *run) checkNoCrash(h *lab.Host) {
+	ends := h.Shell(`journalctl --sync; journalctl --boot --output=cat UNIT=lund.service | sed -n '/Main process exited/p'`)
+	kills := 0
+	for line := range strings.Lines(ends) {
+		if kills++; !strings.Contains(line, "status=9/KILL") {
+			r.t.Fatalf("lund on %s has died by itself: %s", h.Name(), line)
+		}
+	}
+	if kills == 0 && h != r.spared && r.counts[countFaults+": lund killed"] > 1 {
+		r.t.Fatalf("the journal of %s shows no kill of lund, so it would show no crash either", h.Name())
 	}
 }

@@ -95,7 +95,7 @@ func contest(v volume) func(*actor) {
 				a.t.Fatalf("%s wrote after %s had taken the LUN", holder.Name(), rival.Name())
 			}
 			v.disk().CheckWrites(acknowledged)
-			a.counts["takeovers under I/O"]++
+			a.counts[countTakeovers]++
 		}
 		a.must(holder, "lunctl", "detach", v.name)
 	}
