@@ -74,7 +74,7 @@ func contest(v volume) func(*actor) {
 			if name, result := a.call(rival, attach()...); name != "Reserved" {
 				a.t.Fatalf("%s was not refused a LUN that %s holds: %v", rival.Name(), holder.Name(), result)
 			}
-			if a.rand.IntN(2) == 0 {
+			if a.rand.IntN(2) == 0 && a.counts[countTakeovers] > 0 {
 				a.inCalm(func() { v.disk().CheckWrites(writer.Finish()) })
 				a.must(holder, "lunctl", "detach", v.name)
 				// Faults may have kept the holder from parking the reservation.
