@@ -102,12 +102,12 @@ func BenchmarkTwentyTargets(b *testing.B) {
 	const n = 20
 	cpu := profile{}
 	all := race(b, *slowRounds, *slowRounds, func(t track, who job.Contender) job.Result {
-		volumes, before := t.newVolumes("v", n, twoPortals), t.usage()
-		r := t.do(job.Job{Who: who, Volumes: volumes, AtOnce: true, Paths: bothPaths(who)})
+		j := job.Job{Who: who, Volumes: t.newVolumes("v", n, twoPortals), AtOnce: true, Paths: bothPaths(who)}
 		if who == job.Lund {
-			cpu.add(before, t.usage(), n)
+			before := t.usage()
+			defer func() { cpu.add(before, t.usage(), n) }()
 		}
-		return r
+		return t.do(j)
 	})
 	report.add(b, row{work: "20 targets at once, all paths up", unit: "s", lund: all[job.Lund], rivals: all.of(peers...), goal: 0.35},
 		cpu.row("the same: CPU for each attach"))
