@@ -132,9 +132,11 @@ func soak(t *testing.T, seed uint64, last bool) {
 
 // checkNoCrash is needed because systemd restarts lund, and callers repeat what it did not answer.
 func (r *run) checkNoCrash(h *lab.Host) {
-	ends := h.Shell(`journalctl --sync; journalctl --boot --output=cat UNIT=lund.service | sed -n '/Main process exited/p'`)
 	kills := 0
-	for line := range strings.Lines(ends) {
+	for line := range strings.Lines(h.Journal("--output=cat", "UNIT=lund.service")) {
+		if !strings.Contains(line, "Main process exited") {
+			continue
+		}
 		if kills++; !strings.Contains(line, "status=9/KILL") {
 			r.t.Fatalf("lund on %s has died by itself: %s", h.Name(), line)
 		}
