@@ -13,10 +13,15 @@ import (
 )
 
 const (
-	// Sockets as /proc/net/netlink lists them. The kernel's, lund's, iscsiuio's, and another protocol's with the creator's port.
-	noIscsid    = "sk Eth Pid Groups Inode\n0000 0 700 00000001 1\n0000 8 0 00000000 2\n0000 8 50 00000000 3\n0000 8 60 00000002 4\n"
-	sameIscsid  = noIscsid + "0000 8 700 00000001 5\n"
-	laterIscsid = noIscsid + "0000 8 701 00000001 6\n"
+	// Sockets as /proc/net/netlink lists them. Another protocol's with the creator's port, the kernel's, lund's, and iscsiuio's.
+	noIscsid = `sk               Eth Pid        Groups   Rmem     Wmem     Dump  Locks    Drops    Inode
+0000000011e11e54 0   700        000405d1 0        0        0     2        0        1
+00000000d9925b22 8   0          00000000 0        0        0     2        0        2
+000000004f6c03aa 8   50         00000000 0        0        0     2        0        3
+00000000b07d1c9e 8   60         00000002 0        0        0     2        0        4
+`
+	sameIscsid  = noIscsid + "000000007a3e55c1 8 700 00000001 0 0 0 2 0 5\n"
+	laterIscsid = noIscsid + "000000007a3e55c1 8 701 00000001 0 0 0 2 0 6\n"
 
 	connection = "class/iscsi_connection/connection5:0"
 )
@@ -72,6 +77,7 @@ func TestOnlyALoginThatNobodyCanFinishIsRemoved(t *testing.T) {
 		"whole, no iscsid":              {noIscsid, nil, nil, false},
 		"no connection yet":             {noIscsid, nameless, func(m *machine) { m.Remove(connection) }, true},
 		"the sockets are unknown":       {noIscsid, nameless, func(m *machine) { m.Remove("net/netlink") }, false},
+		"the sockets' table is empty":   {"", nameless, nil, false},
 		"the sockets are garbled":       {noIscsid + "0000 8 x 0 7\n", nameless, nil, false},
 		"a live maker's high port":      {noIscsid + "0000 8 4294963199 0 7\n", nameless, func(m *machine) { m.Put("class/iscsi_session/session5", files{"creator": "-4097\n"}) }, false},
 		"made by the kernel":            {noIscsid, nameless, func(m *machine) { m.Put("class/iscsi_session/session5", files{"creator": "-1\n"}) }, false},
@@ -125,7 +131,7 @@ func TestASocketThatAnotherHidByClosingIsNotTakenForGone(t *testing.T) {
 		readings := 0
 		m.netlinkSockets = func() ([]byte, error) {
 			if readings++; readings <= torn {
-				return fmt.Appendf(nil, "%s0000 0 900 0 %d\n", noIscsid, 100+readings), nil
+				return fmt.Appendf(nil, "%s0000 0 900 0 0 0 0 2 0 %d\n", noIscsid, 100+readings), nil
 			}
 			return []byte(sameIscsid), nil
 		}
@@ -133,6 +139,25 @@ func TestASocketThatAnotherHidByClosingIsNotTakenForGone(t *testing.T) {
 			t.Errorf("after %d torn readings, a live maker is taken for dead", torn)
 		}
 	}
+}
+
+func TestSocketsOfLaterProtocolsMayComeAndGo(t *testing.T) {
+	m := withSession5(t, noIscsid, nil)
+	readings := 0
+	m.netlinkSockets = func() ([]byte, error) {
+		readings++
+		return fmt.Appendf(nil, "%s0000 15 900 2 0 0 0 2 0 %d\n", noIscsid, 100+readings), nil
+	}
+	if !m.orphaned(5) {
+		t.Error("udev's sockets keep lund from seeing that the maker is dead")
+	}
+}
+
+func TestAnAdaptersSessionIsNotRemovedForHavingNoConnection(t *testing.T) {
+	m := withSession5(t, noIscsid, files{"ifacename": "lund"})
+	m.Put("class/scsi_host/host5", files{"proc_name": "qla4xxx\n"})
+	m.Remove(connection)
+	m.wantRemoved(t, false)
 }
 
 func TestWithNoIscsidAHalfEndedSessionGoesAtOnce(t *testing.T) {
@@ -198,6 +223,27 @@ func TestARemnantIsSparedIfIscsidStartsWhileLundWaitsForItsTurn(t *testing.T) {
 		synctest.Wait()
 		if removed, err := m.RemoveRemnants(t.Context()); removed != nil || err == nil || m.gone(5) {
 			t.Errorf("removed %v, with %v", removed, err)
+		}
+	})
+}
+
+func TestALogoutIsLeftToAnIscsidThatStartsWhileLundWaitsForItsTurn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := withSession5(t, sameIscsid, nil)
+		m.answer = func(context.Context) (outcome, error) {
+			m.Put("net", files{"netlink": noIscsid})
+			go func() {
+				_ = m.gate.Do(t.Context(), "remove", func() error {
+					time.Sleep(time.Second)
+					m.Put("net", files{"netlink": laterIscsid})
+					return nil
+				})
+			}()
+			synctest.Wait()
+			return outcome{code: exitNotConnected}, nil
+		}
+		if err := m.Logout(t.Context(), host.Session{ID: 5}); err == nil || m.gone(5) {
+			t.Errorf("got %v; the session is gone: %v", err, m.gone(5))
 		}
 	})
 }
