@@ -76,6 +76,7 @@ func BenchmarkColdAttach(b *testing.B) {
 }
 
 func BenchmarkAnotherLUN(b *testing.B) {
+	cpu := profile{}
 	all := race(b, *rounds, *rounds, func(t track, who job.Contender) job.Result {
 		target := t.scene.NewTarget(lab.TargetSpec{Portals: twoPortals})
 		first := job.Volume{Name: "first", Target: target.IQN, Portals: twoPortals}
@@ -84,9 +85,14 @@ func BenchmarkAnotherLUN(b *testing.B) {
 		// Only now, or a login that scans every LUN would have found it.
 		target.Map(1, t.scene.NewDisk(lab.DiskSpec{}))
 		second := job.Volume{Name: "second", Target: target.IQN, Portals: twoPortals, LUN: 1}
+		if who == job.Lund {
+			before := t.usage()
+			defer func() { cpu.add(before, t.usage(), 1) }()
+		}
 		return t.do(job.Job{Who: who, Volumes: []job.Volume{second}})
 	})
-	report.add(b, row{work: "another LUN on sessions that are up", unit: "s", lund: all[job.Lund], rivals: all.of(peers...), goal: 0.5})
+	report.add(b, row{work: "another LUN on sessions that are up", unit: "s", lund: all[job.Lund], rivals: all.of(peers...), goal: 0.5},
+		cpu.row("CPU for another LUN"))
 }
 
 func BenchmarkSilentPortal(b *testing.B) {
