@@ -55,7 +55,7 @@ func (w *worker) observe() (s situation, err error) {
 			return s, err
 		}
 	}
-	s.linked = w.e.host.Linked(w.name)
+	w.observeLink(&s)
 	wanted := w.wantedRoutes(s.rec)
 	l := w.e.looker(s.rec.Spec)
 	for _, route := range s.rec.Presence.Routes {

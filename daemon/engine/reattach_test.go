@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lund-storage/lund/daemon/host/hosttest"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -66,6 +67,42 @@ func TestWaitForUdevEndsIfLundNeverSawTheMapsEntry(t *testing.T) {
 
 		w.attach(spec(0, p1))
 	})
+}
+
+func TestResizeThatCostsTheMapWaitsForUdevBeforeItMakesAnother(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.SetPortal(p2, hosttest.Refusing)
+		w.attach(spec(0, p1, p2))
+		w.HoldRemovals(true)
+		w.SetPortal(p1, hosttest.Refusing)
+		w.SetLUN(iqn, 0, hosttest.LUN{WWID: disk(0).WWID, Size: 2 * gib})
+		w.SetPortal(p2, hosttest.Serving)
+		time.Sleep(time.Minute)
+
+		_, err := w.resize("v0")
+
+		w.fails(err, volume.Timeout, "udev is behind")
+		w.check(w.mapOf(0) == nil, "there is a new map")
+		w.HoldRemovals(false)
+		size, err := w.resize("v0")
+		w.check(err == nil && size == 2*gib, "got %d, %v", size, err)
+	})
+}
+
+func TestAnOldMapsLinkIsNotHandedOutForANewOne(t *testing.T) {
+	for _, catchUp := range []func(*world){func(w *world) { w.HoldRemovals(false) }, (*world).LoseRemovals} {
+		inWorld(t, func(w *world) {
+			w.attach(spec(0, p1, p2))
+			w.HoldRemovals(true)
+			w.RemakeMap(disk(0).WWID)
+
+			_, err := w.resize("v0")
+
+			w.fails(err, volume.Timeout, "waiting for udev")
+			catchUp(w)
+			w.becomes(time.Minute, "v0", volume.Healthy, 2)
+		})
+	}
 }
 
 func TestFenceMakesNoMapAndDoesNotWaitForUdev(t *testing.T) {

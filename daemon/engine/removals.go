@@ -18,7 +18,7 @@ const scanPatience = 3 * time.Second
 // It is longer than the three minutes that udev gives an event.
 const blindPatience = 5 * time.Minute
 
-// removals are the maps whose detach ended before udev had heard of their going. multipathd would take a late
+// removals are the maps whose going udev may not have heard of. multipathd would take a late
 // removal for that of the next map of the name, and turn its queueing off.
 type removals struct {
 	host host.Host

@@ -47,6 +47,7 @@ type memory struct {
 
 	removingMap bool           // this process has set about it
 	mapEntry    host.UdevEntry // as it was then
+	linkedMap   linkedMap
 
 	mountable   bool   // an attach has its paths, and waits only for its mount
 	detachAsked bool   // a detach is being vetted, so nothing is mounted meanwhile

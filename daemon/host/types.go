@@ -93,6 +93,7 @@ type Map struct {
 	WWID     string
 	Name     string // device-mapper's, such as "mpatha"
 	Device   string // such as "dm-3"
+	Serial   uint64 // as in Disk
 	Size     uint64
 	ReadOnly bool
 	Queueing bool // I/O is held while no path works

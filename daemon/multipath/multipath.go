@@ -104,6 +104,7 @@ func (m *Maps) Map(wwid string) (*host.Map, error) {
 		WWID:   wwid,
 		Name:   status.Name,
 		Device: device,
+		Serial: sysfs.Inode(filepath.Join(m.sys, "block", device)),
 		Size:   status.Sectors * sysfs.SectorSize,
 		// The table's flag does not show what SetReadOnly has done.
 		ReadOnly: status.ReadOnly || sysfs.Number(m.sys, "block", device, "ro") != 0,

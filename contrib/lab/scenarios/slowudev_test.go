@@ -61,6 +61,98 @@ func TestAttachWaitsForUdevToHearOfAForcedDetach(t *testing.T) {
 	u.proveAndDetach(db, target)
 }
 
+// growPastItsOnlyPath leaves a map whose one disk is away and too small, and another path that has the new size.
+func growPastItsOnlyPath(target *lab.Target) {
+	target.StopPortal(lab.Portal1)
+	target.Disk(0).Resize(2 * lab.DefaultSize)
+	target.StartPortal(lab.Portal2)
+}
+
+func TestAnOpenMapGrowsPastItsOnlyPath(t *testing.T) {
+	s, u := begin(t)
+	target := s.NewTarget(lab.TargetSpec{})
+	db := volumeOf("db", target, 0)
+	target.StopPortal(lab.Portal2)
+	target.StopPortal(lab.Portal3)
+	u.Must(db.attachCommand()...)
+	writer := u.StartWriter(db.device())
+
+	growPastItsOnlyPath(target)
+
+	u.waitStatus("db", "grown", func(s status) bool { return s.Size == 2*lab.DefaultSize })
+	equal(t, "what resize prints", u.number("lunctl", "resize", "db"), 2*lab.DefaultSize)
+	target.StartPortal(lab.Portal1)
+	target.StartPortal(lab.Portal3)
+	u.waitWhole(db, target.Disk(0))
+	target.Disk(0).CheckWrites(writer.Finish())
+	u.proveAndDetach(db, target)
+}
+
+func TestResizeWaitsForUdevToHearThatTheOldMapIsGone(t *testing.T) {
+	s, u := begin(t)
+	target := s.NewTarget(lab.TargetSpec{})
+	db := volumeOf("db", target, 0)
+	target.StopPortal(lab.Portal2)
+	target.StopPortal(lab.Portal3)
+	u.Must(db.attachCommand()...)
+	u.Must("udevadm", "settle")
+	release := u.holdUdev()
+	u.Must("udevadm", "trigger", db.device())
+	old := u.Maps()[target.Disk(0).WWID].Disks[0]
+
+	growPastItsOnlyPath(target)
+
+	s.Until("the old disk to go", func() bool { return len(u.Glob("/sys/block/"+old+"/dev")) == 0 })
+	// multipathd may make the new map by itself, so the reason varies.
+	refused(t, u.Run("lunctl", "resize", "db", "--timeout", "15s"), "Timeout", "udev")
+	release()
+	equal(t, "what resize prints", u.number("lunctl", "resize", "db"), 2*lab.DefaultSize)
+	equal(t, "the device's size", u.number("blockdev", "--getsize64", db.device()), 2*lab.DefaultSize)
+	target.StartPortal(lab.Portal1)
+	target.StartPortal(lab.Portal3)
+	u.waitWhole(db, target.Disk(0))
+	u.proveAndDetach(db, target)
+}
+
+func TestALostMapIsMadeAgainOnceUdevHasHeardOfIt(t *testing.T) {
+	s, u := begin(t)
+	target := s.NewTarget(lab.TargetSpec{})
+	db := volumeOf("db", target, 0)
+	device := u.attachWhole(db)
+	u.waitRideOut("db", "120s") // or the reconfigure would make the map again
+	u.Must("udevadm", "settle")
+	release := u.holdUdev()
+	u.Must("udevadm", "trigger", device)
+
+	u.Must("multipathd", "del", "map", target.Disk(0).WWID)
+
+	u.waitStatus("db", "waiting for udev", func(s status) bool { return strings.Contains(s.Reason, "udev is behind") })
+	equal(t, "the maps", len(u.Maps()), 0)
+	release()
+	u.waitWhole(db, target.Disk(0))
+	u.proveAndDetach(db, target)
+}
+
+func TestTheLinkOfAMapThatWasReplacedIsNotHandedOut(t *testing.T) {
+	s, u := begin(t)
+	target := s.NewTarget(lab.TargetSpec{})
+	db, wwid := volumeOf("db", target, 0), target.Disk(0).WWID
+	device := u.attachWhole(db)
+	u.Must("udevadm", "settle")
+	release := u.holdUdev()
+	u.Must("udevadm", "trigger", device)
+
+	// Stopped, lund never sees that there was no map.
+	u.Shell(`systemctl kill --signal=STOP lund; trap 'systemctl kill --signal=CONT lund' EXIT
+		multipathd del map "$1"; multipathd add map "$1"`, wwid)
+
+	equal(t, "where the old link leads", u.Must("readlink", "-f", db.device()), u.Maps()[wwid].Device)
+	refused(t, u.Run("lunctl", "resize", "db", "--timeout", "15s"), "Timeout", "waiting for udev")
+	release()
+	u.waitWhole(db, target.Disk(0))
+	u.proveAndDetach(db, target)
+}
+
 func TestPathThatDiesOnItsWayIntoTheMapKeepsNoOtherOut(t *testing.T) {
 	s, u := begin(t)
 	target := s.NewTarget(lab.TargetSpec{})

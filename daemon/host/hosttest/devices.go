@@ -1,7 +1,9 @@
 package hosttest
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -120,15 +122,31 @@ func (p *Process) Unlink(name string) error {
 }
 
 // UdevEntry implements host.Host.
-func (p *Process) UdevEntry(device string) host.UdevEntry { return host.UdevEntry{Number: device} }
+func (p *Process) UdevEntry(device string) (entry host.UdevEntry) {
+	p.look(func(f *Fake) {
+		if m := cmp.Or(f.unheard[device], f.mapOf(device)); m != nil {
+			entry = host.UdevEntry{Number: device, Since: fmt.Sprint(m.Serial)}
+		}
+	})
+	return entry
+}
 
 // HoldRemovals keeps udev from hearing of any map's removal.
-func (f *Fake) HoldRemovals(held bool) { f.do(func() { f.removalsHeld = held }) }
+func (f *Fake) HoldRemovals(held bool) {
+	f.do(func() {
+		if f.unheard = nil; held {
+			f.unheard = map[string]*mpMap{}
+		}
+	})
+}
+
+// LoseRemovals makes udev idle without its ever hearing of the removals that are held.
+func (f *Fake) LoseRemovals() { f.do(func() { f.removalsLost = true }) }
 
 // AwaitRemoval implements host.Host.
 func (p *Process) AwaitRemoval(ctx context.Context, _ string, _ host.UdevEntry, limit time.Duration) bool {
 	var held bool
-	if p.look(func(f *Fake) { held = f.removalsHeld }); held {
+	if p.look(func(f *Fake) { held = f.unheard != nil && !f.removalsLost }); held {
 		_ = sleep(ctx, limit)
 	}
 	return !held

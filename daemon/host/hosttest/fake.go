@@ -69,7 +69,8 @@ type Fake struct {
 	noMultipathd bool
 	lags         map[string]time.Duration // by change
 	greedy       bool                     // multipathd makes a map of every disk
-	removalsHeld bool
+	unheard      map[string]*mpMap        // by device, the removed maps that udev still knows; nil while it keeps up
+	removalsLost bool
 	shuttingDown bool
 	calm         bool
 

@@ -31,6 +31,16 @@ func (f *Fake) AdminFlush(wwid string) {
 	})
 }
 
+// RemakeMap replaces a map that nobody has open, as a reconfigure by multipathd may.
+func (f *Fake) RemakeMap(wwid string) {
+	f.do(func() {
+		f.dropMap(wwid)
+		for _, d := range f.disksOf[wwid] {
+			f.addPath(d)
+		}
+	})
+}
+
 // Astray lists the active paths that lead to another disk than their map's.
 func (f *Fake) Astray() (paths []string) {
 	f.do(func() {
@@ -51,7 +61,8 @@ func (f *Fake) addPath(d *disk) {
 	m := f.maps[d.WWID]
 	if m == nil {
 		m = &mpMap{Map: host.Map{WWID: d.WWID, Name: d.WWID, Size: d.Size, Queueing: true, Paths: map[string]host.MapPath{}}}
-		m.Device = f.freeMapperName()
+		f.serial++
+		m.Device, m.Serial = f.freeMapperName(), uint64(f.serial) //nolint:gosec // counts up from 0
 		f.maps[d.WWID] = m
 		f.later(udevTime, func() { m.linked = true; f.mapChanged(m.WWID) })
 	}
@@ -84,6 +95,9 @@ func (f *Fake) emptyMap(m *mpMap) {
 func (f *Fake) dropMap(wwid string) {
 	f.emptyMap(f.maps[wwid])
 	f.orphan(f.maps[wwid].Device)
+	if m := f.maps[wwid]; f.unheard != nil && f.unheard[m.Device] == nil {
+		f.unheard[m.Device] = m
+	}
 	delete(f.maps, wwid)
 }
 
