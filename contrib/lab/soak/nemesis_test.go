@@ -35,11 +35,11 @@ func nemesis(a *actor) {
 	}
 	for !a.enough() {
 		f, due := a.draw(), time.Now().Add(a.between(0, 4*time.Second))
-		a.until("room for a fault", func() bool {
-			heal()
-			taken := slices.ContainsFunc(a.active, func(other *fault) bool { return other.victim == f.victim })
-			return time.Now().After(due) && !a.truce && !taken && len(a.active) < mostFaults
-		})
+		taken := func(other *fault) bool { return other.victim == f.victim }
+		// Whoever calls a truce bounds this wait.
+		for heal(); time.Now().Before(due) || a.truces > 0 || slices.ContainsFunc(a.active, taken) || len(a.active) == mostFaults; heal() {
+			a.pause()
+		}
 		a.note("%s: %s, for %.1f s", f.kind, f.victim, f.lasts.Seconds())
 		f.begin()
 		f.until, a.active = time.Now().Add(f.lasts), append(a.active, f)

@@ -19,7 +19,10 @@ import (
 const (
 	// tick paces the actors. Each look costs the guests' CPU.
 	tick = 100 * time.Millisecond
-	// patience is for one step to get through, however many faults it meets.
+	// starved is how long a step may be held up before the faults pause for it. A new iscsid takes up its sessions
+	// one at a time, and each kill makes it start over, so under endless faults no limit would be safe.
+	starved = 2 * time.Minute
+	// patience is for one step to get through.
 	patience = 6 * time.Minute
 )
 
@@ -39,7 +42,7 @@ type run struct {
 	schedule []string
 	counts   map[string]int
 	active   []*fault
-	truce    bool // no fault may begin
+	truces   int // while there is one, no fault may begin
 }
 
 func newRun(t *testing.T, seed uint64) *run {
@@ -49,6 +52,9 @@ func newRun(t *testing.T, seed uint64) *run {
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Logf("seed %d failed; make soak FLAGS=-seeds=%[1]d draws the same again. Its schedule:\n%s", seed, strings.Join(r.schedule, "\n"))
+			for _, h := range r.hosts {
+				t.Logf("what lund and iscsid said on %s:\n%s", h.Name(), h.Journal("--no-hostname", "--output=short-precise", "--unit=lund", "--unit=iscsid"))
+			}
 		}
 	})
 	return r
@@ -105,10 +111,21 @@ func (r *run) perform(check func()) {
 }
 
 func (a *actor) until(what string, holds func() bool) {
-	for deadline := time.Now().Add(patience); !holds(); a.pause() {
-		if time.Now().After(deadline) {
+	paused := false
+	for began := time.Now(); !holds(); a.pause() {
+		if time.Since(began) > patience {
 			a.t.Fatalf("waited %s for %s", patience, what)
 		}
+		if time.Since(began) > starved && !paused {
+			a.note("the faults pause for %s", what)
+			if paused = true; a.truces == 0 {
+				a.counts["pauses of the faults"]++
+			}
+			a.truces++
+		}
+	}
+	if paused {
+		a.truces--
 	}
 }
 
@@ -181,10 +198,10 @@ func (a *actor) between(least, most time.Duration) time.Duration {
 
 // inCalm runs do once the faults have ended. It is for verbs that wait for I/O, during which nothing could heal.
 func (a *actor) inCalm(do func()) {
-	a.truce = true
+	a.truces++
 	a.until("the faults to end", func() bool { return len(a.active) == 0 })
 	do()
-	a.truce = false
+	a.truces--
 }
 
 type status struct {
