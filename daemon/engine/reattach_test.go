@@ -77,7 +77,7 @@ func TestResizeThatCostsTheMapWaitsForUdevBeforeItMakesAnother(t *testing.T) {
 		w.SetPortal(p1, hosttest.Refusing)
 		w.SetLUN(iqn, 0, hosttest.LUN{WWID: disk(0).WWID, Size: 2 * gib})
 		w.SetPortal(p2, hosttest.Serving)
-		time.Sleep(time.Minute)
+		time.Sleep(time.Hour)
 
 		_, err := w.resize("v0")
 
@@ -90,7 +90,9 @@ func TestResizeThatCostsTheMapWaitsForUdevBeforeItMakesAnother(t *testing.T) {
 }
 
 func TestAnOldMapsLinkIsNotHandedOutForANewOne(t *testing.T) {
-	for _, catchUp := range []func(*world){func(w *world) { w.HoldRemovals(false) }, (*world).LoseRemovals} {
+	idle := func(w *world) { w.HoldRemovals(false) }
+	neverIdle := func(w *world) { w.HoldRemovals(true) }
+	for _, catchUp := range []func(*world){idle, neverIdle, (*world).LoseRemovals} {
 		inWorld(t, func(w *world) {
 			w.attach(spec(0, p1, p2))
 			w.HoldRemovals(true)

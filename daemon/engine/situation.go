@@ -32,7 +32,7 @@ type situation struct {
 }
 
 // memory is what a worker has learned that the host cannot be asked for. Losing it in a
-// crash costs only a few repeated steps.
+// crash costs a few repeated steps, and the waits for a udev that is behind.
 type memory struct {
 	wwid       string // the pinned WWID, or the one that is about to be
 	discovered bool   // SendTargets has answered

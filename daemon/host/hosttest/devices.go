@@ -131,7 +131,7 @@ func (p *Process) UdevEntry(device string) (entry host.UdevEntry) {
 	return entry
 }
 
-// HoldRemovals keeps udev from hearing of any map's removal.
+// HoldRemovals keeps udev busy, and from hearing of any later removal of a map. It hears of the earlier ones.
 func (f *Fake) HoldRemovals(held bool) {
 	f.do(func() {
 		if f.unheard = nil; held {
