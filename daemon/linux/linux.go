@@ -6,9 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
-	"time"
-
-	systemd "github.com/coreos/go-systemd/v22/dbus"
 
 	"github.com/lund-storage/lund/daemon/block"
 	"github.com/lund-storage/lund/daemon/events"
@@ -70,20 +67,6 @@ func (h *Host) HostID() string { return h.hostID }
 
 // BootID implements host.Host.
 func (h *Host) BootID() string { return h.bootID }
-
-// ShuttingDown implements host.Host. It asks over systemd's private socket, since the bus
-// may have stopped already.
-func (h *Host) ShuttingDown(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
-	defer cancel()
-	conn, err := systemd.NewSystemdConnectionContext(ctx)
-	if err != nil {
-		return false
-	}
-	defer conn.Close()
-	state, err := conn.SystemStateContext(ctx)
-	return err == nil && state.Value.Value() == "stopping"
-}
 
 // Watch implements host.Host. Ride-outs are applied only while it runs. It never calls
 // notify twice at once.
