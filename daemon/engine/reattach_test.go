@@ -69,6 +69,29 @@ func TestWaitForUdevEndsIfLundNeverSawTheMapsEntry(t *testing.T) {
 	})
 }
 
+func TestUdevNeedNotFallIdleAfterMultipathdRemovedTheMapFirst(t *testing.T) {
+	for exclusive, stepBefore := range map[bool]string{false: "StopQueueing", true: "Order register"} {
+		inWorld(t, func(w *world) {
+			db := spec(0, p1, p2)
+			db.Exclusive = exclusive
+			w.attach(db)
+			w.HoldRemovals(true)
+			w.Lag(stepBefore, 2*time.Second)
+			detached := w.meanwhile(func() error { return w.force("v0") })
+			for w.mapOf(0) != nil {
+				time.Sleep(time.Second)
+				w.AdminFlush(disk(0).WWID)
+			}
+			w.ok(<-detached)
+			w.check(w.Count("RemoveMap") == 0, "lund removed the map itself")
+
+			w.HoldRemovals(true)
+
+			w.attach(db)
+		})
+	}
+}
+
 func TestResizeThatCostsTheMapWaitsForUdevBeforeItMakesAnother(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.SetPortal(p2, hosttest.Refusing)

@@ -6,7 +6,7 @@ import "github.com/lund-storage/lund/daemon/host"
 // or whose paths differ in size. Until udev hears of that, the old link leads to any new map that has the same
 // number. Then udev takes the link away for a while, so no caller may be told to use it.
 
-// linkedMap is the last map that the volume's link led to.
+// linkedMap is the last map that the volume's link led to, directly or through a gate.
 type linkedMap struct {
 	serial uint64
 	entry  host.UdevEntry
@@ -26,7 +26,7 @@ func (w *worker) observeLink(s *situation) {
 		last.missed = s.mp == nil
 	}
 	s.linked = h.Linked(w.name)
-	if s.mp != nil && s.linked == s.mp.Device && s.mp.Serial != last.serial {
+	if dev, ok := s.device(); ok && s.linked == dev.name && s.mp != nil && s.mp.Serial != last.serial {
 		*last = linkedMap{serial: s.mp.Serial, entry: h.UdevEntry(s.mp.Device)}
 	}
 }

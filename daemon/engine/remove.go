@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -171,11 +172,12 @@ func (w *worker) tidy(a *assessment) func(context.Context) error {
 		}
 		// The next attach would wait for udev too, but not if lund restarted meanwhile.
 		hadMap := a.removingMap || a.rec.Mapped && a.rec.Established
-		switch gone := (removal{a.wwid, a.mapEntry, time.Now()}); {
+		entry := cmp.Or(a.mapEntry, a.linkedMap.entry) // multipathd may have removed the map first
+		switch gone := (removal{a.wwid, entry, time.Now()}); {
 		case !hadMap || a.closing:
 		case a.rec.Force:
 			w.e.removals.note(ctx, lunKeyOf(a.rec.Spec), gone)
-		case a.mp == nil && !h.AwaitRemoval(ctx, a.wwid, a.mapEntry, removalPatience):
+		case a.mp == nil && !h.AwaitRemoval(ctx, a.wwid, entry, removalPatience):
 			log.Warn("udev is behind, and may not have heard that the map is gone")
 			w.e.removals.note(ctx, lunKeyOf(a.rec.Spec), gone)
 		}

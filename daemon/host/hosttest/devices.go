@@ -144,9 +144,13 @@ func (f *Fake) HoldRemovals(held bool) {
 func (f *Fake) LoseRemovals() { f.do(func() { f.removalsLost = true }) }
 
 // AwaitRemoval implements host.Host.
-func (p *Process) AwaitRemoval(ctx context.Context, _ string, _ host.UdevEntry, limit time.Duration) bool {
+func (p *Process) AwaitRemoval(ctx context.Context, wwid string, entry host.UdevEntry, limit time.Duration) bool {
 	var held bool
-	if p.look(func(f *Fake) { held = f.unheard != nil && !f.removalsLost }); held {
+	p.look(func(f *Fake) {
+		heard := entry != host.UdevEntry{} && f.unheard[entry.Number] == nil && f.maps[wwid] == nil
+		held = f.unheard != nil && !f.removalsLost && !heard
+	})
+	if held {
 		_ = sleep(ctx, limit)
 	}
 	return !held
