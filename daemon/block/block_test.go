@@ -216,6 +216,19 @@ func TestUdevIsAwaitedOnlyWhileItMayBeBehindWithARemoval(t *testing.T) {
 	}
 }
 
+func TestUdevLagsUntilItsEntryIsThatOfTodaysDevice(t *testing.T) {
+	for entry, want := range map[string]bool{"": true, "I:1\nE:LUND_DISKSEQ=7\n": true, "I:1\nE:LUND_DISKSEQ=71\n": false, "I:1\n": false} {
+		m := newMachine(t)
+		m.Put("sys/class/block/dm-0", files{"dev": "253:0\n", "diskseq": "71\n"})
+		if entry != "" {
+			m.Put("udev", files{"b253:0": entry})
+		}
+		if got := m.UdevLags("dm-0"); got != want {
+			t.Errorf("%q: got %t", entry, got)
+		}
+	}
+}
+
 func TestAProcessThatHasOnlyTheGenericDeviceIsAUser(t *testing.T) {
 	m := newMachine(t)
 	m.Put("", files{"sys/class/block/sdb/device/scsi_generic/sg1/dev": "21:1", "dev/sg1": "c21:1", "dev/sg2": "c21:2"})

@@ -26,6 +26,17 @@ func (d *Devices) entryOf(number string) host.UdevEntry {
 	return host.UdevEntry{}
 }
 
+// UdevLags implements host.Devices. 70-lund.rules notes the sequence number, which Linux has had since 5.15.
+func (d *Devices) UdevLags(device string) bool {
+	entry, found := sysfs.UdevEntry(d.udevData, sysfs.Text(d.dir(device), "dev"))
+	for line := range strings.Lines(entry) {
+		if known, ok := strings.CutPrefix(line, "E:LUND_DISKSEQ="); ok {
+			return strings.TrimSpace(known) != sysfs.Text(d.dir(device), "diskseq")
+		}
+	}
+	return !found
+}
+
 // AwaitRemoval implements host.Devices. udev drops the entry as it begins on the removal, and the link as it ends.
 // The link alone is no guide: an earlier event that finds the map gone takes it away too.
 func (d *Devices) AwaitRemoval(ctx context.Context, wwid string, entry host.UdevEntry, limit time.Duration) bool {

@@ -61,6 +61,7 @@ func TestWaitForUdevEndsIfLundNeverSawTheMapsEntry(t *testing.T) {
 		w.restart()
 		w.check(<-detached != nil, "the detach did not wait")
 		w.ok(w.detach("v0"))
+		w.HoldRemovals(true) // udev hears of it, but is never idle
 		w.fails(w.try(spec(0, p1), atLeast(1)), volume.Timeout, "udev is behind")
 
 		time.Sleep(5 * time.Minute)
@@ -117,6 +118,7 @@ func TestAnOldMapsLinkIsNotHandedOutForANewOne(t *testing.T) {
 	neverIdle := func(w *world) { w.HoldRemovals(true) }
 	for _, catchUp := range []func(*world){idle, neverIdle, (*world).LoseRemovals} {
 		inWorld(t, func(w *world) {
+			w.OldKernel()
 			w.attach(spec(0, p1, p2))
 			w.HoldRemovals(true)
 			w.RemakeMap(disk(0).WWID)
@@ -128,6 +130,21 @@ func TestAnOldMapsLinkIsNotHandedOutForANewOne(t *testing.T) {
 			w.becomes(time.Minute, "v0", volume.Healthy, 2)
 		})
 	}
+}
+
+func TestAnOldMapsLinkIsNotHandedOutByALundThatNeverSawIt(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.attach(spec(0, p1, p2))
+		w.HoldRemovals(true)
+		w.kill()
+		w.RemakeMap(disk(0).WWID)
+		w.start()
+
+		w.fails(w.try(spec(0, p1, p2), atLeast(1)), volume.Timeout, "udev")
+
+		w.HoldRemovals(false)
+		w.becomes(time.Minute, "v0", volume.Healthy, 2)
+	})
 }
 
 func TestFenceMakesNoMapAndDoesNotWaitForUdev(t *testing.T) {

@@ -25,13 +25,18 @@ func (w *worker) observeLink(s *situation) {
 		}
 		last.missed = s.mp == nil
 	}
-	s.linked = h.Linked(w.name)
-	if dev, ok := s.device(); ok && s.linked == dev.name && s.mp != nil && s.mp.Serial != last.serial {
+	dev, exists := s.device()
+	isNew := exists && s.mp != nil && s.mp.Serial != last.serial
+	// lund may never have seen the earlier map.
+	if isNew && s.goingUp() && h.UdevLags(dev.name) {
+		return
+	}
+	if s.linked = h.Linked(w.name); isNew && s.linked == dev.name {
 		*last = linkedMap{serial: s.mp.Serial, entry: h.UdevEntry(s.mp.Device)}
 	}
 }
 
-// udevHasCaughtUp relies on udev handling the events of one device number in order.
+// udevHasCaughtUp serves where UdevLags cannot tell. It relies on udev handling the events of one device number in order.
 func (w *worker) udevHasCaughtUp(mp host.Map) bool {
 	old, entry := w.linkedMap.entry, w.e.host.UdevEntry(mp.Device)
 	return entry != old && entry != host.UdevEntry{} || w.e.host.AwaitRemoval(w.e.life, w.wwid, old, 0)

@@ -159,6 +159,8 @@ type Devices interface {
 	Unlink(name string) error
 	// UdevEntry is zero if udev has not yet seen the device.
 	UdevEntry(device string) UdevEntry
+	// UdevLags reports whether udev is known not to have reached a device-mapper device, whose links are then an earlier one's.
+	UdevLags(device string) bool
 	// AwaitRemoval waits, up to limit, until udev has dealt with the removal of a map or is idle, and reports whether it came to that.
 	AwaitRemoval(ctx context.Context, wwid string, entry UdevEntry, limit time.Duration) bool
 }

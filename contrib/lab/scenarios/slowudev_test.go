@@ -142,9 +142,8 @@ func TestTheLinkOfAMapThatWasReplacedIsNotHandedOut(t *testing.T) {
 	release := u.holdUdev()
 	u.Must("udevadm", "trigger", device)
 
-	// Stopped, lund never sees that there was no map.
-	u.Shell(`systemctl kill --signal=STOP lund; trap 'systemctl kill --signal=CONT lund' EXIT
-		multipathd del map "$1"; multipathd add map "$1"`, wwid)
+	// The new lund never sees the old map.
+	u.Shell(`systemctl stop lund; multipathd del map "$1"; multipathd add map "$1"; systemctl start lund`, wwid)
 
 	equal(t, "where the old link leads", u.Must("readlink", "-f", db.device()), u.Maps()[wwid].Device)
 	refused(t, u.Run("lunctl", "resize", "db", "--timeout", "15s"), "Timeout", "waiting for udev")

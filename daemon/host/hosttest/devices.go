@@ -131,6 +131,18 @@ func (p *Process) UdevEntry(device string) (entry host.UdevEntry) {
 	return entry
 }
 
+// UdevLags implements host.Host. The fake's udev holds up only the maps of the same WWID.
+func (p *Process) UdevLags(device string) (lags bool) {
+	p.look(func(f *Fake) {
+		old, now := f.unheard[device], f.mapOf(device)
+		lags = !f.oldKernel && old != nil && now != nil && old.WWID == now.WWID
+	})
+	return lags
+}
+
+// OldKernel takes away the sequence numbers of disks.
+func (f *Fake) OldKernel() { f.do(func() { f.oldKernel = true }) }
+
 // HoldRemovals keeps udev busy, and from hearing of any later removal of a map. It hears of the earlier ones.
 func (f *Fake) HoldRemovals(held bool) {
 	f.do(func() {

@@ -71,6 +71,7 @@ type Fake struct {
 	greedy       bool                     // multipathd makes a map of every disk
 	unheard      map[string]*mpMap        // by device, the removed maps that udev still knows; nil while it keeps up
 	removalsLost bool
+	oldKernel    bool
 	shuttingDown bool
 	calm         bool
 
