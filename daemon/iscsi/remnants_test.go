@@ -210,17 +210,21 @@ func TestLundFinishesALogoutOnlyIfIscsidDiedInIt(t *testing.T) {
 	}
 }
 
+func (m *machine) startIscsidDuringAnotherRemoval(t *testing.T) {
+	go func() {
+		_ = m.gate.Do(t.Context(), "remove", func() error {
+			time.Sleep(time.Second)
+			m.Put("net", files{"netlink": laterIscsid})
+			return nil
+		})
+	}()
+	synctest.Wait()
+}
+
 func TestARemnantIsSparedIfIscsidStartsWhileLundWaitsForItsTurn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := withSession5(t, noIscsid, files{"initiatorname": "(null)", "state": "FREE", "max_burst_len": "0"})
-		go func() {
-			_ = m.gate.Do(t.Context(), "remove", func() error {
-				time.Sleep(time.Second)
-				m.Put("net", files{"netlink": laterIscsid})
-				return nil
-			})
-		}()
-		synctest.Wait()
+		m.startIscsidDuringAnotherRemoval(t)
 		if removed, err := m.RemoveRemnants(t.Context()); removed != nil || err == nil || m.gone(5) {
 			t.Errorf("removed %v, with %v", removed, err)
 		}
@@ -232,14 +236,7 @@ func TestALogoutIsLeftToAnIscsidThatStartsWhileLundWaitsForItsTurn(t *testing.T)
 		m := withSession5(t, sameIscsid, nil)
 		m.answer = func(context.Context) (outcome, error) {
 			m.Put("net", files{"netlink": noIscsid})
-			go func() {
-				_ = m.gate.Do(t.Context(), "remove", func() error {
-					time.Sleep(time.Second)
-					m.Put("net", files{"netlink": laterIscsid})
-					return nil
-				})
-			}()
-			synctest.Wait()
+			m.startIscsidDuringAnotherRemoval(t)
 			return outcome{code: exitNotConnected}, nil
 		}
 		if err := m.Logout(t.Context(), host.Session{ID: 5}); err == nil || m.gone(5) {

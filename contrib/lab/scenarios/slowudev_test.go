@@ -20,15 +20,22 @@ func (u user) holdUdev() (release func()) {
 	return release
 }
 
+// holdUdevOn makes a map's later events wait behind one that does not end.
+func (u user) holdUdevOn(device string) (release func()) {
+	u.t.Helper()
+	u.Must("udevadm", "settle")
+	release = u.holdUdev()
+	u.Must("udevadm", "trigger", device)
+	return release
+}
+
 // If it did not, the next attach could make a map that multipathd then forgets, with its queueing off.
 func TestDetachWaitsForUdevToHearOfIt(t *testing.T) {
 	s, u := begin(t)
 	target := s.NewTarget(lab.TargetSpec{})
 	db := volumeOf("db", target, 0)
 	device := u.attachWhole(db)
-	u.Must("udevadm", "settle")
-	release := u.holdUdev()
-	u.Must("udevadm", "trigger", device)
+	release := u.holdUdevOn(device)
 	// A change that udev reaches only after the map has gone does this too.
 	u.Must("rm", "/dev/disk/by-id/dm-uuid-mpath-"+target.Disk(0).WWID)
 
@@ -49,9 +56,7 @@ func TestAttachWaitsForUdevToHearOfAForcedDetach(t *testing.T) {
 	target := s.NewTarget(lab.TargetSpec{})
 	db := volumeOf("db", target, 0)
 	device := u.attachWhole(db)
-	u.Must("udevadm", "settle")
-	release := u.holdUdev()
-	u.Must("udevadm", "trigger", device)
+	release := u.holdUdevOn(device)
 	u.detach("db", "--force")
 
 	refused(t, u.tryAttach(db, "--timeout", "15s"), "Timeout", "udev is behind")
@@ -95,9 +100,7 @@ func TestResizeWaitsForUdevToHearThatTheOldMapIsGone(t *testing.T) {
 	target.StopPortal(lab.Portal2)
 	target.StopPortal(lab.Portal3)
 	u.Must(db.attachCommand()...)
-	u.Must("udevadm", "settle")
-	release := u.holdUdev()
-	u.Must("udevadm", "trigger", db.device())
+	release := u.holdUdevOn(db.device())
 	old := u.Maps()[target.Disk(0).WWID].Disks[0]
 
 	growPastItsOnlyPath(target)
@@ -120,9 +123,7 @@ func TestALostMapIsMadeAgainOnceUdevHasHeardOfIt(t *testing.T) {
 	db := volumeOf("db", target, 0)
 	device := u.attachWhole(db)
 	u.waitRideOut("db", "120s") // or the reconfigure would make the map again
-	u.Must("udevadm", "settle")
-	release := u.holdUdev()
-	u.Must("udevadm", "trigger", device)
+	release := u.holdUdevOn(device)
 
 	u.Must("multipathd", "del", "map", target.Disk(0).WWID)
 
@@ -138,9 +139,7 @@ func TestTheLinkOfAMapThatWasReplacedIsNotHandedOut(t *testing.T) {
 	target := s.NewTarget(lab.TargetSpec{})
 	db, wwid := volumeOf("db", target, 0), target.Disk(0).WWID
 	device := u.attachWhole(db)
-	u.Must("udevadm", "settle")
-	release := u.holdUdev()
-	u.Must("udevadm", "trigger", device)
+	release := u.holdUdevOn(device)
 
 	// The new lund never sees the old map.
 	u.Shell(`systemctl stop lund; multipathd del map "$1"; multipathd add map "$1"; systemctl start lund`, wwid)
