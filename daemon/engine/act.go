@@ -159,7 +159,7 @@ func (w *worker) volumeAction(a *assessment, s step, tries int) action {
 	case opForce:
 		return noting(w.force(a, dev), func() { w.forced = true })
 	case opRemoveMap:
-		w.removingMap, w.mapEntry = true, h.UdevEntry(a.mp.Device)
+		w.removingMap = true
 		return plain(w.removeMap(a))
 	case opTidy:
 		return noting(w.tidy(a), func() { w.tidied = true })

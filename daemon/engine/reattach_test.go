@@ -147,6 +147,35 @@ func TestAnOldMapsLinkIsNotHandedOutByALundThatNeverSawIt(t *testing.T) {
 	})
 }
 
+func TestAnEarlierMapsEntryDoesNotEndTheWaitForUdev(t *testing.T) {
+	byLund := func(w *world) { w.ok(w.force("v0")) }
+	byMultipathd := func(w *world) {
+		w.AdminFlush(disk(0).WWID)
+		time.Sleep(time.Minute)
+	}
+	seen := func(w *world) { w.RemakeMap(disk(0).WWID) }
+	onOldKernel := func(w *world) { w.OldKernel(); seen(w) }
+	unseen := func(w *world) { w.kill(); seen(w); w.start() }
+	for _, remove := range []func(*world){byLund, byMultipathd} {
+		for _, replace := range []func(*world){seen, onOldKernel, unseen} {
+			inWorld(t, func(w *world) {
+				w.attach(spec(0, p1, p2))
+				w.HoldRemovals(true)
+				replace(w)
+				time.Sleep(time.Minute)
+				remove(w)
+
+				w.HoldRemovals(true) // the first map's entry goes, and udev is still busy
+
+				w.fails(w.try(spec(0, p1, p2), atLeast(1)), volume.Timeout, "udev")
+				w.check(w.mapOf(0) == nil, "there is a new map")
+				w.HoldRemovals(false)
+				w.attach(spec(0, p1, p2))
+			})
+		}
+	}
+}
+
 func TestFenceMakesNoMapAndDoesNotWaitForUdev(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.attach(spec(0, p1, p2))

@@ -10,34 +10,44 @@ import "github.com/lund-storage/lund/daemon/host"
 type linkedMap struct {
 	serial uint64
 	entry  host.UdevEntry
-	missed bool // its going is among the removals
+	// newest is the entry of the last map seen, linked or not. It is zero if udev had not reached that map.
+	newest  host.UdevEntry
+	present bool // there was a map at the last look
 }
 
 func (w *worker) observeLink(s *situation) {
 	h, last := w.e.host, &w.linkedMap
-	if last.serial != 0 && s.goingUp() {
-		switch {
-		case s.mp == nil && !last.missed:
-			w.e.removals.note(w.e.life, lunKeyOf(s.rec.Spec), removal{w.wwid, last.entry, s.now})
-		case s.mp != nil && s.mp.Serial != last.serial && !w.udevHasCaughtUp(*s.mp):
-			last.missed = false
-			return
-		}
-		last.missed = s.mp == nil
+	if s.mp == nil && last.present && s.goingUp() {
+		w.e.removals.note(w.e.life, lunKeyOf(s.rec.Spec), removal{w.wwid, last.newest, s.now})
+	}
+	last.present = s.mp != nil
+	isNew := last.present && s.mp.Serial != last.serial
+	if isNew {
+		last.newest = w.ownEntry(*s.mp)
 	}
 	dev, exists := s.device()
-	isNew := exists && s.mp != nil && s.mp.Serial != last.serial
-	// lund may never have seen the earlier map.
-	if isNew && s.goingUp() && h.UdevLags(dev.name) {
+	linking := isNew && exists && s.goingUp()
+	if linking && (h.UdevLags(dev.name) || last.serial != 0 && !w.udevHasCaughtUp()) {
 		return
 	}
-	if s.linked = h.Linked(w.name); isNew && s.linked == dev.name {
-		*last = linkedMap{serial: s.mp.Serial, entry: h.UdevEntry(s.mp.Device)}
+	if s.linked = h.Linked(w.name); linking && s.linked == dev.name {
+		last.serial, last.entry = s.mp.Serial, h.UdevEntry(s.mp.Device)
+		last.newest = last.entry
 	}
 }
 
+// ownEntry is zero while udev's entry for a new map's number is still an earlier map's.
+func (w *worker) ownEntry(mp host.Map) host.UdevEntry {
+	if w.e.host.UdevLags(mp.Device) {
+		return host.UdevEntry{}
+	}
+	if entry := w.e.host.UdevEntry(mp.Device); entry != w.linkedMap.entry {
+		return entry
+	}
+	return host.UdevEntry{}
+}
+
 // udevHasCaughtUp serves where UdevLags cannot tell. It relies on udev handling the events of one device number in order.
-func (w *worker) udevHasCaughtUp(mp host.Map) bool {
-	old, entry := w.linkedMap.entry, w.e.host.UdevEntry(mp.Device)
-	return entry != old && entry != host.UdevEntry{} || w.e.host.AwaitRemoval(w.e.life, w.wwid, old, 0)
+func (w *worker) udevHasCaughtUp() bool {
+	return w.linkedMap.newest != host.UdevEntry{} || w.e.host.AwaitRemoval(w.e.life, w.wwid, w.linkedMap.entry, 0)
 }

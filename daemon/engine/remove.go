@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -172,7 +171,7 @@ func (w *worker) tidy(a *assessment) func(context.Context) error {
 		}
 		// The next attach would wait for udev too, but not if lund restarted meanwhile.
 		hadMap := a.removingMap || a.rec.Mapped && a.rec.Established
-		entry := cmp.Or(a.mapEntry, a.linkedMap.entry) // multipathd may have removed the map first
+		entry := a.linkedMap.newest
 		switch gone := (removal{a.wwid, entry, time.Now()}); {
 		case !hadMap || a.closing:
 		case a.rec.Force:

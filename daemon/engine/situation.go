@@ -45,8 +45,7 @@ type memory struct {
 	closing  bool // the host is shutting down, so the volume goes but its record stays
 	hopeless bool // the host is shutting down and has waited long enough for a path
 
-	removingMap bool           // this process has set about it
-	mapEntry    host.UdevEntry // as it was then
+	removingMap bool // this process has set about it
 	linkedMap   linkedMap
 
 	mountable   bool   // an attach has its paths, and waits only for its mount
