@@ -1,6 +1,7 @@
 package engine_test
 
 import (
+	"context"
 	"net/netip"
 	"slices"
 	"strings"
@@ -106,6 +107,33 @@ func TestAttachWaitsForASilentArray(t *testing.T) {
 		time.Sleep(time.Minute)
 		w.setAll(hosttest.Serving)
 		w.ok(<-result)
+	})
+}
+
+// Callers repeat a call after Unreachable, and take Failed for something that needs a person.
+func TestPathThatIsDownAtAnyLayerIsUnreachable(t *testing.T) {
+	for says, harm := range map[string]func(*world){
+		"the connection is lost": func(w *world) { w.SetPortal(p1, hosttest.Silent) },
+		"offline":                func(w *world) { w.Lag("Revive", time.Hour); w.Offline("sd0") },
+		"multipathd has failed":  func(w *world) { w.ok(w.eye.HoldPath(context.Background(), w.diskAt(p1, 0))) },
+	} {
+		inWorld(t, func(w *world) {
+			w.attach(spec(0, p1))
+			time.Sleep(time.Minute)
+			harm(w)
+			w.becomes(time.Minute, "v0", volume.Down, 0)
+			w.fails(w.try(spec(0, p1), atLeast(1)), volume.Unreachable, says)
+		})
+	}
+}
+
+func TestStepThatTimesOutIsNamedOnce(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.attach(spec(0, p1))
+		w.Lag("RemoveMap", time.Hour)
+		err := w.lund.Detach(context.Background(), "v0", volume.Detach{Timeout: 10 * time.Minute})
+		w.fails(err, volume.Timeout, "keeps trying: cannot remove map: no answer in time")
+		w.check(strings.Contains(w.journal(), `error="no answer in time"`), "the journal does not give the bare cause")
 	})
 }
 

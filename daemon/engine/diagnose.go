@@ -51,7 +51,7 @@ func (s *situation) diagnose(p path) diagnosis {
 	}
 	switch {
 	case p.disk.State == host.DiskOffline:
-		d := s.faulty(volume.Failed, "the kernel has taken disk %s offline", p.disk.Name)
+		d := s.faulty(volume.Unreachable, "the kernel has taken disk %s offline", p.disk.Name)
 		d.next = step{op: opRevive, path: p}
 		return d
 	case !p.answering():
@@ -175,7 +175,7 @@ func (s *situation) diagnoseUse(p path) diagnosis {
 	case p.hold == holdOn || p.hold == holdUnknown && !entry.Active:
 		return s.afresh(p, s.needs(opUnhold, p, "multipathd to reinstate disk "+p.disk.Name))
 	case !entry.Active && !d.standby:
-		return s.faulty(volume.Failed, "multipathd has failed disk %s", p.disk.Name)
+		return s.faulty(volume.Unreachable, "multipathd has failed disk %s", p.disk.Name)
 	default:
 		d.works = true
 	}

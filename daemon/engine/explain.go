@@ -19,6 +19,12 @@ func moreTelling(a, b error) bool {
 	return slices.Index(byUsefulness, volume.KindOf(a)) > slices.Index(byUsefulness, volume.KindOf(b))
 }
 
+// failed says that the step failed, and why.
+func (o op) failed(err error) string { return "cannot " + string(o) + ": " + o.cause(err) }
+
+// cause is err's text without the step's name, which a timeout carries for where it stands alone.
+func (o op) cause(err error) string { return strings.TrimPrefix(err.Error(), "cannot "+string(o)+": ") }
+
 func (p path) String() string {
 	if p.Interface != "" {
 		return p.Portal.String() + " by " + p.Interface
@@ -90,7 +96,7 @@ func (a *assessment) explain(minPaths int, prefix string) error {
 func (a *assessment) deviceReason() string {
 	for _, op := range []op{opOpenGate, opBar, opProtect, opLink, opResize, opGrowFS, opDiscover} {
 		if err := a.attempts.failure(wholeVolume, op).err; err != nil && (op != opDiscover || !a.rec.Established) {
-			return fmt.Sprintf("cannot %s: %v", op, err)
+			return op.failed(err)
 		}
 	}
 	switch dev, ok := a.device(); {
@@ -117,7 +123,7 @@ func (a *assessment) teardownReason() string {
 		}
 		part := "next step: " + string(s.op)
 		if err := a.attempts.of(s.key()).err; err != nil {
-			part = fmt.Sprintf("cannot %s: %v", s.op, err)
+			part = s.op.failed(err)
 		}
 		if s.path.key != wholeVolume {
 			part = s.path.String() + ": " + part

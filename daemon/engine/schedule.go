@@ -120,7 +120,7 @@ func (w *worker) noteResult(s step, at *attempt, err error) {
 	}
 	if err != nil && (at.err == nil || at.err.Error() != err.Error()) {
 		// Logging only a change keeps a dead portal to one line.
-		w.log.Warn("cannot "+string(s.op), append(s.attrs(), "error", err)...)
+		w.log.Warn("cannot "+string(s.op), append(s.attrs(), "error", s.op.cause(err))...)
 	}
 	now := time.Now()
 	at.tries++
