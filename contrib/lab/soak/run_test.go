@@ -53,7 +53,8 @@ func newRun(t *testing.T, seed uint64) *run {
 		if t.Failed() {
 			t.Logf("seed %d failed; make soak FLAGS=-seeds=%[1]d draws the same again. Its schedule:\n%s", seed, strings.Join(r.schedule, "\n"))
 			for _, h := range r.hosts {
-				t.Logf("what lund and iscsid said on %s:\n%s", h.Name(), h.Journal("--no-hostname", "--output=short-precise", "--unit=lund", "--unit=iscsid"))
+				t.Logf("what the daemons said on %s:\n%s", h.Name(),
+					h.Journal("--no-hostname", "--output=short-precise", "--unit=lund", "--unit=iscsid", "--unit=multipathd"))
 			}
 		}
 	})
