@@ -37,6 +37,7 @@ func (w *worker) observeLink(s *situation) {
 }
 
 // ownEntry is zero while udev's entry for a new map's number is still an earlier map's.
+// Before Linux 5.15, it can tell so only of an entry that this process has seen linked.
 func (w *worker) ownEntry(mp host.Map) host.UdevEntry {
 	if w.e.host.UdevLags(mp.Device) {
 		return host.UdevEntry{}
