@@ -115,7 +115,7 @@ need-linters:
 	@$(NEED) lintian rpmlint rpm
 
 need-lab:
-	@$(NEED) qemu-system-x86 mmdebstrap debian-archive-keyring gpg e2fsprogs
+	@$(NEED) qemu-system-x86 mmdebstrap debian-archive-keyring gpg e2fsprogs xz-utils
 
 need-cluster: packages need-lab
 	@$(NEED) socat

@@ -1,15 +1,16 @@
 #!/bin/sh
-# Builds the guests' disk and kernel into the directory $1, for the owner $2, with the further packages $3. Needs root.
+# Usage: image.sh DIRECTORY OWNER SUITE [PACKAGES]
+# Builds the guests' disk and kernel from a Debian suite, with any further packages, separated by commas. Needs root.
 #
 # The cache is keyed by this file's hash, so any edit costs everyone a rebuild.
 # What the lab itself adds to a guest lives in overlay/ and is copied in at boot.
 set -eu
-out=$1 owner=$2
+out=$1 owner=$2 suite=$3
 PATH=$PATH:/usr/sbin:/sbin
 
 packages=linux-image-amd64,systemd,systemd-sysv,udev,dbus,polkitd,kmod,procps,util-linux,busybox-static
 packages=$packages,open-iscsi,multipath-tools,tgt,sg3-utils,lvm2,fdisk,e2fsprogs,xfsprogs
-packages=$packages,iproute2,nftables,fio,jq,strace,rpm,python3-dbus${3:+,$3}
+packages=$packages,iproute2,nftables,fio,jq,strace,rpm,python3-dbus${4:+,$4}
 
 work=$(mktemp -d "$out.XXXXXX")
 trap 'rm -rf --one-file-system "$work"' EXIT
@@ -28,8 +29,8 @@ main=$(echo "$uris" | grep -v security | head -n 1)
 security=$(echo "$uris" | grep security | head -n 1)
 set --
 if [ -n "$main" ]; then
-	set -- "deb [signed-by=$keyring] $main bookworm main"
-	[ -z "$security" ] || set -- "$@" "deb [signed-by=$keyring] $security bookworm-security main"
+	set -- "deb [signed-by=$keyring] $main $suite main"
+	[ -z "$security" ] || set -- "$@" "deb [signed-by=$keyring] $security $suite-security main"
 fi
 {
 	echo 'Acquire::Retries "3";'
@@ -43,7 +44,7 @@ INITRD=No mmdebstrap --variant=apt --architectures=amd64 --include="$packages" \
 	--essential-hook='mkdir -p "$1/etc/initramfs-tools"' \
 	--essential-hook='chroot "$1" dpkg-divert --quiet --local --rename --add /usr/sbin/update-initramfs' \
 	--essential-hook='ln -s /bin/true "$1/usr/sbin/update-initramfs"' \
-	bookworm "$root" "$@"
+	"$suite" "$root" "$@"
 
 # Guests have no network, and keep nothing of the build machine's.
 rm -f "$root"/etc/apt/sources.list "$root"/etc/apt/sources.list.d/* "$root"/etc/apt/apt.conf.d/99mmdebstrap
@@ -61,6 +62,8 @@ chroot "$root" modprobe -S "$(ls "$root/lib/modules")" --show-depends -a virtio_
 	while read -r order module; do
 		cp "$root$module" "$work/image/initramfs/$order-${module##*/}"
 	done
+# Debian 13 compresses its modules, and the initramfs loads them with busybox.
+find "$work/image/initramfs" -name '*.ko.xz' -exec unxz {} +
 mkfs.ext4 -q -E lazy_itable_init=0 -d "$root" "$work/image/disk" 8G
 
 chown -R "$owner" "$work/image"

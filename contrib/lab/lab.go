@@ -42,6 +42,7 @@ type Lab struct {
 	deb   []byte // nil in a bare lab
 	lock  *os.File
 
+	release Release
 	devices []string
 
 	main   *guest
@@ -63,6 +64,9 @@ func (l *Lab) start(opts Options) error {
 	if err != nil {
 		return err
 	}
+	if l.release, err = chosenRelease(); err != nil {
+		return err
+	}
 	l.dir, l.devices = filepath.Join(cache, "run"), opts.Devices
 	if !opts.Bare {
 		if l.deb, err = readPackage(); err != nil {
@@ -75,7 +79,7 @@ func (l *Lab) start(opts Options) error {
 	if l.lock, err = lock(filepath.Join(cache, "lock")); err != nil {
 		return err
 	}
-	if l.image, err = image(cache, opts.Packages); err != nil {
+	if l.image, err = image(cache, l.release, opts.Packages); err != nil {
 		return err
 	}
 	if err := errors.Join(os.RemoveAll(l.dir), os.Mkdir(l.dir, 0o700)); err != nil {
