@@ -13,7 +13,7 @@ import (
 )
 
 // Format is the version of the record layout. Any new field or value needs a new one.
-const Format = 1
+const Format = 2
 
 // Phase is the direction that a volume is going in.
 type Phase string
@@ -50,11 +50,19 @@ type Record struct {
 	Size       uint64          `json:"size,omitempty"`
 	Mapped     bool            `json:"mapped,omitempty"` // the device is a multipath map
 	Discovered []volume.Portal `json:"discovered,omitempty"`
+	// UncheckedLUN marks a disk that was pinned at a LUN above 255 without asking the target whether
+	// it lists that LUN. The disk may really be another LUN, and the volume keeps it all the same.
+	UncheckedLUN bool `json:"unchecked_lun,omitempty"`
 
 	Filesystem Filesystem `json:"filesystem,omitzero"`
 	Mounts     []Mount    `json:"mounts,omitempty"`
 	// Unneeded is set, with auto_detach, by the save that drops the last mount.
 	Unneeded bool `json:"unneeded,omitempty"`
+	// UnmountedFrom is the directory of the last mount, from its unmount until the next mount or attach.
+	UnmountedFrom string `json:"unmounted_from,omitempty"`
+
+	// OwnKeys are the reservation keys that this host may have left on the LUN. They outlast reboots.
+	OwnKeys []fencing.Key `json:"own_keys,omitempty"`
 
 	// Fenced is the holder that an exclusive volume has lost its LUN to. Only a detach clears it.
 	Fenced string `json:"fenced,omitempty"`
@@ -77,25 +85,6 @@ func (r *Record) TakeBack() {
 	}
 }
 
-// Filesystem is what the disk has been seen to hold. It outlasts reboots.
-type Filesystem struct {
-	Type       string `json:"type"`
-	UUID       string `json:"uuid"`
-	Formatting bool   `json:"formatting,omitempty"` // lund began to make it, and did not see that end
-	Grow       bool   `json:"grow,omitempty"`       // a resize is waiting for a writable mount
-}
-
-// Mount is a wanted mount.
-type Mount struct {
-	volume.Mount
-	Declared bool `json:"declared,omitempty"` // it came from volumes.d
-	Fresh    bool `json:"fresh,omitempty"`    // it has never been mounted, so a failure drops it
-	Leaving  bool `json:"leaving,omitempty"`
-	Lazy     bool `json:"lazy,omitempty"` // it leaves although it is in use
-	// Dormant marks one from before a reboot, or one with Once that has gone. It is kept so that an unmount still finds the volume.
-	Dormant bool `json:"dormant,omitempty"`
-}
-
 // Presence is what a volume may have on the host. A reboot empties it.
 type Presence struct {
 	// Routes holds every route that may have a session or a disk, wanted or no longer.
@@ -109,6 +98,9 @@ type Presence struct {
 	Shielded bool `json:"shielded,omitempty"`
 	// Key is set once an exclusive volume has acquired its LUN.
 	Key fencing.Key `json:"key,omitempty"`
+	// ReplacedHolder is set if Key took the reservation over from an earlier key of lund's, of this
+	// host or another. The array then keeps out whoever had the filesystem mounted under that key.
+	ReplacedHolder bool `json:"replaced_holder,omitempty"`
 }
 
 // Route is one way to the LUN.
@@ -139,6 +131,7 @@ func (r Record) Clone() Record {
 	r.Spec.Labels = maps.Clone(r.Spec.Labels)
 	r.Mounts = slices.Clone(r.Mounts)
 	r.Discovered = slices.Clone(r.Discovered)
+	r.OwnKeys = slices.Clone(r.OwnKeys)
 	r.Presence.Routes = slices.Clone(r.Presence.Routes)
 	return r
 }

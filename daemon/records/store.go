@@ -167,6 +167,7 @@ func read(path, file string) (Record, error) {
 	if volume.FileName(record.Spec.Name) != file {
 		return Record{}, fmt.Errorf("it describes another volume, %s", volume.Quote(record.Spec.Name))
 	}
+	record.migrate()
 	return record, record.check()
 }
 

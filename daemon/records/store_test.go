@@ -10,11 +10,23 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lund-storage/lund/daemon/fencing"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
 // whole has a value in every field.
 func whole() Record {
+	record := wholeInFormat1()
+	record.Format = Format
+	record.UncheckedLUN = true
+	record.Filesystem.Mark = "a mark"
+	record.UnmountedFrom = "/srv/old"
+	record.OwnKeys = []fencing.Key{0x6c40000800000002, record.Presence.Key}
+	record.Presence.ReplacedHolder = true
+	return record
+}
+
+func wholeInFormat1() Record {
 	portal, named := volume.Portal{Host: "2001:db8::1", Port: 3260}, volume.Portal{Host: "array.example.org", Port: 860}
 	return Record{
 		Format: 1, Declared: true, Phase: Detaching, Boot: "a boot id", Force: true, Established: true, Fenced: "lund host 0002", Visit: true,
@@ -76,7 +88,31 @@ func load(t *testing.T, s *Store) ([]Record, []Unreadable) {
 func TestFormat1OpensWhole(t *testing.T) {
 	s := open(t, t.TempDir())
 	ok(t, os.WriteFile(s.volumes+"/db.json", must(os.ReadFile("testdata/format1.json"))(t), 0o600))
-	if loaded, unreadable := load(t, s); !reflect.DeepEqual(loaded, []Record{whole()}) {
+	want := wholeInFormat1()
+	want.Format = Format
+	want.OwnKeys = []fencing.Key{want.Presence.Key}
+	want.Presence.ReplacedHolder = true
+	loaded, unreadable := load(t, s)
+	if !reflect.DeepEqual(loaded, []Record{want}) {
+		t.Errorf("got %+v, %+v", loaded, unreadable)
+	}
+}
+
+func TestFormat1AtAHighLUNIsMarkedUnchecked(t *testing.T) {
+	s := open(t, t.TempDir())
+	stored := strings.ReplaceAll(string(must(os.ReadFile("testdata/format1.json"))(t)), `"lun": 7`, `"lun": 300`)
+	ok(t, os.WriteFile(s.volumes+"/db.json", []byte(stored), 0o600))
+	loaded, unreadable := load(t, s)
+	if len(loaded) != 1 || !loaded[0].UncheckedLUN {
+		t.Errorf("got %+v, %+v", loaded, unreadable)
+	}
+}
+
+func TestFormat2OpensWhole(t *testing.T) {
+	s := open(t, t.TempDir())
+	ok(t, os.WriteFile(s.volumes+"/db.json", must(os.ReadFile("testdata/format2.json"))(t), 0o600))
+	loaded, unreadable := load(t, s)
+	if !reflect.DeepEqual(loaded, []Record{whole()}) {
 		t.Errorf("got %+v, %+v", loaded, unreadable)
 	}
 }
@@ -84,7 +120,7 @@ func TestFormat1OpensWhole(t *testing.T) {
 func TestWhatIsWrittenChangesOnlyWithTheFormat(t *testing.T) {
 	s := open(t, t.TempDir())
 	ok(t, s.Save(whole()))
-	if got := must(os.ReadFile(s.volumes + "/db.json"))(t); string(got) != string(must(os.ReadFile("testdata/format1.json"))(t)) {
+	if got := must(os.ReadFile(s.volumes + "/db.json"))(t); string(got) != string(must(os.ReadFile("testdata/format2.json"))(t)) {
 		t.Errorf("format %d is now\n%s", Format, got)
 	}
 }

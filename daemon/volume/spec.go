@@ -16,6 +16,8 @@ const (
 	MaxOptionBytes = 64 << 10
 	// MaxLUN is the highest number that SCSI's flat addressing can carry, as Linux spells it.
 	MaxLUN = 0x7fff
+	// MaxPeripheralLUN is the highest LUN that every target spells in the same way.
+	MaxPeripheralLUN = 255
 )
 
 // Spec is a volume as its caller wants it. The JSON names are part of the record format.

@@ -1,0 +1,26 @@
+package records
+
+import (
+	"slices"
+
+	"github.com/lund-storage/lund/daemon/fencing"
+	"github.com/lund-storage/lund/daemon/volume"
+)
+
+// migrate brings a record of an earlier format up to date, in memory. The next save writes it out.
+func (r *Record) migrate() {
+	if r.Format == 1 {
+		r.migrateFrom1()
+	}
+}
+
+// migrateFrom1 fills in what format 1 implied.
+func (r *Record) migrateFrom1() {
+	r.Format = 2
+	if r.Presence.Key != 0 {
+		r.OwnKeys = []fencing.Key{r.Presence.Key}
+		r.Presence.ReplacedHolder = true
+	}
+	hasHighLUN := slices.ContainsFunc(r.Spec.Paths(), func(p volume.ExtraPath) bool { return p.LUN > volume.MaxPeripheralLUN })
+	r.UncheckedLUN = hasHighLUN && r.Established && r.WWID != ""
+}

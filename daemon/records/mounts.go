@@ -1,0 +1,24 @@
+package records
+
+import "github.com/lund-storage/lund/daemon/volume"
+
+// Filesystem is what the disk has been seen to hold. It outlasts reboots.
+type Filesystem struct {
+	Type       string `json:"type"`
+	UUID       string `json:"uuid"`
+	Formatting bool   `json:"formatting,omitempty"` // lund began to make it, and did not see that end
+	Grow       bool   `json:"grow,omitempty"`       // a resize is waiting for a writable mount
+	// Mark is the mark that this host's last writable mount left on the disk. A clean unmount clears it.
+	Mark string `json:"mark,omitempty"`
+}
+
+// Mount is a wanted mount.
+type Mount struct {
+	volume.Mount
+	Declared bool `json:"declared,omitempty"` // it came from volumes.d
+	Fresh    bool `json:"fresh,omitempty"`    // it has never been mounted, so a failure drops it
+	Leaving  bool `json:"leaving,omitempty"`
+	Lazy     bool `json:"lazy,omitempty"` // it leaves although it is in use
+	// Dormant marks one from before a reboot, or one with Once that has gone. It is kept so that an unmount still finds the volume.
+	Dormant bool `json:"dormant,omitempty"`
+}
