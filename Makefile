@@ -69,9 +69,11 @@ test-core: package-lund need-lab
 	done
 	go test -tags lab -v -count 1 -timeout 60m -run "^($$(paste -sd '|' $(CORE)))$$" ./contrib/lab/scenarios
 
-# RUN=regex chooses tests. With -p 1 each line is printed as it comes.
+# RUN=regex chooses tests, and SHARD=2/4 the second of four parts of them. With -p 1 each line is printed as it comes.
+SHARD ?= 1/1
 test-lab: package-lund need-lab
-	go test -tags lab -v -p 1 -count 1 -timeout 3h -run '$(value RUN)' ./contrib/lab/...
+	others=$$(go run ./contrib/lab/shard '$(SHARD)' ./contrib/lab/...) && \
+		go test -tags lab -v -p 1 -count 1 -timeout 3h -run '$(value RUN)' -skip "$$others" ./contrib/lab/...
 
 test-kubernetes: check-kubernetes lint-kubernetes-package test-cluster
 
