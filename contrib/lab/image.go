@@ -26,13 +26,13 @@ var (
 // image returns the directory of the guests' image, which it builds if the cache lacks it.
 func image(cache string, release Release, packages []string) (string, error) {
 	extra := strings.Join(packages, ",")
-	sum := sha256.Sum256([]byte(recipe + release.suite() + extra))
+	sum := sha256.Sum256([]byte(recipe + release.Suite() + extra))
 	dir := filepath.Join(cache, fmt.Sprintf("image-%x", sum[:8]))
 	if _, err := os.Stat(dir); err == nil {
 		return dir, nil
 	}
 	progress.Printf("building a Debian %s image in %s, as root; this takes a few minutes, once", release, dir)
-	args := []string{"sh", "-c", recipe, "image.sh", dir, fmt.Sprintf("%d:%d", os.Getuid(), os.Getgid()), release.suite(), extra}
+	args := []string{"sh", "-c", recipe, "image.sh", dir, fmt.Sprintf("%d:%d", os.Getuid(), os.Getgid()), release.Suite(), extra}
 	if os.Getuid() != 0 {
 		args = append([]string{"sudo"}, args...)
 	}

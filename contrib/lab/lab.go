@@ -64,7 +64,7 @@ func (l *Lab) start(opts Options) error {
 	if err != nil {
 		return err
 	}
-	if l.release, err = chosenRelease(); err != nil {
+	if l.release, err = ChosenRelease(); err != nil {
 		return err
 	}
 	l.dir, l.devices = filepath.Join(cache, "run"), opts.Devices

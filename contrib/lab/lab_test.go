@@ -95,7 +95,7 @@ func TestCleanCheckSeesEveryKindOfLeftover(t *testing.T) {
 	h.Shell(`mkdir -p /dev/lund; ln -s "$1" /dev/lund/v`, h.Gates()[wwid].Device)
 	s.Defer(func() { h.RemoveFile("/dev/lund/v") })
 	h.CheckClean(other)
-	h.WriteFile("/etc/iscsi/ifaces/lund-x", "iface.transport_name = tcp\n", 0o600)
+	h.WriteFile(h.ISCSIDatabase()+"/ifaces/lund-x", "iface.transport_name = tcp\n", 0o600)
 
 	var kinds []string
 	for _, line := range h.Leftovers(target) {

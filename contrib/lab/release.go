@@ -17,13 +17,26 @@ const (
 
 var suites = map[Release]string{Debian12: "bookworm", Debian13: "trixie"}
 
-func (r Release) suite() string { return suites[r] }
+// Suite returns the release's code name, such as "trixie".
+func (r Release) Suite() string { return suites[r] }
 
-// chosenRelease reads $LUND_LAB_DEBIAN.
-func chosenRelease() (Release, error) {
+// ChosenRelease returns the release that $LUND_LAB_DEBIAN names, or else the newest.
+func ChosenRelease() (Release, error) {
 	release := cmp.Or(Release(os.Getenv("LUND_LAB_DEBIAN")), Debian13)
-	if release.suite() == "" {
+	if release.Suite() == "" {
 		return "", fmt.Errorf("LUND_LAB_DEBIAN is %q: it must be %s or %s", release, Debian12, Debian13)
 	}
 	return release, nil
+}
+
+// Release returns the release that the scene's guests run.
+func (s *Scene) Release() Release { return s.lab.release }
+
+// ISCSIDatabase returns the directory in which open-iscsi keeps its nodes, ifaces and discovery records.
+// Its configuration files are in /etc/iscsi on every release.
+func (h *Host) ISCSIDatabase() string {
+	if h.scene.Release() == Debian12 {
+		return "/etc/iscsi"
+	}
+	return "/var/lib/iscsi"
 }

@@ -132,6 +132,7 @@ func (h *Host) mapped(prefix string) map[string]Map {
 func (h *Host) report() {
 	out, err := h.guest.shell(`
 		exec 2>&1
+		database=` + h.ISCSIDatabase() + `
 		show() { echo "--- $*"; timeout 20 "$@"; }
 		show journalctl --quiet --no-hostname --output=short-precise --cursor='` + h.cursor + `' | tail -n 400
 		show iscsiadm -m session -P 3 | grep -E '^---|Target:|Portal:|Iface Name|SID|State:|Attached scsi disk|Lun:'
@@ -140,7 +141,7 @@ func (h *Host) report() {
 		show dmsetup info --columns
 		set -- ` + configfs + `/core/*/*/pr/res_holder ` + configfs + `/core/*/*/pr/res_pr_registered_i_pts
 		[ ! -e "$1" ] || show grep -H . "$@" | sed 's|^/.*/core/||'
-		show ls -lR /dev/lund /dev/disk/by-uuid /run/lund/gated /run/lund/hints /var/lib/lund /etc/iscsi/nodes /etc/iscsi/ifaces
+		show ls -lR /dev/lund /dev/disk/by-uuid /run/lund/gated /run/lund/hints /var/lib/lund "$database/nodes" "$database/ifaces"
 		[ ! -e /usr/bin/lunctl ] || show lunctl list --json`)
 	if err != nil {
 		h.t.Logf("%s does not answer (%v); its console:\n%s", h.guest.name, err, h.guest.console())

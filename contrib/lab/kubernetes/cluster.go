@@ -31,6 +31,10 @@ type Cluster struct {
 // Start installs what is missing, and starts the control plane and a lab. The main guest becomes a node in the first scene.
 func Start() (*Cluster, error) {
 	began := time.Now()
+	release, err := lab.ChosenRelease()
+	if err != nil {
+		return nil, err
+	}
 	base, err := os.UserCacheDir()
 	if err != nil {
 		return nil, err
@@ -43,7 +47,7 @@ func Start() (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	disk, err := nodeDisk(cache, programs["kubelet"])
+	disk, err := nodeDisk(cache, release, programs["kubelet"])
 	if err != nil {
 		return nil, err
 	}

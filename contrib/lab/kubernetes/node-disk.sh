@@ -1,9 +1,10 @@
 #!/bin/sh
-# Builds the disk $1, for the owner $2, with what makes a guest a node: the kubelet $3, containerd and an image. Needs root.
+# Usage: node-disk.sh DISK OWNER SUITE KUBELET
+# Builds a disk with what makes a guest a node: the kubelet, a Debian suite's containerd and runc, and an image. Needs root.
 #
-# It is a disk of its own so that the lab's image stays stock Debian. The cache is keyed by this file's hash and kubelet's.
+# It is a disk of its own so that the lab's image stays stock Debian. The cache is keyed by this file, the suite and kubelet.
 set -eu
-out=$1 owner=$2 kubelet=$3
+out=$1 owner=$2 suite=$3 kubelet=$4
 PATH=$PATH:/usr/sbin:/sbin
 
 work=$(mktemp -d "$out.XXXXXX")
@@ -12,7 +13,7 @@ trap 'exit 1' HUP INT TERM
 chmod 755 "$work"
 cd "$work"
 
-# The mirror is chosen as in ../image.sh. The programs must be Debian 12's, whatever this machine runs.
+# The mirror is chosen as in ../image.sh. The programs must be those of the guests' suite, whatever this machine runs.
 keyring=/usr/share/keyrings/debian-archive-keyring.gpg
 mirror=
 if grep -qx ID=debian /etc/os-release; then
@@ -25,15 +26,30 @@ fi
 } >apt.conf
 mmdebstrap --variant=extract --architectures=amd64 --include=containerd,runc,busybox-static \
 	--keyring="$keyring" --aptopt="$work/apt.conf" \
-	bookworm debian ${mirror:+"deb [signed-by=$keyring] $mirror bookworm main"}
+	"$suite" debian ${mirror:+"deb [signed-by=$keyring] $mirror $suite main"}
+
+# Usage: copy_program NAME DIRECTORY
+# Debian has moved programs between these directories, and leaves links in the old places.
+copy_program() {
+	for file in "debian/usr/bin/$1" "debian/usr/sbin/$1" "debian/bin/$1"; do
+		if [ -f "$file" ] && [ ! -L "$file" ]; then
+			cp "$file" "$2"
+			return
+		fi
+	done
+	echo "the packages of $suite have no program $1" >&2
+	return 1
+}
 
 mkdir -p disk/bin
-cp debian/usr/bin/containerd debian/usr/bin/containerd-shim-runc-v2 debian/usr/bin/ctr debian/usr/sbin/runc disk/bin/
+for program in containerd containerd-shim-runc-v2 ctr runc; do
+	copy_program $program disk/bin/
+done
 install -m 755 "$kubelet" disk/bin/kubelet
 
 # Guests can pull nothing, so one image of busybox is both the sandbox and the workload.
 mkdir -p layer/bin image
-cp debian/bin/busybox layer/bin/
+copy_program busybox layer/bin/
 for applet in sh cat dd sleep tail touch wc; do
 	ln -s busybox layer/bin/$applet
 done

@@ -9,6 +9,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+
+	"github.com/lund-storage/lund/contrib/lab"
 )
 
 const (
@@ -77,18 +79,18 @@ func install(prefix string) error {
 var diskRecipe string
 
 // nodeDisk returns the path of the disk with the node's programs, which it builds if the cache lacks it.
-func nodeDisk(cache, kubelet string) (string, error) {
+func nodeDisk(cache string, release lab.Release, kubelet string) (string, error) {
 	binary, err := os.ReadFile(kubelet)
 	if err != nil {
 		return "", err
 	}
-	sum := sha256.Sum256(append(binary, diskRecipe...))
+	sum := sha256.Sum256(append(binary, diskRecipe+release.Suite()...))
 	disk := filepath.Join(cache, fmt.Sprintf("node-%x", sum[:8]))
 	if _, err := os.Stat(disk); err == nil {
 		return disk, nil
 	}
-	progress.Printf("building a disk with kubelet and Debian's containerd in %s, as root", disk)
-	args := []string{"sh", "-c", diskRecipe, "node-disk.sh", disk, fmt.Sprintf("%d:%d", os.Getuid(), os.Getgid()), kubelet}
+	progress.Printf("building a disk with kubelet and Debian %s's containerd in %s, as root", release, disk)
+	args := []string{"sh", "-c", diskRecipe, "node-disk.sh", disk, fmt.Sprintf("%d:%d", os.Getuid(), os.Getgid()), release.Suite(), kubelet}
 	if os.Getuid() != 0 {
 		args = append([]string{"sudo"}, args...)
 	}

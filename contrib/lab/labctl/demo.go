@@ -18,7 +18,7 @@ func demo(s *lab.Scene) error {
 	}
 	target := s.NewTarget(lab.TargetSpec{IQN: sampleIQN})
 
-	say("This is stock Debian 12 with lund's package installed. An array serves one LUN on three networks.")
+	say(fmt.Sprintf("This is stock Debian %s with lund's package installed. An array serves one LUN on three networks.", s.Release()))
 	show(attachSample + " --min-paths 3")
 
 	say("Write to the volume and read it back.")

@@ -26,14 +26,14 @@ func shell(s *lab.Scene) error {
 	}
 	defer conn.Close()
 
-	fmt.Printf(`This is a throwaway Debian 12 guest with lund installed. An array serves LUNs 0 to 2
+	fmt.Printf(`This is a throwaway Debian %s guest with lund installed. An array serves LUNs 0 to 2
 on the networks net1, net2 and net3. Leaving the shell ends the lab. Try:
 
 %s
 lunctl status db
 ip link set net2 down
 
-`, attachSample)
+`, s.Release(), attachSample)
 
 	saved, err := term.MakeRaw(stdin)
 	if err != nil {

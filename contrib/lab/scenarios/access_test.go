@@ -158,7 +158,7 @@ func TestSecretsStaySecret(t *testing.T) {
 			t.Errorf("a secret is in %s:\n%s", place.name, place.text)
 		}
 	}
-	modes := u.Shell(`grep -rlsZ -D skip -e "$1" /var/lib/lund /run/lund /etc/lund /etc/iscsi /etc/multipath /tmp |
+	modes := u.Shell(`grep -rlsZ -D skip -e "$1" /var/lib/lund /run/lund /etc/lund /etc/iscsi /var/lib/iscsi /etc/multipath /tmp |
 		xargs -0 -r stat --format='%a %n' | grep -v '^600 ' || true`, mark)
 	equal(t, "files with a secret that are not 0600", modes, "")
 	u.proveAndDetach(db, target)

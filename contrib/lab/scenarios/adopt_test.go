@@ -74,7 +74,7 @@ func TestAdoptionUnderIO(t *testing.T) {
 	}
 	u.detach("db")
 	u.Must(removeCommand(u.leaks("node node")...)...)
-	u.Shell("rm -r /etc/iscsi/send_targets/*")
+	u.Shell(`rm -r "$1"/send_targets/*`, u.ISCSIDatabase())
 	u.CheckClean(target)
 }
 
@@ -119,7 +119,8 @@ func TestLeaksAreListedAndOnlyTheNamedAndIdleAreRemoved(t *testing.T) {
 	u.Must(removeCommand(ids...)...)
 
 	u.leaks("")
-	equal(t, "what discovery has left", u.Shell("ls /etc/iscsi/send_targets/*; rm -r /etc/iscsi/send_targets/*"), "st_config")
+	discovered := u.Shell(`ls "$1"/send_targets/*; rm -r "$1"/send_targets/*`, u.ISCSIDatabase())
+	equal(t, "what discovery has left", discovered, "st_config")
 	u.CheckClean(forgotten)
 	u.proveAndDetach(db, owned)
 }
@@ -142,6 +143,6 @@ func TestDiskInHiddenUseIsNoLeak(t *testing.T) {
 	refused(t, u.Run(removeCommand(ids...)...), "Busy", "process")
 	emulator.Stop(syscall.SIGKILL)
 	u.Must(removeCommand(ids...)...)
-	equal(t, "what open-iscsi has left", u.Glob("/etc/iscsi/static/*"), nil)
+	equal(t, "what open-iscsi has left", u.Glob(u.ISCSIDatabase()+"/static/*"), nil)
 	u.CheckClean(target)
 }

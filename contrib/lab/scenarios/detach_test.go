@@ -42,7 +42,7 @@ func TestAdministratorsSessionSurvives(t *testing.T) {
 	u.loginByHand(target.IQN, lab.Portal1)
 	s.Until("the administrator's disk", func() bool { return u.Sessions(target.IQN)[0].Disks[0] != "" })
 	theirs := u.Sessions(target.IQN)
-	records := u.Glob("/etc/iscsi/nodes/*/*")
+	records := u.Glob(u.ISCSIDatabase() + "/nodes/*/*")
 	writer := u.StartWriter("/dev/" + theirs[0].Disks[0])
 	target.Map(1, s.NewDisk(lab.DiskSpec{}))
 
@@ -54,7 +54,7 @@ func TestAdministratorsSessionSurvives(t *testing.T) {
 
 	writer.Finish()
 	equal(t, "sessions", u.Sessions(target.IQN), theirs)
-	equal(t, "node records", u.Glob("/etc/iscsi/nodes/*/*"), records)
+	equal(t, "node records", u.Glob(u.ISCSIDatabase()+"/nodes/*/*"), records)
 }
 
 func TestDetachAfterARestartOfLund(t *testing.T) {

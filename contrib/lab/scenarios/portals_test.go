@@ -62,7 +62,7 @@ func TestEachInterfaceIsAPath(t *testing.T) {
 	s.Defer(func() { u.Must("iscsiadm", "-m", "iface", "-I", "storage-b", "-o", "delete") })
 	u.Shell(`iscsiadm -m iface -I storage-b -o new
 		iscsiadm -m iface -I storage-b -o update -n iface.net_ifacename -v net2`)
-	iface := u.ReadFile("/etc/iscsi/ifaces/storage-b")
+	iface := u.ReadFile(u.ISCSIDatabase() + "/ifaces/storage-b")
 
 	u.attach(db, "--interface", "net1", "--interface", "storage-b")
 
@@ -74,7 +74,7 @@ func TestEachInterfaceIsAPath(t *testing.T) {
 	equal(t, "interfaces", interfaces, []string{"net1", "storage-b"})
 	contains(t, "the connections", u.Must("ss", "--tcp", "--numeric", "dst", lab.Portal1), "%net1:", "%net2:")
 	u.proveAndDetach(db, target)
-	equal(t, "the administrator's iface", u.ReadFile("/etc/iscsi/ifaces/storage-b"), iface)
+	equal(t, "the administrator's iface", u.ReadFile(u.ISCSIDatabase()+"/ifaces/storage-b"), iface)
 }
 
 func TestInitiatorName(t *testing.T) {
