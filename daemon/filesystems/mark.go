@@ -1,0 +1,92 @@
+package filesystems
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lund-storage/lund/daemon/sysfs"
+	"github.com/lund-storage/lund/daemon/volume"
+)
+
+// Mark is what a disk shows of the last writable mount of its filesystem, by any host.
+//
+// "Writable" is said of the kernel's superblock. A read-only mount of a writable device counts,
+// since lund makes only the mount read-only; a mount of a read-only device does not.
+type Mark struct {
+	// Mounted says that the filesystem is mounted writable, or was when its host crashed.
+	Mounted bool
+	// ID tells one writable mount from the next, and is only good for comparing. It stays the same
+	// while the mount lasts, and after a crash or an unmount.
+	//
+	// For ext4 the kernel changes it at every writable mount, and at a remount from ro to rw.
+	// For XFS only markMounted changes it, and it is empty until then.
+	ID string
+}
+
+// ReadMark reads the mark of an ext2, ext3, ext4 (fs is volume.Ext4 for all three) or XFS
+// filesystem. It reads the disk itself, so it gives the same answer on every host, whether the
+// filesystem is mounted there or not, and that is also the answer after a power loss.
+//
+// To learn whether another host has the filesystem, call it before Fsck: e2fsck replays the
+// journal and clears the mark. To learn this host's ID, call it after the mount.
+func (f *Filesystems) ReadMark(ctx context.Context, device, fs string) (Mark, error) {
+	return sysfs.Call(ctx, &f.gate, "read mark "+device, func() (Mark, error) {
+		// Direct, because the page cache may be from before another host wrote.
+		file, err := os.OpenFile(filepath.Join(f.dev, device), os.O_RDONLY|unix.O_DIRECT, 0)
+		if err != nil {
+			return Mark{}, err
+		}
+		defer file.Close()
+		mark, err := readMark(file, fs)
+		if err != nil {
+			return Mark{}, fmt.Errorf("cannot tell whether the filesystem is mounted: %w", err)
+		}
+		return mark, nil
+	})
+}
+
+func readMark(disk io.ReaderAt, fs string) (Mark, error) {
+	start, err := readDirect(disk, 0, block)
+	if err != nil {
+		return Mark{}, err
+	}
+	found := superblock(start).FS
+	switch {
+	case found == "" || found != fs:
+		return Mark{}, fmt.Errorf("the disk has no %s superblock", fs)
+	case fs == volume.XFS:
+		return readXFSMark(disk, start)
+	default:
+		return ext4Mark(start), nil
+	}
+}
+
+// readDirect reads any range of a disk that was opened with O_DIRECT, which by itself takes only
+// aligned offsets, lengths and memory.
+func readDirect(disk io.ReaderAt, offset, length int64) ([]byte, error) {
+	if offset < 0 {
+		return nil, errors.New("its metadata points outside the disk")
+	}
+	skipped := offset % block
+	alignedLength := (skipped + length + block - 1) / block * block
+	buffer, err := unix.Mmap(-1, 0, int(alignedLength), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Munmap(buffer) //nolint:errcheck // fails only for an address that was not mapped
+
+	// A disk need not end on a block boundary, so a short read may still hold the range.
+	n, err := disk.ReadAt(buffer, offset-skipped)
+	if int64(n) < skipped+length {
+		return nil, fmt.Errorf("cannot read the disk at byte %d: %w", offset, err)
+	}
+	data := make([]byte, length)
+	copy(data, buffer[skipped:])
+	return data, nil
+}
