@@ -57,9 +57,9 @@ func (w *worker) action(a *assessment, s step, at *attempt) action {
 				return err
 			}
 			if a.rec.Mapped {
-				return h.ScanPath(ctx, *p.session, p.LUN)
+				return h.ScanPath(ctx, *p.session, p.LUN, a.knownWWID())
 			}
-			return h.Scan(ctx, *p.session, p.LUN)
+			return h.Scan(ctx, *p.session, p.LUN, a.knownWWID())
 		})
 	case opVouch:
 		return plain(func(context.Context) error { return h.Vouch(*p.disk) })

@@ -46,6 +46,9 @@ func (s *situation) diagnose(p path) diagnosis {
 		}
 		return d
 	}
+	if d, wrong := s.diagnoseAddress(p); wrong {
+		return d
+	}
 	if d, wrong := s.diagnoseWWID(p); wrong {
 		return d
 	}
@@ -107,8 +110,8 @@ func (s *situation) diagnoseWWID(p path) (d diagnosis, wrong bool) {
 	actual, stale := p.disk.WWID, false
 	if p.identity != nil {
 		actual, stale = p.identity.WWID, p.identity.WWID != p.disk.WWID
-	} else if p.Found || actual == "" {
-		return d, false // only the target can say whether an old disk is stale
+	} else if p.Found || actual == "" || p.needsAddressCheck() {
+		return d, false // only the target can say whether an old disk is stale, or an address is right
 	}
 	switch {
 	case s.wwid != "" && actual != s.wwid:

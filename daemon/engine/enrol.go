@@ -90,7 +90,7 @@ func (e *Engine) shutGate(ctx context.Context, a *assessment) error {
 // present makes a path's disk appear, and checks that it is the volume's and that the LUN still is too.
 func (e *Engine) present(ctx context.Context, a *assessment, p path) (*host.Disk, error) {
 	// The scan is waited out: the kernel would finish one that was given up, and add the disk behind an open gate.
-	if err := e.host.ScanPath(ctx, *p.session, p.LUN); err != nil {
+	if err := e.host.ScanPath(ctx, *p.session, p.LUN, a.knownWWID()); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, presentTimeout)

@@ -111,7 +111,7 @@ func (a *assessment) deviceReason() string {
 	case a.rec.Spec.Discover && !a.discovered && !a.rec.Established:
 		return "waiting for discovery"
 	}
-	return ""
+	return a.addressProblem()
 }
 
 // teardownReason says what a detach or a drain is doing.

@@ -108,8 +108,11 @@ func (w *worker) newRoutes(rec records.Record, a *assessment, adopted []host.Ses
 // for a disk that was just scanned, and udev waits for the verdict.
 func (w *worker) learnWWID(a *assessment) error {
 	for _, p := range a.paths {
-		if w.wwid != "" || p.disk == nil || p.disk.WWID == "" || p.refusal != nil ||
-			p.Found && (p.identity == nil || p.identity.WWID != p.disk.WWID) {
+		if w.wwid != "" || p.disk == nil || p.disk.WWID == "" || p.refusal != nil {
+			continue
+		}
+		confirmed := p.identity != nil && p.identity.WWID == p.disk.WWID && !p.unlisted()
+		if !confirmed && (p.Found || p.needsAddressCheck()) {
 			continue
 		}
 		if err := w.claimWWID(a.rec, p.disk.WWID); err != nil {
@@ -153,7 +156,7 @@ func (w *worker) checkUnrivalled(rec records.Record, wwid string) error {
 
 // survey pins the disk once the target has confirmed it, and notes what lund did not make.
 func (w *worker) survey(a *assessment) error {
-	i := slices.IndexFunc(a.paths, func(p path) bool { return a.confirms(p) })
+	i := slices.IndexFunc(a.paths, func(p path) bool { return a.confirms(p) && (!p.unlisted() || a.knownWWID() != "") })
 	if a.rec.Presence.Surveyed || i < 0 {
 		return nil
 	}

@@ -82,9 +82,10 @@ type Disks interface {
 	Claimants(wwid string) ([]Claimant, error)
 	// Scan looks for one LUN. It returns NoSuchLun if the target has no disk there, and
 	// then leaves no device behind; and Unreachable if the session is not up.
-	Scan(ctx context.Context, session Session, lun uint64) error
+	// Above LUN 255 it keeps a disk only if the target lists its address, or it has knownWWID.
+	Scan(ctx context.Context, session Session, lun uint64, knownWWID string) error
 	// ScanPath is Scan for a disk that will only ever be a path of a map. The disk is Withheld.
-	ScanPath(ctx context.Context, session Session, lun uint64) error
+	ScanPath(ctx context.Context, session Session, lun uint64, knownWWID string) error
 	// Vouch lets udev, and so multipathd, have a disk that is Withheld.
 	Vouch(disk Disk) error
 	// Disown gives a disk from ScanPath that is to stay the treatment of any other.

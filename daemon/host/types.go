@@ -79,6 +79,8 @@ type Identity struct {
 	WWID    string // as multipath spells it
 	Size    uint64 // 0 if a standby path will not say
 	Standby bool   // ALUA: sound, but not serving I/O
+	// Unlisted is set for a LUN above 255 if REPORT LUNS lacks the address at which the disk answers.
+	Unlisted bool
 }
 
 // Claimant is a disk that goes by some WWID.

@@ -13,11 +13,11 @@ import (
 )
 
 // ScanPath implements host.Disks.
-func (h *Host) ScanPath(ctx context.Context, session host.Session, lun uint64) error {
+func (h *Host) ScanPath(ctx context.Context, session host.Session, lun uint64, knownWWID string) error {
 	number, ok := sysfs.SessionHost("/sys", session.ID)
 	target, err := strconv.Atoi(sysfs.Text(sysfs.SessionDir("/sys", session.ID), "target_id"))
 	if !ok || err != nil {
-		return h.Scan(ctx, session, lun) // which says what has become of the session
+		return h.Scan(ctx, session, lun, knownWWID) // which says what has become of the session
 	}
 	// The kernel finishes a scan that was given up, so the hints must outlast ctx.
 	return h.scans.Do(ctx, fmt.Sprint(session.ID, " ", lun), func() error {
@@ -28,7 +28,7 @@ func (h *Host) ScanPath(ctx context.Context, session host.Session, lun uint64) e
 			}
 			defer scanned()
 		}
-		return h.Scan(context.WithoutCancel(ctx), session, lun)
+		return h.Scan(context.WithoutCancel(ctx), session, lun, knownWWID)
 	})
 }
 

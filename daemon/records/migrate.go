@@ -1,11 +1,6 @@
 package records
 
-import (
-	"slices"
-
-	"github.com/lund-storage/lund/daemon/fencing"
-	"github.com/lund-storage/lund/daemon/volume"
-)
+import "github.com/lund-storage/lund/daemon/fencing"
 
 // migrate brings a record of an earlier format up to date, in memory. The next save writes it out.
 func (r *Record) migrate() {
@@ -21,6 +16,4 @@ func (r *Record) migrateFrom1() {
 		r.OwnKeys = []fencing.Key{r.Presence.Key}
 		r.Presence.ReplacedHolder = true
 	}
-	hasHighLUN := slices.ContainsFunc(r.Spec.Paths(), func(p volume.ExtraPath) bool { return p.LUN > volume.MaxPeripheralLUN })
-	r.UncheckedLUN = hasHighLUN && r.Established && r.WWID != ""
 }

@@ -50,9 +50,6 @@ type Record struct {
 	Size       uint64          `json:"size,omitempty"`
 	Mapped     bool            `json:"mapped,omitempty"` // the device is a multipath map
 	Discovered []volume.Portal `json:"discovered,omitempty"`
-	// UncheckedLUN marks a disk that was pinned at a LUN above 255 without asking the target whether
-	// it lists that LUN. The disk may really be another LUN, and the volume keeps it all the same.
-	UncheckedLUN bool `json:"unchecked_lun,omitempty"`
 
 	Filesystem Filesystem `json:"filesystem,omitzero"`
 	Mounts     []Mount    `json:"mounts,omitempty"`

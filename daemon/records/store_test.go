@@ -18,7 +18,6 @@ import (
 func whole() Record {
 	record := wholeInFormat1()
 	record.Format = Format
-	record.UncheckedLUN = true
 	record.Filesystem.Mark = "a mark"
 	record.UnmountedFrom = "/srv/old"
 	record.OwnKeys = []fencing.Key{0x6c40000800000002, record.Presence.Key}
@@ -94,16 +93,6 @@ func TestFormat1OpensWhole(t *testing.T) {
 	want.Presence.ReplacedHolder = true
 	loaded, unreadable := load(t, s)
 	if !reflect.DeepEqual(loaded, []Record{want}) {
-		t.Errorf("got %+v, %+v", loaded, unreadable)
-	}
-}
-
-func TestFormat1AtAHighLUNIsMarkedUnchecked(t *testing.T) {
-	s := open(t, t.TempDir())
-	stored := strings.ReplaceAll(string(must(os.ReadFile("testdata/format1.json"))(t)), `"lun": 7`, `"lun": 300`)
-	ok(t, os.WriteFile(s.volumes+"/db.json", []byte(stored), 0o600))
-	loaded, unreadable := load(t, s)
-	if len(loaded) != 1 || !loaded[0].UncheckedLUN {
 		t.Errorf("got %+v, %+v", loaded, unreadable)
 	}
 }

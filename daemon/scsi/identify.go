@@ -72,7 +72,14 @@ var (
 // Identify implements host.Disks.
 func (d *Disks) Identify(ctx context.Context, disk host.Disk) (host.Identity, error) {
 	return onDisk(ctx, d, fmt.Sprint("identify", disk.Serial), disk, func(dev device) (host.Identity, error) {
-		return identify(dev, disk.Size)
+		identity, err := identify(dev, disk.Size)
+		if err != nil || disk.LUN <= volume.MaxPeripheralLUN {
+			return identity, err
+		}
+		_, address := d.locateAddress(disk)
+		listed, err := listsAddress(dev, address)
+		identity.Unlisted = !listed
+		return identity, err
 	})
 }
 

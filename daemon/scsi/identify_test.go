@@ -66,6 +66,7 @@ type fakeTarget struct {
 	page       []byte
 	attentions int
 	refuse     map[byte]error // by operation code
+	listed     []uint64       // addresses, as the kernel spells them
 }
 
 func (*fakeTarget) close() {}
@@ -83,6 +84,12 @@ func (f *fakeTarget) command(cdb []byte, size int) ([]byte, error) {
 	case f.attentions > 0:
 		f.attentions--
 		return nil, sense{keyUnitAttention, 0x29, 0}
+	case cdb[0] == reportLUNs:
+		reply := be.AppendUint64(nil, uint64(len(f.listed))*lunEntrySize<<32)
+		for _, address := range f.listed {
+			reply = be.AppendUint64(reply, address<<48)
+		}
+		return reply[:min(size, len(reply))], nil
 	case cdb[0] == 0x9e:
 		return []byte{7: 0xff, 10: 0x10, 11: 0}, nil
 	case cdb[0] == 0x25:

@@ -61,6 +61,15 @@ func peripheralAt(dir string) byte {
 
 // Disk implements host.Disks.
 func (d *Disks) Disk(session host.Session, lun uint64) (*host.Disk, error) {
+	disk, err := d.find(session, lun)
+	// Asked afterwards, since a scan may begin during the look.
+	if d.unchecked.has(place{session.ID, lun}) {
+		return nil, nil
+	}
+	return disk, err
+}
+
+func (d *Disks) find(session host.Session, lun uint64) (*host.Disk, error) {
 	if disk := d.recall(session.ID, lun); disk != nil {
 		return disk, nil
 	}

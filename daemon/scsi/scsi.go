@@ -3,9 +3,7 @@ package scsi
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"strconv"
 	"time"
 
 	"github.com/lund-storage/lund/daemon/host"
@@ -25,6 +23,8 @@ type Disks struct {
 	write    func(value string, elem ...string) error
 	gate     sysfs.Gate
 	known    memo
+	// unchecked has the LUNs whose scan may have brought the disk of another LUN.
+	unchecked placeSet
 }
 
 // New returns the machine's disks.
@@ -34,7 +34,7 @@ func New() *Disks {
 
 // Spellings lists the numbers that the kernel may know a LUN by.
 func Spellings(lun uint64) []uint64 {
-	if lun >= 256 && lun < FlatLUN {
+	if lun > volume.MaxPeripheralLUN && lun < FlatLUN {
 		return []uint64{lun, lun + FlatLUN}
 	}
 	return []uint64{lun}
@@ -45,70 +45,21 @@ var (
 	errNoLUN = volume.Errorf(volume.NoSuchLun, "the target has no disk at this LUN; check the number, and that it is mapped to this initiator")
 )
 
-// Scan implements host.Disks.
-func (d *Disks) Scan(ctx context.Context, session host.Session, lun uint64) error {
-	return d.gate.Do(ctx, fmt.Sprintf("scan %d %d", session.ID, lun), func() error {
-		if disk, err := d.Disk(session, lun); disk != nil || err != nil {
-			return err
-		}
-		for _, number := range Spellings(lun) {
-			if err := d.scan(session.ID, number); !errors.Is(err, errNoLUN) {
-				return err
-			}
-		}
-		return errNoLUN
-	})
-}
-
-func (d *Disks) scan(session int, number uint64) error {
-	hostNumber, ok := sysfs.SessionHost(d.sys, session)
-	if !ok || !sysfs.SessionUp(d.sys, session) {
-		return errDown
-	}
-	dir, serial, err := d.deviceDir(session, number)
-	if err != nil {
-		return err
-	}
-	if serial != 0 {
-		switch kind := peripheralAt(dir); {
-		case kind == 0:
-			return nil
-		case kind < 0x20:
-			return errNoLUN // a tape or a controller that somebody else has scanned
-		}
-		// The kernel does not ask again about a LUN that has a placeholder.
-		if err := writeTo(dir, serial, "delete", "1"); err != nil {
-			return err
-		}
-	}
-
-	// An offload adapter has many sessions on one host, so the target must be named.
-	target := sysfs.Text(sysfs.SessionDir(d.sys, session), "target_id")
-	err = d.write(fmt.Sprintf("0 %s %d", target, number), d.sys, "class/scsi_host/host"+strconv.Itoa(hostNumber), "scan")
-	dir, serial, _ = d.deviceDir(session, number)
-	switch {
-	case serial != 0 && peripheralAt(dir) == 0:
-		return nil
-	case serial != 0:
-		if err := writeTo(dir, serial, "delete", "1"); err != nil {
-			return err
-		}
-	case !sysfs.SessionUp(d.sys, session): // then a scan succeeds without looking
-		return errDown
-	case err != nil:
-		return fmt.Errorf("cannot scan: %w", err)
-	}
-	return errNoLUN
-}
-
 // locate returns the directory of this very disk, or "" if it is gone.
 func (d *Disks) locate(disk host.Disk) string {
+	dir, _ := d.locateAddress(disk)
+	return dir
+}
+
+// locateAddress is locate, and also returns the number that the kernel has for the disk's LUN.
+func (d *Disks) locateAddress(disk host.Disk) (dir string, address uint64) {
 	for _, number := range Spellings(disk.LUN) {
-		if dir, serial, _ := d.deviceDir(disk.Session, number); serial != 0 && serial == disk.Serial {
-			return dir
+		dir, serial, _ := d.deviceDir(disk.Session, number)
+		if serial != 0 && serial == disk.Serial {
+			return dir, number
 		}
 	}
-	return ""
+	return "", 0
 }
 
 // writeTo sets an attribute of the device with this serial, and of no successor.

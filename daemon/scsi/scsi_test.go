@@ -79,30 +79,13 @@ func TestDiskFromScanToMap(t *testing.T) {
 	}
 }
 
-func TestScanFallsBackToFlatAddressing(t *testing.T) {
-	m := newMachine(t)
-	var asked []string
-	m.write = func(value string, _ ...string) error {
-		if asked = append(asked, value); value == "0 0 16684" {
-			m.add(16684, 0, "sdb")
-		}
-		return nil
-	}
-	if err := m.Scan(t.Context(), session, 300); err != nil || !slices.Equal(asked, []string{"0 0 300", "0 0 16684"}) {
-		t.Errorf("got %v after %q", err, asked)
-	}
-	if disk := m.disk(300); disk.LUN != 300 || m.locate(disk) == "" {
-		t.Errorf("got %+v", disk)
-	}
-}
-
 func TestScanDeletesOnlyTheNonDisksThatItBrought(t *testing.T) {
 	const controller, tape = 0x0c, 0x01
 	m := newMachine(t)
 	theirs, ours := m.add(5, tape, ""), ""
 	m.write = func(string, ...string) error { ours = m.add(0, controller, ""); return nil }
 	for _, lun := range []uint64{0, 5} {
-		if err := m.Scan(t.Context(), session, lun); volume.KindOf(err) != volume.NoSuchLun {
+		if err := m.Scan(t.Context(), session, lun, ""); volume.KindOf(err) != volume.NoSuchLun {
 			t.Errorf("LUN %d: %v", lun, err)
 		}
 	}
@@ -117,7 +100,7 @@ func TestScanDeletesOnlyTheNonDisksThatItBrought(t *testing.T) {
 func TestScanOfADyingSessionIsNoVerdictOnTheLUN(t *testing.T) {
 	m := newMachine(t)
 	m.write = func(string, ...string) error { m.Put(m.sessionDir, files{"state": "FAILED"}); return nil }
-	if err := m.Scan(t.Context(), session, 1); volume.KindOf(err) != volume.Unreachable {
+	if err := m.Scan(t.Context(), session, 1, ""); volume.KindOf(err) != volume.Unreachable {
 		t.Errorf("got %v", err)
 	}
 }

@@ -26,6 +26,7 @@ type LUN struct {
 	Size     uint64
 	ReadOnly bool
 	Nameless bool // it fails INQUIRY, but takes writes
+	Unlisted bool // it answers at this address, but REPORT LUNS does not list it
 }
 
 type target struct {

@@ -143,7 +143,7 @@ func (c *contract) mp() *host.Map {
 func (c *contract) active(i int) bool { m := c.mp(); return m != nil && m.Paths[c.disk(i).Name].Active }
 
 func (c *contract) scan(i int) host.Disk {
-	c.ok("Scan", c.Scan(c.ctx, c.session(i), 0))
+	c.ok("Scan", c.Scan(c.ctx, c.session(i), 0, ""))
 	c.check(c.disk(i) != nil && c.disk(i).WWID == c.LUN.WWID, "a scan must give the WWID at once: %+v", c.disk(i))
 	c.until("udev has seen the disk", func() bool { return c.disk(i).Settled })
 	return *c.disk(i)
@@ -169,7 +169,7 @@ func (c *contract) logins() {
 	s := c.session(0)
 	c.check(len(c.sessions()) == 2, "a repeated login made a session")
 	c.check(s.Up && s.Label == c.login(0).Label && s.HostInitiator && s.HoldIO == c.login(0).HoldIO, "the session is %+v", s)
-	c.gives("a scan of a missing LUN", c.Scan(c.ctx, s, 9), volume.NoSuchLun)
+	c.gives("a scan of a missing LUN", c.Scan(c.ctx, s, 9, ""), volume.NoSuchLun)
 	has, err := c.HasDisks(s)
 	c.check(err == nil && !has, "a session must scan nothing by itself: %v", err)
 	targets, err := c.Discover(c.ctx, host.Login{Address: c.Portals[0].Address(), Timeout: 8 * time.Second})
@@ -263,7 +263,7 @@ func (c *contract) outage() {
 	before := c.session(1)
 	c.announces(host.Event{Kind: host.SessionChanged, Session: before.ID}, func() { c.Do(Cut) })
 	c.until("both sessions are down", func() bool { return !c.session(0).Up && !c.session(1).Up })
-	c.gives("a scan on a session that is down", c.Scan(c.ctx, c.session(1), 9), volume.Unreachable)
+	c.gives("a scan on a session that is down", c.Scan(c.ctx, c.session(1), 9, ""), volume.Unreachable)
 	c.ok("HoldPath", c.HoldPath(c.ctx, *c.disk(1)))
 	c.until("both paths have failed", func() bool { return !c.active(0) && !c.active(1) })
 	c.Do(Heal)

@@ -161,20 +161,29 @@ func (p *Process) Claimants(wwid string) (found []host.Claimant, _ error) {
 }
 
 // Scan implements host.Host.
-func (p *Process) Scan(ctx context.Context, s host.Session, lun uint64) error {
-	return p.scan(ctx, s, lun, false)
+func (p *Process) Scan(ctx context.Context, s host.Session, lun uint64, knownWWID string) error {
+	return p.scan(ctx, s, lun, knownWWID, false)
 }
 
 // ScanPath implements host.Host.
-func (p *Process) ScanPath(ctx context.Context, s host.Session, lun uint64) error {
-	return p.scan(ctx, s, lun, true)
+func (p *Process) ScanPath(ctx context.Context, s host.Session, lun uint64, knownWWID string) error {
+	return p.scan(ctx, s, lun, knownWWID, true)
 }
 
-func (p *Process) scan(ctx context.Context, s host.Session, lun uint64, withheld bool) error {
+func (p *Process) scan(ctx context.Context, s host.Session, lun uint64, knownWWID string, withheld bool) error {
 	if err := sleep(ctx, scanTime); err != nil {
 		return err
 	}
-	return p.change(ctx, "Scan", func(f *Fake) error { return f.scan(f.sessions[s.ID], lun, withheld) })
+	return p.change(ctx, "Scan", func(f *Fake) error {
+		live := f.sessions[s.ID]
+		if live != nil && live.Up {
+			there, _ := f.behind(live, lun)
+			if there.Unlisted && there.WWID != knownWWID {
+				return errNoLUN
+			}
+		}
+		return f.scan(live, lun, withheld)
+	})
 }
 
 // Vouch implements host.Host.
@@ -217,7 +226,7 @@ func (p *Process) Identify(ctx context.Context, asked host.Disk) (identity host.
 			err = volume.Errorf(volume.Failed, "INQUIRY failed")
 		} else if err == nil {
 			standby := f.portals[f.sessions[d.Session].Portal.Address()] == Standby
-			identity = host.Identity{WWID: lun.WWID, Size: lun.Size, Standby: standby}
+			identity = host.Identity{WWID: lun.WWID, Size: lun.Size, Standby: standby, Unlisted: lun.Unlisted}
 		}
 	})
 	return identity, err
