@@ -57,7 +57,7 @@ func (w *worker) enrol(a *assessment, p path) action {
 		} else if err != nil {
 			return giveUp(ctx, err)
 		}
-		switch err := fencing.Admit(ctx, w.e.fencePath(*disk), a.rec.Presence.Key); {
+		switch err := fencing.Admit(ctx, w.e.fencePath(a.rec, *disk), a.rec.Presence.Key); {
 		case errors.Is(err, fencing.ErrNotAdmitted) && note(ctx, 0, false) == nil:
 			return giveUp(ctx, err)
 		case err != nil:
@@ -105,7 +105,7 @@ func (e *Engine) present(ctx context.Context, a *assessment, p path) (*host.Disk
 			if err := e.confirmPath(ctx, *disk, a.wwid); err != nil {
 				return nil, err
 			}
-			return disk, e.fencePath(*disk).Holds(ctx, a.rec.Presence.Key)
+			return disk, e.fencePath(a.rec, *disk).Holds(ctx, a.rec.Presence.Key)
 		}
 		select {
 		case <-time.After(probePoll):

@@ -32,13 +32,19 @@ func withTwoHosts(t *testing.T, story func(a, b *world)) {
 	inWorld(t, func(a *world) { tellOn(a.t, a.Neighbour(), func(b *world) { story(a, b) }) })
 }
 
+func (w *world) tag() fencing.HostTag {
+	w.t.Helper()
+	tag, err := fencing.TagOf(w.lund.HostID())
+	w.ok(err)
+	return tag
+}
+
 // reservedBy fails unless LUN 0 is held by this host, with so many registrations and no others.
 func (w *world) reservedBy(parked bool, paths int) {
 	w.t.Helper()
 	holder, keys := w.Reserved(disk(0).WWID)
-	tag, _ := fencing.TagOf(w.lund.HostID())
 	key := fencing.Key(holder)
-	w.check(key.Bears(tag) && key.IsParked() == parked && slices.Equal(keys, slices.Repeat([]uint64{holder}, paths)), "held by %x, with keys %x", holder, keys)
+	w.check(key.Bears(w.tag()) && key.IsParked() == parked && slices.Equal(keys, slices.Repeat([]uint64{holder}, paths)), "held by %x, with keys %x", holder, keys)
 }
 
 // write sends a few writes to LUN 0, enough to go down every path, and returns what became of them.
@@ -244,7 +250,7 @@ func TestTakeoverIsNotRepeatedAfterACrash(t *testing.T) {
 		b.settle()
 		b.clean()
 		holder, _ := a.Reserved(disk(0).WWID)
-		a.check(fencing.Key(holder).Bears(1), "the holder is %x", holder)
+		a.check(fencing.Key(holder).Bears(a.tag()), "the holder is %x", holder)
 	})
 }
 
@@ -393,7 +399,7 @@ func TestWhatCannotBeFencedIsLeftAsItWas(t *testing.T) {
 }
 
 func TestAReservationOfOtherSoftwareIsNeverTaken(t *testing.T) {
-	for key, kind := range map[uint64]int{0xbeef: host.RegistrantsOnly, uint64(fencing.NewKey(7)): 1} {
+	for key, kind := range map[uint64]int{0xbeef: host.RegistrantsOnly, uint64(fencing.NewKey(fencing.HostTag{7}, 0)): 1} {
 		inWorld(t, func(w *world) {
 			w.Reserve(disk(0).WWID, key, kind)
 			w.fails(w.try(exclusive(0, p1), taking(volume.Force)), volume.Reserved, "other software")

@@ -15,8 +15,13 @@ import (
 // parkTimeout is short because a failure costs no more than the next host's wait.
 const parkTimeout = 10 * time.Second
 
-func (e *Engine) fencePath(disk host.Disk) fencing.Path {
-	return fencing.Path{Host: e.host, Disk: disk, Self: e.tag}
+// self is this host, with the keys that a volume's record lists as its own.
+func (e *Engine) self(rec records.Record) fencing.Self {
+	return fencing.Self{Tag: e.tag, Keys: rec.OwnKeys}
+}
+
+func (e *Engine) fencePath(rec records.Record, disk host.Disk) fencing.Path {
+	return fencing.Path{Host: e.host, Disk: disk, Self: e.self(rec)}
 }
 
 func (w *worker) fenceAction(a *assessment, s step) action {
@@ -115,11 +120,16 @@ func (e *Engine) checkAlone(ctx context.Context, a *assessment, thorough bool) e
 
 func (w *worker) acquire(a *assessment, p path) action {
 	terms := fencing.Terms{Takeover: w.takeover(), Returning: returning(a.rec)}
-	log := w.log
+	log, self := w.log, w.e.self(a.rec)
 	terms.Challenging = func(holder fencing.Holder) {
-		log.Info("challenging the holder", "holder", holder.Describe(w.e.tag))
+		log.Info("challenging the holder", "holder", holder.Describe(self))
 		w.e.tally.Fencing(Challenged)
-		w.sightings.setChallenged(holder.Describe(w.e.tag))
+		w.sightings.setChallenged(holder.Describe(self))
+	}
+	savedKeys := false
+	terms.SaveKeys = func(ctx context.Context, keys []fencing.Key) error {
+		savedKeys = true
+		return w.saveFromStep(ctx, func(r *records.Record) { r.OwnKeys = keys })
 	}
 	// A map or a disk that lund has only just made has no writer.
 	thorough := a.rec.Presence.FoundMap || w.resumed || len(a.diskNames(func(p path) bool { return p.Found })) > 0
@@ -128,19 +138,26 @@ func (w *worker) acquire(a *assessment, p path) action {
 		var claim *fencing.Claim
 		err := w.e.checkAlone(ctx, a, thorough)
 		if err == nil {
-			claim, err = fencing.Acquire(ctx, w.e.fencePath(*p.disk), terms)
+			claim, err = fencing.Acquire(ctx, w.e.fencePath(a.rec, *p.disk), terms)
+		}
+		if savedKeys && volume.KindOf(err) == volume.Reserved {
+			// The keys of this try have lost for certain, and a host with the same id may pick one later.
+			err = errors.Join(err, terms.SaveKeys(w.e.life, self.Keys))
 		}
 		if err != nil {
 			w.e.noteRefusal(err)
 			return func() { w.refusedTakeover = terms.Takeover; w.noteLoss(err) }, err
 		}
 		if claim.Evicts() {
-			log.Warn("took the LUN over", "holder", claim.Holder.Describe(w.e.tag), "takeover", terms.Takeover.String())
+			log.Warn("took the LUN over", "holder", claim.Holder.Describe(self), "takeover", terms.Takeover.String())
 			w.e.tally.Fencing(TookOver)
 		}
 		// Also if the attach has been given up meanwhile, so that its teardown parks the key.
 		return nil, w.saveFromStep(w.e.life, func(r *records.Record) {
+			// The claim has removed every other key from the LUN.
+			r.OwnKeys = []fencing.Key{claim.Key}
 			r.Presence.Key = claim.Key
+			r.Presence.ReplacedHolder = claim.Holder.Exists()
 			editRoute(r, p.key, func(route *records.Route) { route.Admitted = p.session.ID })
 		})
 	}
@@ -169,7 +186,7 @@ func (w *worker) noteLoss(err error) {
 		return
 	}
 	rec := w.rec.Clone()
-	rec.Fenced = lost.Holder.Describe(w.e.tag)
+	rec.Fenced = lost.Holder.Describe(w.e.self(rec))
 	w.log.Error("fenced: giving up writes", "holder", rec.Fenced)
 	w.e.tally.Fencing(Evicted)
 	if err := w.save(func(r *records.Record) { *r = rec }); err != nil {
@@ -184,7 +201,7 @@ func (w *worker) noteLoss(err error) {
 func (w *worker) defend(a *assessment, p path) action {
 	return func(ctx context.Context) (func(), error) {
 		defer w.sightings.drop(p.key)
-		err := fencing.Defend(ctx, w.e.fencePath(*p.disk), a.rec.Presence.Key, func(keys []fencing.Key, err error) {
+		err := fencing.Defend(ctx, w.e.fencePath(a.rec, *p.disk), a.rec.Presence.Key, func(keys []fencing.Key, err error) {
 			w.sightings.set(p.key, keys, err)
 		})
 		if _, lost := errors.AsType[*fencing.LostError](err); !lost {
@@ -209,7 +226,7 @@ func (e *Engine) confirmPath(ctx context.Context, disk host.Disk, wwid string) e
 
 // checkStanding asks, of a path that has come or come back, whether it may write.
 func (e *Engine) checkStanding(ctx context.Context, a *assessment, p path) error {
-	fp := e.fencePath(*p.disk)
+	fp := e.fencePath(a.rec, *p.disk)
 	switch {
 	case a.held() && p.admitted() && p.identity == nil:
 		return fencing.Vouch(ctx, fp, a.rec.Presence.Key)
@@ -222,9 +239,9 @@ func (e *Engine) checkStanding(ctx context.Context, a *assessment, p path) error
 		return err
 	case key.IsParked():
 		return volume.Errorf(volume.Reserved, "the LUN is reserved by %s, so writes would fail; attach it with exclusive or "+
-			"read_only, or free it with lunctl release", holder.Describe(e.tag))
+			"read_only, or free it with lunctl release", holder.Describe(fp.Self))
 	case key != 0:
-		return volume.Errorf(volume.Reserved, "the LUN is held by %s, so writes would fail; detach it there, or attach it with read_only", holder.Describe(e.tag))
+		return volume.Errorf(volume.Reserved, "the LUN is held by %s, so writes would fail; detach it there, or attach it with read_only", holder.Describe(fp.Self))
 	}
 	return nil // other software's reservations, and a target that has none, are the caller's affair
 }
@@ -290,7 +307,7 @@ func (w *worker) park(a *assessment) func(context.Context) error {
 		err := errors.New("no path works")
 		for _, p := range a.paths {
 			if p.admitted() && p.answering() && a.holdsOurs(p) {
-				if err = fencing.Park(ctx, w.e.fencePath(*p.disk), a.rec.Presence.Key); err == nil {
+				if err = fencing.Park(ctx, w.e.fencePath(a.rec, *p.disk), a.rec.Presence.Key); err == nil {
 					return nil
 				}
 			}

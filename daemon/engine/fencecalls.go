@@ -91,7 +91,7 @@ func (e *Engine) fence(ctx context.Context, lun volume.Spec, p fencing.Path, ter
 	defer cancel()
 	defer context.AfterFunc(v.vetoed, cancel)()
 	terms.Challenging = func(holder fencing.Holder) {
-		e.log.Info("challenging the holder", "target", lun.Target, "lun", lun.LUN, "holder", holder.Describe(e.tag))
+		e.log.Info("challenging the holder", "target", lun.Target, "lun", lun.LUN, "holder", holder.Describe(p.Self))
 		e.tally.Fencing(Challenged)
 	}
 	claim, err := fencing.Challenge(challenging, p, terms)
@@ -108,7 +108,7 @@ func (e *Engine) fence(ctx context.Context, lun volume.Spec, p fencing.Path, ter
 	if err := claim.Seize(ctx); err != nil {
 		return err
 	}
-	e.log.Warn("fenced a LUN", "target", lun.Target, "lun", lun.LUN, "holder", claim.Holder.Describe(e.tag))
+	e.log.Warn("fenced a LUN", "target", lun.Target, "lun", lun.LUN, "holder", claim.Holder.Describe(p.Self))
 	if claim.Evicts() {
 		e.tally.Fencing(TookOver)
 	}

@@ -77,11 +77,12 @@ func (s *sightings) now() sighting {
 }
 
 // describeReservation adds the holder and the keys to a status.
-func (a *assessment) describeReservation(status *volume.Status, self fencing.HostTag) {
+func (a *assessment) describeReservation(status *volume.Status, tag fencing.HostTag) {
 	switch {
 	case a.fenced():
 		status.Holder = a.rec.Fenced
 	case a.held() && a.goingUp():
+		self := fencing.Self{Tag: tag, Keys: a.rec.OwnKeys}
 		status.Holder = fencing.Holder{Type: host.RegistrantsOnly, Key: uint64(a.rec.Presence.Key)}.Describe(self)
 		for _, key := range a.sighting.keys {
 			status.Keys = append(status.Keys, key.String())

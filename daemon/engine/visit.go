@@ -79,9 +79,9 @@ func (c *visitCall) send(w *worker, a *assessment, ready func(path) bool) {
 	var paths, standby []fencing.Path
 	for _, p := range a.paths {
 		if ready(p) && p.identity.Standby {
-			standby = append(standby, w.e.fencePath(*p.disk))
+			standby = append(standby, w.e.fencePath(a.rec, *p.disk))
 		} else if ready(p) {
-			paths = append(paths, w.e.fencePath(*p.disk))
+			paths = append(paths, w.e.fencePath(a.rec, *p.disk))
 		}
 	}
 	if len(paths) == 0 {

@@ -122,7 +122,7 @@ func TestReleaseFreesOnlyAParkedLUN(t *testing.T) {
 		a.check(len(keys) == 0, "keys %x", keys)
 
 		// This key may be another host's whose id begins alike.
-		a.Reserve(disk(0).WWID, uint64(fencing.NewKey(1)), host.RegistrantsOnly)
+		a.Reserve(disk(0).WWID, uint64(fencing.NewKey(a.tag(), 0)), host.RegistrantsOnly)
 		a.fails(a.release(0), volume.Reserved, "fence it first")
 		a.clean()
 		b.clean()

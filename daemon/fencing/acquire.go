@@ -22,10 +22,13 @@ const (
 	giveUpAfter = 10 * time.Second
 	// Only a crowd of challengers could keep the key list from coming clean in so many rounds.
 	maxRounds = 16
+	// Chance does not pick a rival's key so many times in a row. A target that still lists the
+	// key twice lists each registration more than once.
+	maxDuplicates = 4
 )
 
-// Terms say which of lund's holders a claim may replace. A parked one always may be, and one of
-// this host's own, from before a reboot or a crash, is challenged.
+// Terms say which of lund's holders a claim may replace. A parked one always may be, and one that
+// this host's record lists, from before a reboot or a crash, is challenged.
 type Terms struct {
 	Takeover volume.Takeover
 	Expected *HostTag // if set, a holder that is not parked must bear it
@@ -38,6 +41,9 @@ type Terms struct {
 	Parked bool
 	// Challenging, if set, is told when the wait for a holder begins.
 	Challenging func(Holder)
+	// SaveKeys, if set, must make this host's keys durable. It is called before a new one is
+	// registered, so that the host knows its own reservation after a crash at any point.
+	SaveKeys func(context.Context, []Key) error
 }
 
 // Claim is an attempt on a LUN. One that fails or is dropped is not undone: its key may have
@@ -59,7 +65,8 @@ func Acquire(ctx context.Context, p Path, terms Terms) (*Claim, error) {
 	}
 	// A holder that has left of its own accord meanwhile is no reason to fail.
 	if changed, ok := errors.AsType[*changedError](err); ok && changed.vacant() {
-		if claim, err = Challenge(ctx, p, terms); err == nil {
+		claim, err = Challenge(ctx, claim.path, terms)
+		if err == nil {
 			err = claim.Seize(ctx)
 		}
 	}
@@ -69,7 +76,7 @@ func Acquire(ctx context.Context, p Path, terms Terms) (*Claim, error) {
 // changedError says that the LUN has changed hands during a claim.
 type changedError struct {
 	Holder
-	self HostTag
+	self Self
 }
 
 func (e *changedError) Error() string { return "the LUN has just passed to " + e.Describe(e.self) }
@@ -93,6 +100,11 @@ func Challenge(ctx context.Context, p Path, terms Terms) (*Claim, error) {
 	if err := terms.check(c.Holder, p.Self); err != nil {
 		return nil, err
 	}
+	holder := c.Holder.LundKey()
+	if holder.IsParked() && terms.Returning && p.Self.mayHaveLeft(holder) {
+		// Once the record lists a key, it must list this one too, or a second try would be fenced.
+		c.path.Self = p.Self.with(holder, holder)
+	}
 	if err := c.registerNew(ctx); err != nil {
 		return nil, err
 	}
@@ -105,17 +117,52 @@ func Challenge(ctx context.Context, p Path, terms Terms) (*Claim, error) {
 	return c, c.outlast(ctx)
 }
 
+// registerNew gives the path a new key that no other registration has. Hosts that share a host id
+// can pick the same key, and each would then take the other's reservation for its own.
 func (c *Claim) registerNew(ctx context.Context) error {
-	if c.Key = NewKey(c.path.Self); c.terms.Parked {
-		c.Key = c.Key.Parked()
+	before := c.path.Self
+	for range maxDuplicates {
+		c.Key = c.pickKey()
+		// This drops the key of the last round, which is a rival's too.
+		c.path.Self = before.with(c.Key, c.Holder.LundKey())
+		if c.terms.SaveKeys != nil {
+			if err := c.terms.SaveKeys(ctx, c.path.Self.Keys); err != nil {
+				return err
+			}
+		}
+		if err := c.path.register(ctx, c.Key); err != nil {
+			return err
+		}
+		keys, err := c.path.keys(ctx)
+		if err != nil {
+			return err
+		}
+		registrations := slices.DeleteFunc(keys, func(k Key) bool { return k != c.Key })
+		if len(registrations) <= 1 {
+			break
+		}
 	}
-	return c.path.register(ctx, c.Key)
+	return nil
 }
 
-func (t Terms) check(holder Holder, self HostTag) error {
+// pickKey avoids this host's earlier keys, since a command that names one may still be under way.
+func (c *Claim) pickKey() Key {
+	for {
+		key := NewKey(c.path.Self.Tag, c.Holder.LundKey())
+		if c.terms.Parked {
+			key = key.Parked()
+		}
+		if !c.path.Self.Owns(key) {
+			return key
+		}
+	}
+}
+
+func (t Terms) check(holder Holder, self Self) error {
 	key, who := holder.LundKey(), holder.Describe(self)
+	needsTakeover := t.Takeover == volume.Never && !self.Owns(key)
 	switch {
-	case t.Returning && !key.Bears(self):
+	case t.Returning && !self.Owns(key) && !self.mayHaveLeft(key):
 		return &LostError{holder}
 	case !holder.Exists() || key.IsParked():
 	case key == 0:
@@ -123,8 +170,11 @@ func (t Terms) check(holder Holder, self HostTag) error {
 	case t.Vacant:
 		return volume.Errorf(volume.Reserved, "the LUN is held by %s; detach it there or, if that holder is dead, fence it first", who)
 	case t.Expected != nil && !key.Bears(*t.Expected):
-		return volume.Errorf(volume.Reserved, "the LUN is held by %s, not by the expected host %04x", who, uint16(*t.Expected))
-	case t.Takeover == volume.Never && !key.Bears(self):
+		return volume.Errorf(volume.Reserved, "the LUN is held by %s, not by the expected host %s", who, *t.Expected)
+	case needsTakeover && key.Bears(self.Tag):
+		return volume.Errorf(volume.Reserved, "the LUN is held by %s; the key fits this host's id, but the volume's record does not list it; "+
+			"if another host has the LUN, detach it there; if that host is dead, or this host left the key, attach with takeover if-dead", who)
+	case needsTakeover:
 		return volume.Errorf(volume.Reserved, "the LUN is held by %s; detach it there or, if that host is dead, take over or fence it", who)
 	}
 	return nil
@@ -146,7 +196,7 @@ func (p Path) checkSupport(ctx context.Context) error {
 		return unsupported("it does not keep reservations through a restart (no APTPL), so it could let an evicted host write again")
 	}
 	// No path has this key, so the answer is a conflict wherever the command is known.
-	unknown := NewKey(p.Self)
+	unknown := randomKey()
 	err := p.try(ctx, host.Abort, unknown, unknown)
 	if volume.KindOf(err) == volume.Unsupported {
 		return unsupported("it cannot abort an evicted host's writes (no PREEMPT AND ABORT)")
@@ -218,10 +268,15 @@ func (c *Claim) seize(ctx context.Context) error {
 	p := c.path
 	var err error
 	if c.Holder.Exists() {
-		err = p.try(ctx, host.Abort, c.Key, Key(c.Holder.Key))
+		err = p.order(ctx, host.Abort, c.Key, Key(c.Holder.Key))
 	} else {
 		// LIO may answer with an error of any kind if a rival has removed the key.
-		err = p.try(ctx, host.Reserve, c.Key, 0)
+		err = p.order(ctx, host.Reserve, c.Key, 0)
+	}
+	// A conflict decides nothing: the reading of the reservation does.
+	conflicted := errors.Is(err, host.ErrConflict)
+	if conflicted {
+		err = nil
 	}
 	for range maxRounds {
 		keys, failed := p.keys(ctx)
@@ -236,6 +291,9 @@ func (c *Claim) seize(ctx context.Context) error {
 			return cmp.Or(err, failed)
 		}
 		others := slices.DeleteFunc(volume.Unique(keys), func(k Key) bool { return k == c.Key })
+		if len(others) == 0 && conflicted {
+			return c.confirmRegistration(ctx)
+		}
 		if len(others) == 0 {
 			return nil
 		}
@@ -244,6 +302,17 @@ func (c *Claim) seize(ctx context.Context) error {
 		}
 	}
 	return volume.Errorf(volume.Failed, "other keys keep being registered on the LUN")
+}
+
+// confirmRegistration is for a key that holds the LUN although the claim's own command was refused.
+// Either this path was the holder before a reboot, or its registration was removed and a host with
+// the same host id has won with the same key.
+func (c *Claim) confirmRegistration(ctx context.Context) error {
+	err := c.path.order(ctx, host.Register, c.Key, c.Key)
+	if errors.Is(err, host.ErrConflict) {
+		return volume.Errorf(volume.Reserved, "the LUN has just passed to another host")
+	}
+	return err
 }
 
 // Release frees a parked LUN for other software. It takes the LUN first, so that it can free no

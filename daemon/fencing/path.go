@@ -10,11 +10,11 @@ import (
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
-// Path is one way to a LUN, from the host with tag Self.
+// Path is one way to a LUN, from the host Self.
 type Path struct {
 	Host host.Reservations
 	Disk host.Disk
-	Self HostTag
+	Self Self
 }
 
 // LostError says that a key no longer holds the LUN. Only READ RESERVATION can prove that.
@@ -78,7 +78,8 @@ func (p Path) register(ctx context.Context, key Key) error {
 		return err
 	}
 	for _, old := range volume.Unique(keys) {
-		if old.Bears(p.Self) {
+		// The target accepts this only for the key that this very session has.
+		if old.hasPrefixOf(p.Self.Tag) {
 			if err := p.order(ctx, host.Register, old, key); !errors.Is(err, host.ErrConflict) {
 				return err
 			}

@@ -17,7 +17,9 @@ const reconnectLimit = 30 * time.Second
 // Qualify plays two hosts on the first two paths to a LUN that nobody uses, and reports whether
 // the array does all that the protocol needs. It leaves the LUN as it found it.
 func Qualify(ctx context.Context, paths []Path) ([]volume.Finding, error) {
-	t := &trial{paths: paths, first: NewKey(paths[0].Self), second: NewKey(paths[0].Self)}
+	tag := paths[0].Self.Tag
+	first := NewKey(tag, 0)
+	t := &trial{paths: paths, first: first, second: NewKey(tag, first)}
 	if err := paths[0].checkSupport(ctx); volume.KindOf(err) == volume.Unsupported {
 		return []volume.Finding{{Check: "support", Verdict: volume.Flunked, Detail: err.Error()}}, nil
 	} else if err != nil {

@@ -42,8 +42,9 @@ type shared struct {
 
 // nexus is a session as the target knows it. The numbers start again at each boot.
 type nexus struct {
-	machine, isid int
-	portal        netip.AddrPort
+	machine *Fake // nil for one that is not in the test
+	isid    int
+	portal  netip.AddrPort
 }
 
 type reserved struct {
@@ -59,6 +60,9 @@ type reserved struct {
 // SetQuirks changes the array, for all its machines.
 func (f *Fake) SetQuirks(q Quirks) { f.do(func() { f.quirks = q }) }
 
+// CloneMachineID gives this machine the host id of another. The array still tells them apart.
+func (f *Fake) CloneMachineID(original *Fake) { f.do(func() { f.machine = original.machine }) }
+
 // Reserved returns a LUN's holder and its keys, as the array has them.
 func (f *Fake) Reserved(wwid string) (holder uint64, keys []uint64) {
 	f.do(func() {
@@ -71,7 +75,7 @@ func (f *Fake) Reserved(wwid string) (holder uint64, keys []uint64) {
 // Reserve has a machine that is not in the test take a LUN, or free it if the key is 0.
 func (f *Fake) Reserve(wwid string, key uint64, kind int) {
 	f.do(func() {
-		r, other := f.lun(wwid), nexus{machine: -1}
+		r, other := f.lun(wwid), nexus{}
 		r.keys, r.holder, r.kind, r.owner = map[nexus]uint64{other: key}, &other, kind, key
 		if key == 0 {
 			r.keys, r.holder = map[nexus]uint64{}, nil
@@ -83,7 +87,7 @@ func (f *Fake) Reserve(wwid string, key uint64, kind int) {
 func (f *Fake) Forget(portal volume.Portal) {
 	f.do(func() {
 		for _, r := range f.reserved {
-			r.drop(func(n nexus, _ uint64) bool { return n.machine == f.machine && n.portal == portal.Address() })
+			r.drop(func(n nexus, _ uint64) bool { return n.machine == f && n.portal == portal.Address() })
 		}
 	})
 }
@@ -95,7 +99,7 @@ func (f *Fake) lun(wwid string) *reserved {
 	return f.reserved[wwid]
 }
 
-func (f *Fake) nexusOf(s *session) nexus { return nexus{f.machine, s.isid, s.Portal.Address()} }
+func (f *Fake) nexusOf(s *session) nexus { return nexus{f, s.isid, s.Portal.Address()} }
 
 func (f *Fake) pause() time.Duration {
 	if f.quirks.Pause == nil {
