@@ -89,12 +89,14 @@ func (h *Host) Leftovers(t AnyTarget) []string {
 	}
 	addMapped("map", h.Maps())
 	addMapped("gate", h.Gates())
-	for _, f := range h.Glob("/etc/iscsi/nodes/*", "/etc/iscsi/send_targets/*") {
+	database := h.ISCSIDatabase()
+	for _, f := range h.Glob(database+"/nodes/*", database+"/send_targets/*") {
 		if names(f.Path) || strings.Contains(f.Path, "send_targets") {
 			add("node", f.Path)
 		}
 	}
-	for _, f := range h.Glob("/etc/iscsi/ifaces/lund*") {
+	// lund keeps its ifaces in both places, whichever of them open-iscsi reads.
+	for _, f := range h.Glob("/etc/iscsi/ifaces/lund*", "/var/lib/iscsi/ifaces/lund*") {
 		if !others[path.Base(f.Path)] {
 			add("iface", f.Path)
 		}
@@ -140,7 +142,7 @@ func (h *Host) sweep() {
 			multipath -F
 			iscsiadm -m session -P 1 | awk '/Iface Name:/ { own = $3 ~ /^lund/ } /SID:/ && !own { print $2 }' |
 				xargs -r -n 1 iscsiadm -m session --logout -r
-			rm -rf /etc/iscsi/nodes/* /etc/iscsi/send_targets/*`)
+			rm -rf "$1"/nodes/* "$1"/send_targets/*`, "sh", h.ISCSIDatabase())
 		return asError(h.Leftovers(nil))
 	})
 }

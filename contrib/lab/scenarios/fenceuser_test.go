@@ -206,6 +206,6 @@ func (u user) reserveAndLeave(target *lab.Target, device string, key lab.Key) {
 		sg_persist --out --reserve --param-rk="$3" --prout-type=5 "$2"
 		iscsiadm -m node -T "$1" --logout
 		iscsiadm -m node -T "$1" -o delete
-		rm -rf "/etc/iscsi/nodes/$1"`, target.IQN, device, key.String())
+		rm -rf "$4/nodes/$1"`, target.IQN, device, key.String(), u.ISCSIDatabase())
 	u.WaitClean(target)
 }

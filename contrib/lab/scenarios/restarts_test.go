@@ -150,7 +150,7 @@ func TestNodeRecordOfAnotherVersionDoesNoHarm(t *testing.T) {
 	target := s.NewTarget(lab.TargetSpec{})
 	db := volumeOf("db", target, 0)
 	record := u.Shell(`iscsiadm -m node -T "$1" -p "$2" -o new >&2
-		find "/etc/iscsi/nodes/$1" -type f -print -exec sed -i '2i node.session.from_the_future = 1' {} +`, foreign, lab.Portal1)
+		find "$3/nodes/$1" -type f -print -exec sed -i '2i node.session.from_the_future = 1' {} +`, foreign, lab.Portal1, u.ISCSIDatabase())
 	before := u.ReadFile(record)
 
 	u.attachWhole(db)
