@@ -148,6 +148,8 @@ type attachCall struct {
 	status   volume.Status
 	mounting *mountCall // if it has a directory
 
+	unattended bool // lund made the call itself, at a start or for a declaration
+
 	joined   bool      // the record now is the one that it asked for
 	hadPaths bool      // min_paths was met, so only the mount is left
 	retried  bool      // it has ended the back-off
@@ -219,6 +221,9 @@ func (c *attachCall) lay(w *worker, a *assessment) error {
 		}
 	} else if a.rec.Unneeded {
 		return w.save(func(r *records.Record) { r.Unneeded = false })
+	} else if a.rec.UnmountedFrom != "" && !c.unattended {
+		// The caller asks for the device with no mount, so the volume's unit may start on that.
+		return w.save(func(r *records.Record) { r.UnmountedFrom = "" })
 	}
 	return nil
 }

@@ -53,6 +53,8 @@ const (
 	opUnmount op = "unmount"
 	opCheckFS op = "check the filesystem"
 	opGrowFS  op = "grow the filesystem"
+
+	opCheckMark op = "read the mount mark"
 )
 
 // Steps on the reservation and the gate of an exclusive volume.
@@ -77,7 +79,7 @@ func (o op) onFence() bool {
 }
 
 func (o op) onFilesystem() bool {
-	return o == opMount || o == opUnmount || o == opCheckFS || o == opGrowFS
+	return o == opMount || o == opUnmount || o == opCheckFS || o == opGrowFS || o == opCheckMark
 }
 
 // step is one thing that the plan wants done.

@@ -70,6 +70,8 @@ type Engine struct {
 	chores   chores
 	clearing chan struct{} // full while leaks are being removed
 
+	mountPoints mountPoints
+
 	mu         sync.Mutex // covers the rest, and each worker's inbox
 	workers    map[string]*worker
 	statuses   map[string]volume.Status

@@ -53,6 +53,7 @@ type memory struct {
 	doubt       doubt  // about the mounted filesystem
 	outages     int    // looks at which no path served a mounted filesystem
 	dead        string // why the mounted filesystem no longer works
+	markChecked bool   // the disk's mount mark has been compared with the record since the mounts last changed
 }
 
 // path is one route as it is now.
