@@ -11,6 +11,7 @@ PROMTOOL := $(or $(shell command -v promtool),$(TOOLS)/prometheus/usr/bin/promto
 NEED := contrib/lab/need.sh
 
 include packaging/packaging.mk
+include contrib/lab/released.mk
 
 .PHONY: check lint vet test test-unit test-core test-lab test-kubernetes check-kubernetes test-cluster bench bench-failover soak demo lab clean
 .PHONY: lint-package lint-kubernetes-package test-alerts fuzz need-linters need-bus need-lab need-cluster
@@ -63,7 +64,7 @@ lint-kubernetes-package: package-kubernetes need-linters
 # All scenarios take over an hour under emulation, so "make test" runs those in this file.
 CORE := contrib/lab/scenarios/core.txt
 
-test-core: package-lund need-lab
+test-core: package-lund package-released need-lab
 	@for name in $$(cat $(CORE)); do \
 		grep -qs "^func $$name(" contrib/lab/scenarios/*.go || { echo "$(CORE): there is no $$name" >&2; exit 1; }; \
 	done
@@ -71,7 +72,7 @@ test-core: package-lund need-lab
 
 # RUN=regex chooses tests, and SHARD=2/4 the second of four parts of them. With -p 1 each line is printed as it comes.
 SHARD ?= 1/1
-test-lab: package-lund need-lab
+test-lab: package-lund package-released need-lab
 	others=$$(go run ./contrib/lab/shard '$(SHARD)' ./contrib/lab/...) && \
 		go test -tags lab -v -p 1 -count 1 -timeout 3h -run '$(value RUN)' -skip "$$others" ./contrib/lab/...
 
