@@ -15,7 +15,8 @@ func (h *Host) CheckIO(device string, d *Disk) {
 	h.t.Helper()
 	const size, block = 4096, 256
 	data := strings.Repeat(rand.Text()[:16], size/16)
-	script := fmt.Sprintf(`dd of="$1" bs=%d seek=%d count=1 iflag=fullblock oflag=direct conv=notrunc &&
+	// Without nocreat, dd would make a regular file at the end of a dangling link.
+	script := fmt.Sprintf(`dd of="$1" bs=%d seek=%d count=1 iflag=fullblock oflag=direct conv=notrunc,nocreat &&
 		dd if="$1" bs=%[1]d skip=%[2]d count=1 iflag=direct`, size, block)
 	r := h.Exec(Command{Args: []string{"sh", "-c", script, "sh", device}, Stdin: data})
 	switch {

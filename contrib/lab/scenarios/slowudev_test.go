@@ -146,6 +146,7 @@ func TestTheLinkOfAMapThatWasReplacedIsNotHandedOut(t *testing.T) {
 
 	equal(t, "where the old link leads", u.Must("readlink", "-f", db.device()), u.Maps()[wwid].Device)
 	refused(t, u.Run("lunctl", "resize", "db", "--timeout", "15s"), "Timeout", "waiting for udev")
+	equal(t, "the device in its status", u.status("db").Device, "")
 	release()
 	u.waitWhole(db, target.Disk(0))
 	u.proveAndDetach(db, target)

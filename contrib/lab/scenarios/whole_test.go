@@ -24,8 +24,8 @@ func (u user) onSecondHost() (*lab.SecondHost, user) {
 	return host, user{host.Host, u.t, u.scene}
 }
 
-// waitWhole waits until both the kernel and lund have a working path on each of the volume's portals.
-// Just after a fault, lund's word alone might be from before it.
+// waitWhole waits until both the kernel and lund have a working path on each of the volume's portals,
+// and lund hands out the volume's link. Just after a fault, lund's word alone might be from before it.
 func (u user) waitWhole(v volume, disk *lab.Disk) {
 	u.t.Helper()
 	u.scene.Eventually(v.name+" to be whole", func() error {
@@ -50,8 +50,13 @@ func (u user) waitWhole(v volume, disk *lab.Disk) {
 		if r := u.Run("dmsetup", "status", dm.Device); r.Code != 0 || strings.Contains(r.Stdout, " F ") {
 			return fmt.Errorf("the map has a failed path: %v", r)
 		}
-		if s := u.status(v.name); s.PathsUp != len(disks) || s.PathsWanted != len(disks) {
+		s := u.status(v.name)
+		if s.PathsUp != len(disks) || s.PathsWanted != len(disks) {
 			return fmt.Errorf("it is %+v", s)
+		}
+		// A replaced map's link leads to its successor too, until udev removes it. Only lund can tell the two apart.
+		if s.Device != v.device() {
+			return fmt.Errorf("lund does not hand out its link: %+v", s)
 		}
 		return nil
 	})
