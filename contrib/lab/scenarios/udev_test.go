@@ -35,6 +35,13 @@ func only(pattern string, view []string) []string {
 	return slices.DeleteFunc(view, func(line string) bool { return !wanted.MatchString(line) })
 }
 
+// sparedPrograms are those that udev must not start for an attach. Only Debian 12 has a switch
+// for the rules of a multipath map, so later releases still run multipath -U and kpartx on it.
+var sparedPrograms = map[lab.Release]*regexp.Regexp{
+	lab.Debian12: regexp.MustCompile(`multipath|partx|dmsetup|inhex`),
+	lab.Debian13: regexp.MustCompile(`multipath -u|\bpartx|dmsetup|inhex`),
+}
+
 func TestUdevIsSparedAndKnowsAsMuchAsEver(t *testing.T) {
 	const (
 		ofMap  = `^(disk/|mapper/|\d+$|ID_|SYSTEMD_READY|MPATH_DEVICE_READY|DM_(TYPE|SERIAL|WWN|UDEV_RULES|UDEV_PRIMARY|SUBSYSTEM_UDEV_FLAG1))`
@@ -55,8 +62,9 @@ func TestUdevIsSparedAndKnowsAsMuchAsEver(t *testing.T) {
 	u.Must("udevadm", "control", "--log-level=info")
 	programs := u.Journal("--unit=systemd-udevd", "--output=cat", "--grep=Starting '")
 	contains(t, "what udev ran", programs, "sg_inq")
-	if spared := regexp.MustCompile(`multipath|partx|dmsetup|inhex`).FindString(programs); spared != "" {
-		t.Fatalf("udev ran %s:\n%s", spared, programs)
+	needless := sparedPrograms[s.Release()].FindString(programs)
+	if needless != "" {
+		t.Fatalf("udev ran %s:\n%s", needless, programs)
 	}
 	u.waitRideOut("db", "120s")
 	equal(t, "reloads of the map by the reconfigure", strings.Count(u.Journal("--unit=multipathd"), ": reload ["), 0)
