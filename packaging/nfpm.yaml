@@ -61,6 +61,12 @@ contents:
   - src: packaging/systemd/lund-volume@.service
     dst: /usr/lib/systemd/system/lund-volume@.service
     file_info: *data
+  - src: packaging/systemd/lund-guard.service
+    dst: /usr/lib/systemd/system/lund-guard.service
+    file_info: *data
+  - src: packaging/systemd/multipathd-lund.conf
+    dst: /usr/lib/systemd/system/multipathd.service.d/lund.conf
+    file_info: *data
   - src: packaging/dbus/org.lund.iscsi1.conf
     dst: /usr/share/dbus-1/system.d/org.lund.iscsi1.conf
     file_info: *data
@@ -103,6 +109,7 @@ contents:
   - {src: "packaging/rpm/80-lund.preset", dst: /usr/lib/systemd/system-preset/80-lund.preset, packager: rpm, file_info: *data}
   # RPM removes only the directories that a package names.
   - {dst: /etc/lund, type: dir, packager: rpm}
+  - {dst: /usr/lib/systemd/system/multipathd.service.d, type: dir, packager: rpm}
   - {dst: /usr/libexec/lund, type: dir, packager: rpm}
   - {dst: /usr/share/lund, type: dir, packager: rpm}
   - {dst: /usr/share/doc/lund, type: dir, packager: rpm}

@@ -72,8 +72,9 @@ install: $(if $(shell command -v go),build)
 	install -D -m 755 '$(BUILD)/lunctl' '$(DESTDIR)$(PREFIX)/bin/lunctl'
 	install -D -m 755 '$(BUILD)/lund-flexvolume' '$(DESTDIR)$(FLEXVOLUME_DIR)/lund~iscsi/.iscsi'
 	mv -f '$(DESTDIR)$(FLEXVOLUME_DIR)/lund~iscsi/.iscsi' '$(DESTDIR)$(FLEXVOLUME_DIR)/lund~iscsi/iscsi'
-	install -D -m 644 -t '$(DESTDIR)$(UNIT_DIR)' packaging/systemd/lund.service packaging/systemd/lund-volume@.service
-	sed -i -E 's,^(ExecStart|ExecReload)=/usr/,\1=$(PREFIX)/,' '$(DESTDIR)$(UNIT_DIR)/lund.service' '$(DESTDIR)$(UNIT_DIR)/lund-volume@.service'
+	install -D -m 644 -t '$(DESTDIR)$(UNIT_DIR)' packaging/systemd/*.service
+	install -D -m 644 packaging/systemd/multipathd-lund.conf '$(DESTDIR)$(UNIT_DIR)/multipathd.service.d/lund.conf'
+	sed -i -E 's,^(ExecStart|ExecReload)=/usr/,\1=$(PREFIX)/,' $(foreach unit,$(notdir $(wildcard packaging/systemd/*.service)),'$(DESTDIR)$(UNIT_DIR)/$(unit)')
 	install -D -m 644 -t '$(DESTDIR)$(UDEV_DIR)/rules.d' packaging/udev/*.rules
 	install -D -m 755 -t '$(DESTDIR)$(UDEV_DIR)' packaging/udev/lund-*
 	install -D -m 644 -t '$(DESTDIR)$(DBUS_POLICY_DIR)' packaging/dbus/org.lund.iscsi1.conf

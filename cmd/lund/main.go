@@ -15,7 +15,7 @@ import (
 
 var version = "unknown" // set by the linker
 
-const usage = `Usage: lund [--debug]
+const usage = `Usage: lund [--debug] [--guard]
        lund --check-config [--quiet] [PATH...]
        lund --version
 
@@ -24,12 +24,14 @@ lund owns this host's iSCSI volumes. systemd runs it; use lunctl to talk to it.
   --check-config   say what /etc/lund, or each PATH, would mean, and change nothing
   --quiet          with that, print only what is wrong
   --debug          log every step
+  --guard          only keep paths that return with another disk out of use, until lund is back
   --version        print the version
 `
 
 func main() {
 	showVersion := flag.Bool("version", false, "")
 	debug := flag.Bool("debug", false, "")
+	guard := flag.Bool("guard", false, "")
 	check := flag.Bool("check-config", false, "")
 	quiet := flag.Bool("quiet", false, "")
 	flag.Usage = func() { fmt.Fprint(os.Stderr, usage) }
@@ -51,7 +53,12 @@ func main() {
 		level = slog.LevelDebug
 	}
 	log := journal.New(level)
-	if err := run(log); err != nil {
+	serve := run
+	if *guard {
+		serve = runGuard
+	}
+	err := serve(log)
+	if err != nil {
 		log.Error("cannot run", "error", err)
 		os.Exit(1)
 	}

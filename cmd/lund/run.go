@@ -14,6 +14,7 @@ import (
 
 	"github.com/lund-storage/lund/daemon/config"
 	"github.com/lund-storage/lund/daemon/engine"
+	"github.com/lund-storage/lund/daemon/guard"
 	"github.com/lund-storage/lund/daemon/linux"
 	"github.com/lund-storage/lund/daemon/metrics"
 	"github.com/lund-storage/lund/daemon/records"
@@ -37,6 +38,11 @@ func run(log *slog.Logger) error {
 		return err
 	}
 	defer store.Close()
+	post, err := guard.Relieve(signalled, guard.LockFile)
+	if err != nil {
+		log.Warn("cannot take over from the guard", "error", err)
+	}
+	defer post.Leave()
 	machine, err := linux.New(log)
 	if err != nil {
 		return err

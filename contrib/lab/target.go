@@ -240,6 +240,21 @@ func (t *Target) StopPortal(portal string) {
 	t.scene.Host.edit(remove(t.group(portal)+"/np/"+portal), write(t.group(portal)+"/enable", 0))
 }
 
+// SwapInAReset drops every connection, and serves another disk as the LUN by the time that the hosts reconnect.
+func (t *Target) SwapInAReset(lun int, d *Disk) {
+	t.scene.t.Helper()
+	enable := func(on bool) {
+		var edits []wire.Edit
+		for _, portal := range t.Portals {
+			edits = append(edits, write(t.group(portal)+"/enable", bit(on)))
+		}
+		t.scene.Host.edit(edits...)
+	}
+	enable(false)
+	t.Map(lun, d)
+	enable(true)
+}
+
 // Restart drops every session, and builds the target's LUNs anew from what a real restart would find:
 // the backing files, and the reservations that were asked to persist. Afterwards every portal runs, and is optimized.
 // The disks must be from [Scene.NewDisk], and be served by no other LUN.

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lund-storage/lund/daemon/multipath"
 	"github.com/lund-storage/lund/daemon/records"
 	"github.com/lund-storage/lund/daemon/sysfs/sysfstest"
 	"github.com/lund-storage/lund/daemon/volume"
@@ -181,9 +182,10 @@ func TestEachProblemIsFoundAndNoOther(t *testing.T) {
 		{both(section("blacklist", `wwid ".*"`), section("exceptions", `wwid "`+wwid+`"`)), "may-be-blacklisted", "each new LUN"},
 		{section("overrides", `config_dir "/etc/other"`), "config-dir", "/etc/other"},
 		{section("overrides", "reservation_key 0x1"), "reservation-key", "exclusive"},
-		{section("overrides", `flush_on_last_del "always"`), "flush-on-last-del", "always"},
+		{section("overrides", `flush_on_last_del "always"`), "", ""},
 		{section("overrides", `fast_io_fail_tmo "off"`), "slow-failover", "off"},
-		{section("overrides", `queue_without_daemon "no"`), "queue-without-daemon", "outage"},
+		{section("overrides", `queue_without_daemon "no"`), "", ""},
+		{section("overrides", "queue_without_daemon no\n}\nmultipaths {\nmultipath {\nwwid 36\nflush_on_last_del no\n}"), "queue-without-daemon", "outage"},
 		{file("etc/lund/lund.toml", "\nretry = 1"), "bad-config", "lund.toml:2"},
 		{file("etc/lund/volumes.d/a.toml", "lun = 1"), "bad-config", "a.toml"},
 		{file("etc/lund/volumes.d/db.toml", "target = 'iqn.db'\nportals = '192.0.2.1'\nlun = 0"), "", ""},
@@ -218,7 +220,7 @@ func FuzzMultipathConfig(f *testing.F) {
 	f.Add("blacklist {\n\tdevnode \"!^sd\"\n\tdevice {\n\t\tvendor \"(\"\n\t}\n}\n}")
 	f.Fuzz(func(t *testing.T, text string) {
 		e := &exam{known: func() knowledge { return knowledge{} }}
-		e.blacklist(parseMultipath(text))
+		e.blacklist(multipathConfig{multipath.ParseConfig(text)})
 		if len(e.findings) > 0 && !strings.Contains(text, "blacklist") {
 			t.Errorf("found %+v", e.findings)
 		}

@@ -9,51 +9,15 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/lund-storage/lund/daemon/multipath"
 	"github.com/lund-storage/lund/daemon/sysfs"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
-// entry is one "key value" line of multipath's configuration.
-type entry struct {
-	section    string // such as "blacklist"
-	block      int    // counts the subsections; 0 outside one
-	key, value string
-}
+type entry = multipath.Entry
 
-func (e entry) String() string { return fmt.Sprintf("%s %q", e.key, e.value) }
-
-type multipathConfig []entry
-
-// parseMultipath reads what "multipath -t" prints: every file and built-in value, merged.
-func parseMultipath(text string) (config multipathConfig) {
-	var open []string
-	blocks := 0
-	for line := range strings.Lines(text) {
-		switch key, value, _ := strings.Cut(strings.TrimSpace(line), " "); {
-		case value == "{":
-			open = append(open, key)
-			blocks++
-		case len(open) == 0:
-		case key == "}":
-			open = open[:len(open)-1]
-		case len(open) == 1:
-			config = append(config, entry{open[0], 0, key, strings.Trim(value, `"`)})
-		default:
-			config = append(config, entry{open[0], blocks, key, strings.Trim(value, `"`)})
-		}
-	}
-	return config
-}
-
-// setting returns a value that holds for all devices.
-func (c multipathConfig) setting(key string) string {
-	for _, section := range []string{"overrides", "defaults"} {
-		if i := slices.IndexFunc(c, func(e entry) bool { return e.section == section && e.block == 0 && e.key == key }); i >= 0 {
-			return c[i].value
-		}
-	}
-	return ""
-}
+// multipathConfig adds the blacklist's rules to multipath's configuration.
+type multipathConfig struct{ multipath.Config }
 
 // matches is as multipath has it: a leading "!" inverts, and "*" alone is anything.
 func matches(pattern, text string) bool {
@@ -63,11 +27,11 @@ func matches(pattern, text string) bool {
 }
 
 func (c multipathConfig) find(section, key, text string) (entry, bool) {
-	i := slices.IndexFunc(c, func(e entry) bool { return e.section == section && e.key == key && matches(e.value, text) })
+	i := slices.IndexFunc(c.Config, func(e entry) bool { return e.Section == section && e.Key == key && matches(e.Value, text) })
 	if i < 0 {
 		return entry{}, false
 	}
-	return c[i], true
+	return c.Config[i], true
 }
 
 // bars returns the entry that blacklists a device by one of its names. Only an exception of the same kind saves it.
@@ -91,21 +55,19 @@ func (e *exam) multipath(ctx context.Context) string {
 	for _, line := range volume.Unique(complaint.FindAllString(out, -1)) {
 		e.report(multipathSyntax, sysfs.Tidy(line))
 	}
-	config := parseMultipath(out)
+	config := multipathConfig{multipath.ParseConfig(out)}
 	e.blacklist(config)
-	if dir := config.setting("config_dir"); dir != "" && strings.TrimRight(dir, "/") != "/etc/multipath/conf.d" {
+	if dir := config.Setting("config_dir"); dir != "" && strings.TrimRight(dir, "/") != "/etc/multipath/conf.d" {
 		e.report(otherConfigDir, volume.Quote(dir))
 	}
-	if key := config.setting("reservation_key"); key != "" && key != "file" {
+	if key := config.Setting("reservation_key"); key != "" && key != "file" {
 		e.report(reservationKey)
 	}
-	if when := config.setting("flush_on_last_del"); when == "yes" || when == "always" {
-		e.report(flushesOnLastPath, when)
-	}
-	if config.setting("fast_io_fail_tmo") == "off" {
+	if config.Setting("fast_io_fail_tmo") == "off" {
 		e.report(slowFailover)
 	}
-	if config.setting("queue_without_daemon") == "no" {
+	// While lund has volumes it sets this itself, unless the administrator has.
+	if config.Setting("queue_without_daemon") == "no" && config.HasRideOuts() {
 		e.report(noQueueWithoutDaemon)
 	}
 	return "the blacklist and the settings suit iSCSI"
@@ -129,16 +91,16 @@ func (e *exam) blacklist(config multipathConfig) {
 		}
 	}
 	// With an exception by device, someone has listed their arrays.
-	listed := slices.ContainsFunc(config, func(x entry) bool { return x.section == "blacklist_exceptions" && x.block != 0 })
+	listed := slices.ContainsFunc(config.Config, func(x entry) bool { return x.Section == "blacklist_exceptions" && x.Block != 0 })
 	reported := 0
-	for _, device := range config {
-		if device.section != "blacklist" || device.block <= reported || listed {
+	for _, device := range config.Config {
+		if device.Section != "blacklist" || device.Block <= reported || listed {
 			continue
 		}
-		narrow := slices.ContainsFunc(config, func(x entry) bool { return x.block == device.block && !matches(x.value, anyName) })
+		narrow := slices.ContainsFunc(config.Config, func(x entry) bool { return x.Block == device.Block && !matches(x.Value, anyName) })
 		if !narrow {
 			e.report(blacklisted, device, every)
-			reported = device.block
+			reported = device.Block
 		}
 	}
 	if entry, barred := config.bars("property", "ID_SERIAL"); barred {

@@ -68,12 +68,10 @@ var (
 		"take config_dir out of /etc/multipath.conf")
 	reservationKey = define("reservation-key", Warning, "reservation_key is set for all maps, so multipathd may register paths of exclusive volumes",
 		"set it only for the maps that need it, in the multipaths section")
-	flushesOnLastPath = define("flush-on-last-del", Warning, "flush_on_last_del is %s, so I/O fails when the last path goes, whatever ride_out says",
-		"take it out of /etc/multipath.conf")
 	slowFailover = define("slow-failover", Warning, "fast_io_fail_tmo is off, so I/O waits on a dead path instead of taking another",
 		"take it out of /etc/multipath.conf")
-	noQueueWithoutDaemon = define("queue-without-daemon", Note, "restarting multipathd in an outage would fail the held I/O",
-		"set queue_without_daemon yes in /etc/multipath.conf, or restart it only while the paths are up")
+	noQueueWithoutDaemon = define("queue-without-daemon", Warning, "queue_without_daemon is no, so restarting multipathd in an outage fails the held I/O",
+		"take it out of /etc/multipath.conf; lund then turns it on while it has volumes")
 
 	badConfig     = define("bad-config", Error, "%v", "correct it, check it with lund --check-config, and systemctl reload lund")
 	damagedRecord = define("damaged-record", Error, "the record %s is damaged",

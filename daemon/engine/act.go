@@ -178,8 +178,8 @@ func topOf(rec records.Record) host.Layer {
 	return host.PlainDisk
 }
 
-// multipathHoldIO is multipathd's own fast_io_fail_tmo. The map does the holding, so the session
-// should fail over quickly also before multipathd has seen it.
+// multipathHoldIO is multipathd's own fast_io_fail_tmo. The map does the holding, so the session should
+// fail over quickly from the start. The host shortens it to nothing once the map's ride-out is in force.
 const multipathHoldIO = volume.RideOut(5 * time.Second)
 
 func (w *worker) loginFor(rec records.Record, route records.Route) host.Login {

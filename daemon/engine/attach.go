@@ -250,7 +250,8 @@ func (c *attachCall) satisfied(w *worker, a *assessment) bool {
 	up := a.count(func(_ path, d diagnosis) bool { return d.works && d.verified })
 	serving := slices.ContainsFunc(a.diagnoses, func(d diagnosis) bool { return d.verified && d.serves() })
 	undiscovered := a.rec.Spec.Discover && !a.discovered && !a.rec.Established
-	if up < c.wait.MinPaths || !serving || !a.usable() || a.stuck() != "" || undiscovered || c.vetoed(w, a) != nil {
+	unprotected := a.rec.Phase == records.Attaching && a.rideOutPending()
+	if up < c.wait.MinPaths || !serving || !a.usable() || a.stuck() != "" || undiscovered || unprotected || c.vetoed(w, a) != nil {
 		c.enough = time.Time{}
 		return false
 	}

@@ -1,10 +1,12 @@
 package engine
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/lund-storage/lund/daemon/records"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -110,8 +112,10 @@ func (a *assessment) deviceReason() string {
 		return "waiting for udev to link " + dev.name
 	case a.rec.Spec.Discover && !a.discovered && !a.rec.Established:
 		return "waiting for discovery"
+	case a.rec.Phase == records.Attaching && a.rideOutPending():
+		return "waiting for multipathd to apply ride_out"
 	}
-	return a.addressProblem()
+	return cmp.Or(a.addressProblem(), a.rideOutProblem())
 }
 
 // teardownReason says what a detach or a drain is doing.

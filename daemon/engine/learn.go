@@ -204,11 +204,11 @@ func (w *worker) learnDevice(a *assessment) error {
 	if !a.rec.Presence.Surveyed {
 		return nil
 	}
-	if a.liveMap() != nil {
+	if a.wantsRideOut() {
 		w.e.host.SetRideOut(w.wwid, a.rec.Spec.RideOut)
-		if !a.rec.Mapped {
-			return w.save(func(r *records.Record) { r.Mapped = true })
-		}
+	}
+	if a.liveMap() != nil && !a.rec.Mapped {
+		return w.save(func(r *records.Record) { r.Mapped = true })
 	}
 	if sizes := a.sizes(); len(sizes) == 1 && sizes[0] > a.rec.Size && !a.rechecking() {
 		if err := w.save(func(r *records.Record) { r.Size = sizes[0] }); err != nil {

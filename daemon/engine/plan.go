@@ -96,13 +96,11 @@ func (a *assessment) planPaths() []step {
 		if named := !p.Portal.Address().IsValid(); named && p.wanted && p.Address.IsValid() && !p.sessionUp() && d.err != nil {
 			steps = append(steps, step{op: opResolve, path: p})
 		}
-		// An adoption that may yet fail leaves the session's timer alone.
-		if !a.rec.Mapped && p.session != nil && !p.borrowed() && (!p.adopted() || a.rec.Phase == records.Attached) {
-			if p.session.Up && p.session.HoldIO < a.rec.Spec.RideOut {
-				steps = append(steps, step{op: opHoldIO, path: p})
-			} else if !p.session.Up && a.hopeless {
-				steps = append(steps, step{op: opAbandon, path: p})
-			}
+		if a.holdsIOTooBriefly(p) {
+			steps = append(steps, step{op: opHoldIO, path: p})
+		}
+		if a.hopeless && a.setsSessionTimer(p) && !p.session.Up {
+			steps = append(steps, step{op: opAbandon, path: p})
 		}
 	}
 	if len(admit.disks) > 0 {

@@ -76,12 +76,14 @@ func (c *partingCall) advance(w *worker, a *assessment) (bool, error) {
 	return false, nil
 }
 
-// releaseHolds hands the held paths back to multipathd, or they could not return without lund.
+// releaseHolds hands the held paths back to multipathd, so that they can return even where the guard does
+// not take over. One that is back already, and may be another disk, stays out of use.
 func (e *Engine) releaseHolds(a *assessment) (err error) {
 	ctx, cancel := context.WithTimeout(e.life, lastFlush)
 	defer cancel()
 	for _, p := range a.paths {
-		if a.onHold(p) {
+		unconfirmed := p.sessionUp() && a.suspect(p)
+		if a.onHold(p) && !unconfirmed {
 			if failed := e.host.ReleasePath(ctx, *p.disk); failed != nil {
 				err = failed
 			}

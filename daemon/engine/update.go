@@ -90,8 +90,12 @@ func (c *updateCall) advance(w *worker, a *assessment) (bool, error) {
 		return err != nil, err
 	}
 	if a.rec.Previous == nil {
-		if done {
+		rideOutPending := c.change.RideOut != nil && a.rideOutPending()
+		if done && !rideOutPending {
 			return true, nil
+		}
+		if done && c.expired(w) {
+			return true, volume.Errorf(volume.Timeout, "the new ride_out is saved, but multipathd has not applied it yet; lund keeps trying")
 		}
 		if c.expired(w) {
 			return true, volume.Errorf(volume.Timeout, "the new paths work, but the old ones are not gone yet, and lund keeps trying: %s", a.teardownReason())

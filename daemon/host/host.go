@@ -113,8 +113,9 @@ type Maps interface {
 	// multipathd may finish after the return. A blacklisted disk is Unsupported.
 	AddPaths(ctx context.Context, wwid string, disks []Disk) error
 	// HoldPath fails a path and keeps multipathd from bringing it back by itself.
+	// While multipathd is away it returns an error, but still fails a disk that has a MapWWID.
 	HoldPath(ctx context.Context, disk Disk) error
-	// ReleasePath undoes HoldPath and puts the path in use.
+	// ReleasePath undoes HoldPath and puts the path in use. It does not need multipathd.
 	ReleasePath(ctx context.Context, disk Disk) error
 	// ForgetPath makes multipathd forget a disk that is in no map, until AddPaths offers it again.
 	ForgetPath(ctx context.Context, disk Disk) error
@@ -128,8 +129,8 @@ type Maps interface {
 	// at its last close. It does not need multipathd.
 	KillMap(ctx context.Context, m Map) error
 
-	// SetRideOut asks for a map's ride-out and returns at once; changes are applied in
-	// batches, and a MapChanged event follows. It is cheap to repeat.
+	// SetRideOut asks for the ride-out of a map, which need not exist yet, and returns at once.
+	// A MapChanged event follows when Map.RideOut has the outcome. It is cheap to repeat.
 	SetRideOut(wwid string, d volume.RideOut)
 	// ClearRideOut removes every trace of SetRideOut, also of an earlier process.
 	ClearRideOut(wwid string) error

@@ -102,9 +102,15 @@ type Map struct {
 	Dead     bool // KillMap has been at it, and something still has it open
 	// Paths is keyed by disk name.
 	Paths map[string]MapPath
-	// RideOut is what multipathd was last seen to apply; nil while unknown.
-	RideOut *volume.RideOut
+	// RideOut is nil until multipathd has dealt with the first SetRideOut of this process.
+	RideOut *AppliedRideOut
 }
+
+// AppliedRideOut is what became of a SetRideOut. The two differ if multipathd's own configuration overrides lund's.
+type AppliedRideOut struct{ Asked, InForce volume.RideOut }
+
+// String is the value in force.
+func (r AppliedRideOut) String() string { return r.InForce.String() }
 
 // MapPath is device-mapper's view of a path.
 type MapPath struct {

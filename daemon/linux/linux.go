@@ -9,6 +9,7 @@ import (
 
 	"github.com/lund-storage/lund/daemon/block"
 	"github.com/lund-storage/lund/daemon/events"
+	"github.com/lund-storage/lund/daemon/failfast"
 	"github.com/lund-storage/lund/daemon/filesystems"
 	"github.com/lund-storage/lund/daemon/gate"
 	"github.com/lund-storage/lund/daemon/hints"
@@ -29,6 +30,7 @@ type Host struct {
 	*gate.Gates
 
 	hints  *hints.Hints
+	timers *failfast.Keeper
 	scans  sysfs.Gate
 	log    *slog.Logger
 	bootID string
@@ -56,10 +58,12 @@ func New(log *slog.Logger) (*Host, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Host{
+	h := &Host{
 		Initiator: iscsi.New(), Disks: scsi.New(), Maps: maps, Devices: block.New(), Filesystems: mounts,
 		Gates: gate.New(), hints: hints.New(), log: log, bootID: bootID, hostID: id,
-	}, nil
+	}
+	h.timers = failfast.New(h, log)
+	return h, nil
 }
 
 // HostID implements host.Host.
@@ -68,13 +72,14 @@ func (h *Host) HostID() string { return h.hostID }
 // BootID implements host.Host.
 func (h *Host) BootID() string { return h.bootID }
 
-// Watch implements host.Host. Ride-outs are applied only while it runs. It never calls
-// notify twice at once.
+// Watch implements host.Host. Ride-outs and session timers are kept only while it runs.
+// It never calls notify twice at once.
 func (h *Host) Watch(ctx context.Context, notify func(host.Event)) {
 	var mu sync.Mutex
 	inTurn := func(event host.Event) {
 		mu.Lock()
 		defer mu.Unlock()
+		h.timers.Notify(event)
 		notify(event)
 		h.pruneHints(event)
 		if event.Kind == host.SessionChanged || event.Kind == host.Lost {
@@ -83,6 +88,7 @@ func (h *Host) Watch(ctx context.Context, notify func(host.Event)) {
 	}
 	var group sync.WaitGroup
 	group.Go(func() { h.Run(ctx, inTurn) })
+	group.Go(func() { h.timers.Run(ctx) })
 	group.Go(func() { h.WatchMounts(ctx, inTurn) })
 	events.Watch(ctx, h.log, inTurn)
 	group.Wait()

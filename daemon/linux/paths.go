@@ -51,6 +51,14 @@ func (h *Host) Vouch(disk host.Disk) error {
 	return nil
 }
 
+// IsPath implements failfast.Machine.
+func (h *Host) IsPath(disk host.Disk) bool { return h.hints.IsPath(disk.Session, disk.LUN) }
+
+// Revive implements host.Disks.
+func (h *Host) Revive(ctx context.Context, disk host.Disk) error {
+	return h.UnlessReconfiguring(disk, func() error { return h.Disks.Revive(ctx, disk) })
+}
+
 // RemoveDisk implements host.Disks.
 func (h *Host) RemoveDisk(ctx context.Context, disk host.Disk) error {
 	h.DropPath(ctx, disk)

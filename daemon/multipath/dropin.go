@@ -14,16 +14,31 @@ import (
 	"github.com/lund-storage/lund/daemon/sysfs"
 )
 
+// hostWideKeys are safety settings that multipathd does not offer for one map. lund turns
+// each of them on while it has volumes, unless the administrator's files mention it.
+var hostWideKeys = []string{
+	"queue_without_daemon", // or multipathd fails all held I/O when it stops, as in its package's upgrade
+	"recheck_wwid",         // or it reinstates a failed path without asking which disk is there now
+}
+
+// The value of flush_on_last_del with which an open map keeps queueing when its last path is
+// deleted. multipathd's built-in entry for NetApp arrays has another. Version 0.9.9 renamed it.
+const (
+	oldKeepQueueing = "no"
+	newKeepQueueing = "unused"
+)
+
 // dropIn is lund's own file of multipathd's configuration. Nothing else lasts: multipathd
 // forgets what it is told at run time whenever it reloads a map.
 type dropIn struct {
 	path string
 
-	mu      sync.Mutex
-	retries map[string]string // no_path_retry by WWID, as on disk
+	mu           sync.Mutex
+	retries      map[string]string // no_path_retry by WWID, as on disk
+	found        map[string]string // those of them that were there at the start
+	keepQueueing string
+	hostWide     []string // those of hostWideKeys that the file sets
 }
-
-var dropInEntry = regexp.MustCompile(`wwid\s+"([^"]+)"\s+no_path_retry\s+(queue|fail|[0-9]+)\s`)
 
 // openDropIn reads the entries of an earlier process, which must outlive a restart.
 func openDropIn(path string) (*dropIn, error) {
@@ -31,58 +46,136 @@ func openDropIn(path string) (*dropIn, error) {
 	if err != nil && !os.IsNotExist(err) {
 		return nil, fmt.Errorf("cannot read the ride-outs in force: %w", err)
 	}
-	d := &dropIn{path: path, retries: map[string]string{}}
-	for _, match := range dropInEntry.FindAllStringSubmatch(string(data), -1) {
-		if sysfs.PlainWord(match[1]) {
-			d.retries[match[1]] = match[2]
-		}
+	config := ParseConfig(string(data))
+	d := &dropIn{path: path, retries: config.perMap("no_path_retry"), keepQueueing: oldKeepQueueing}
+	maps.DeleteFunc(d.retries, func(wwid, retry string) bool { return !sysfs.PlainWord(wwid) || !sysfs.PlainWord(retry) })
+	d.found = maps.Clone(d.retries)
+	if slices.Contains(slices.Collect(maps.Values(config.perMap("flush_on_last_del"))), newKeepQueueing) {
+		d.keepQueueing = newKeepQueueing
 	}
 	return d, nil
 }
 
-// edit changes the entries, and the file if they then differ.
+// learnVocabulary picks the words that the running multipathd takes without a warning.
+func (d *dropIn) learnVocabulary(loaded Config) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	switch loaded.inSection("defaults", "flush_on_last_del") {
+	case "never", "always", newKeepQueueing:
+		d.keepQueueing = newKeepQueueing
+	default:
+		d.keepQueueing = oldKeepQueueing
+	}
+}
+
+// inherited reports whether an earlier process made the WWID's entry.
+func (d *dropIn) inherited(wwid string) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.found[wwid] != ""
+}
+
+func (d *dropIn) empty() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return len(d.retries) == 0
+}
+
+// loadedIn returns the WWIDs for which multipathd has read all that the file says.
+func (d *dropIn) loadedIn(loaded Config) map[string]bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if slices.ContainsFunc(d.hostWide, func(key string) bool { return loaded.inSection("defaults", key) != "yes" }) {
+		return nil
+	}
+	retries, flushes := loaded.perMap("no_path_retry"), loaded.perMap("flush_on_last_del")
+	wwids := map[string]bool{}
+	for wwid, retry := range d.retries {
+		wwids[wwid] = retries[wwid] == retry && flushes[wwid] != ""
+	}
+	return wwids
+}
+
+// edit changes the entries, and rewrites the file if it does not say what it should.
 func (d *dropIn) edit(change func(retries map[string]string)) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	retries := maps.Clone(d.retries)
 	change(retries)
-	// The file may have been deleted by hand.
-	if maps.Equal(retries, d.retries) && (len(retries) == 0) == (sysfs.Inode(d.path) == 0) {
-		return nil
-	}
-	if err := d.write(retries); err != nil {
+	hostWide := d.unsetByAdministrator()
+	err := d.write(d.render(retries, hostWide))
+	if err != nil {
 		return fmt.Errorf("cannot write multipathd's drop-in: %w", err)
 	}
-	d.retries = retries
+	d.retries, d.hostWide = retries, hostWide
+	maps.DeleteFunc(d.found, func(wwid, _ string) bool { return retries[wwid] == "" })
 	return nil
 }
 
-func (d *dropIn) write(retries map[string]string) error {
-	temporary := d.path + ".new" // multipathd reads whatever ends in .conf
-	if len(retries) == 0 {
-		_ = os.Remove(temporary) // a crash may have left one
-		if err := os.Remove(d.path); !os.IsNotExist(err) {
-			return err
+// unsetByAdministrator lists the host-wide keys that no other file of multipathd's has.
+// The drop-in is read after multipath.conf, and would override it.
+func (d *dropIn) unsetByAdministrator() []string {
+	dir := filepath.Dir(d.path)
+	paths, _ := filepath.Glob(filepath.Join(dir, "*.conf"))
+	var theirs []byte
+	for _, path := range append(paths, filepath.Join(dir, "../../multipath.conf")) {
+		if path != d.path {
+			data, _ := os.ReadFile(path) // multipathd does without a file that it cannot read
+			theirs = slices.Concat(theirs, data, []byte("\n"))
 		}
-		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(hostWideKeys), func(key string) bool {
+		return regexp.MustCompile(`(?m)^\s*` + key + `\s`).Match(theirs)
+	})
+}
+
+// render returns the file's text, or "" if there is no need for the file.
+func (d *dropIn) render(retries map[string]string, hostWide []string) string {
+	if len(retries) == 0 {
+		return ""
 	}
 	var b strings.Builder
-	b.WriteString("# The ride_out of lund's volumes. lund rewrites this file; use lunctl update.\nmultipaths {\n")
+	b.WriteString("# The ride_out of lund's volumes. lund rewrites this file; use lunctl update.\n")
+	b.WriteString("# To choose another value for one of the defaults, set it in /etc/multipath.conf.\n")
+	b.WriteString("defaults {\n")
+	for _, key := range hostWide {
+		fmt.Fprintf(&b, "\t%s yes\n", key)
+	}
+	b.WriteString("}\nmultipaths {\n")
 	for _, wwid := range slices.Sorted(maps.Keys(retries)) {
 		// In quotes, since a # would begin a comment.
-		fmt.Fprintf(&b, "\tmultipath {\n\t\twwid \"%s\"\n\t\tno_path_retry %s\n\t}\n", wwid, retries[wwid])
+		fmt.Fprintf(&b, "\tmultipath {\n\t\twwid \"%s\"\n", wwid)
+		fmt.Fprintf(&b, "\t\tno_path_retry %s\n\t\tflush_on_last_del %s\n\t}\n", retries[wwid], d.keepQueueing)
 	}
 	b.WriteString("}\n")
+	return b.String()
+}
 
-	if err := os.MkdirAll(filepath.Dir(d.path), 0o700); err != nil {
+// write compares with the disk, since the file may have been changed or deleted by hand.
+func (d *dropIn) write(text string) error {
+	temporary := d.path + ".new" // multipathd reads whatever ends in .conf
+	if text == "" {
+		_ = os.Remove(temporary) // a crash may have left one
+		if sysfs.Inode(d.path) == 0 {
+			return nil
+		}
+		return os.Remove(d.path)
+	}
+	old, _ := os.ReadFile(d.path)
+	if string(old) == text {
+		return nil
+	}
+	err := os.MkdirAll(filepath.Dir(d.path), 0o700)
+	if err != nil {
 		return err
 	}
 	file, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return err
 	}
-	_, err = file.WriteString(b.String())
-	if err = errors.Join(err, file.Sync(), file.Close()); err == nil {
+	_, err = file.WriteString(text)
+	err = errors.Join(err, file.Sync(), file.Close())
+	if err == nil {
 		err = os.Rename(temporary, d.path)
 	}
 	if err != nil {

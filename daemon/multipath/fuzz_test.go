@@ -18,15 +18,9 @@ func FuzzReplies(f *testing.F) {
 		if reply, err := receive(bytes.NewReader(wire)); err == nil && (len(reply) > len(wire) || strings.Contains(reply, "\x00")) {
 			t.Errorf("received %q", reply)
 		}
-		seen, outages := parseQueueing(string(wire), 5*time.Second)
-		for wwid, d := range seen {
-			if d < 0 {
-				t.Errorf("%q rides out %d", wwid, d)
-			}
-		}
-		for wwid, d := range outages {
-			if d < 0 {
-				t.Errorf("%q has %d left", wwid, d)
+		for wwid, q := range parseQueueing(string(wire), 5*time.Second) {
+			if q.rideOut < 0 {
+				t.Errorf("%q rides out %d", wwid, q.rideOut)
 			}
 		}
 		if paths := maps.paths(string(wire)); len(paths) > 0 {

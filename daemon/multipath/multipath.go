@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -39,14 +38,7 @@ type Maps struct {
 	daemon   *client
 	rideOuts *rideOuts
 	gate     sysfs.Gate
-
-	// orders is held for reading by whoever gives or withdraws an order that multipathd
-	// forgets at a reconfigure, and for writing while they are given again.
-	orders  sync.RWMutex
-	mu      sync.Mutex
-	held    map[uint64]host.Disk // by serial
-	swept   int                  // how many were held when those that have gone were last forgotten
-	stopped map[string]bool      // WWIDs that must not queue
+	orders   orders
 }
 
 var _ host.Maps = (*Maps)(nil)
@@ -63,14 +55,22 @@ func newMaps(log *slog.Logger, sys string, dm mapper, socket, dropInPath string)
 	}
 	m := &Maps{
 		sys: sys, udevData: sysfs.UdevData, wwids: filepath.Join(dropInPath, "../../wwids"), dm: dm, daemon: newClient(socket),
-		held: map[uint64]host.Disk{}, stopped: map[string]bool{},
+		orders: orders{held: map[uint64]host.Disk{}, stopped: map[string]bool{}},
 	}
 	m.rideOuts = newRideOuts(log, m.daemon, file, m)
 	return m, nil
 }
 
-// Run applies ride-outs until ctx ends.
-func (m *Maps) Run(ctx context.Context, notify func(host.Event)) { m.rideOuts.run(ctx, notify) }
+// Run applies ride-outs, and keeps paths on hold, until ctx ends.
+func (m *Maps) Run(ctx context.Context, notify func(host.Event)) {
+	var group sync.WaitGroup
+	group.Go(func() { m.KeepHolds(ctx) })
+	m.rideOuts.run(ctx, notify)
+	group.Wait()
+}
+
+// HasRideOut reports whether lund has given this WWID's map a ride-out, and is not waiting for it to apply.
+func (m *Maps) HasRideOut(wwid string) bool { return m.rideOuts.has(wwid) }
 
 // SetRideOut implements host.Maps.
 func (m *Maps) SetRideOut(wwid string, d volume.RideOut) { m.rideOuts.set(wwid, d) }
@@ -78,6 +78,7 @@ func (m *Maps) SetRideOut(wwid string, d volume.RideOut) { m.rideOuts.set(wwid, 
 // ClearRideOut implements host.Maps.
 func (m *Maps) ClearRideOut(wwid string) error {
 	m.setStopped(wwid, false)
+	m.forgetHolds(wwid)
 	return m.rideOuts.clear(wwid)
 }
 
@@ -100,7 +101,7 @@ func (m *Maps) Map(wwid string) (*host.Map, error) {
 		return nil, nil
 	}
 	device := status.KernelName()
-	return &host.Map{
+	found := &host.Map{
 		WWID:   wwid,
 		Name:   status.Name,
 		Device: device,
@@ -111,8 +112,9 @@ func (m *Maps) Map(wwid string) (*host.Map, error) {
 		Queueing: queueing(table),
 		Dead:     status.Type == "error",
 		Paths:    m.paths(status.Params),
-		RideOut:  m.rideOuts.inForce(wwid),
-	}, nil
+	}
+	found.RideOut = m.rideOuts.report(*found)
+	return found, nil
 }
 
 // AllMaps implements host.Inventory.
@@ -170,7 +172,6 @@ func (m *Maps) AddPaths(ctx context.Context, wwid string, disks []host.Disk) err
 		// multipathd would load a working table into it, under the feet of its old users.
 		return volume.Errorf(volume.Busy, "the map of an earlier, forced detach is still open as %s; end what uses it", found.Device)
 	}
-	defer m.rideOuts.mapMade(wwid)
 	m.endWWIDsLine()
 	var first error
 	added := "" // the last disk that multipathd took
@@ -228,32 +229,6 @@ func (m *Maps) inMap(disk host.Disk) bool {
 // outsideMaps reports whether "del path" would take nothing out of use.
 func (m *Maps) outsideMaps(disk host.Disk) bool { return m.present(disk) && !m.inMap(disk) }
 
-// HoldPath implements host.Maps.
-func (m *Maps) HoldPath(ctx context.Context, disk host.Disk) error {
-	m.orders.RLock()
-	defer m.orders.RUnlock()
-	m.setHeld(disk, true)
-	return m.orderPath(ctx, "fail path", disk)
-}
-
-// ReleasePath implements host.Maps.
-func (m *Maps) ReleasePath(ctx context.Context, disk host.Disk) error {
-	m.orders.RLock()
-	defer m.orders.RUnlock()
-	m.setHeld(disk, false)
-	return m.orderPath(ctx, "reinstate path", disk)
-}
-
-func (m *Maps) orderPath(ctx context.Context, verb string, disk host.Disk) error {
-	if !m.inMap(disk) {
-		return nil
-	}
-	if err := m.daemon.do(ctx, verb, disk.Name); err != nil && m.inMap(disk) {
-		return err
-	}
-	return nil
-}
-
 // ForgetPath implements host.Maps.
 func (m *Maps) ForgetPath(ctx context.Context, disk host.Disk) error {
 	if !m.outsideMaps(disk) {
@@ -303,56 +278,4 @@ func (m *Maps) ResizeMap(ctx context.Context, old host.Map, size uint64) error {
 	// A listing makes multipathd read the table again.
 	m.daemon.try(ctx, "show maps", "status")
 	return err
-}
-
-func (m *Maps) setHeld(disk host.Disk, held bool) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if delete(m.held, disk.Serial); held {
-		m.held[disk.Serial] = disk
-	}
-	// Not at every call, since an array's restart holds every path on the host.
-	if m.swept = min(m.swept, len(m.held)); len(m.held) > 2*m.swept {
-		maps.DeleteFunc(m.held, func(_ uint64, other host.Disk) bool { return !m.present(other) })
-		m.swept = len(m.held)
-	}
-}
-
-func (m *Maps) setStopped(wwid string, stopped bool) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if delete(m.stopped, wwid); stopped {
-		m.stopped[wwid] = true
-	}
-}
-
-func (m *Maps) heldLivePath() string {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	name := ""
-	for _, disk := range m.held {
-		if m.present(disk) && sysfs.Text(m.sys, "block", disk.Name, "device/state") == "running" {
-			name = max(name, disk.Name) // the same one each time, for the log
-		}
-	}
-	return name
-}
-
-// repeatOrders follows a reconfigure, which puts held paths back in use and turns queueing on.
-func (m *Maps) repeatOrders(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, briefLimit) // HoldPath waits meanwhile
-	defer cancel()
-	m.orders.Lock()
-	defer m.orders.Unlock()
-	m.mu.Lock()
-	held, stopped := maps.Clone(m.held), maps.Clone(m.stopped)
-	m.mu.Unlock()
-	for _, disk := range held {
-		_ = m.orderPath(ctx, "fail path", disk) // the engine sees an active path, and acts
-	}
-	for wwid := range stopped {
-		if found, _ := m.Map(wwid); found != nil && !found.Dead {
-			m.daemon.try(ctx, "disablequeueing map", found.Device)
-		}
-	}
 }

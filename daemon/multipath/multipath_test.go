@@ -227,35 +227,6 @@ func TestNoCommandNamesASuccessorOrAnUnsafeWord(t *testing.T) {
 	m.check(m.daemon.do(t.Context(), "add map", "36 \"x\""), volume.Unsupported)
 }
 
-func TestOrdersOutliveAReconfigure(t *testing.T) {
-	m := newMachine(t)
-	m.addMap(0)
-	m.serve(always("ok"))
-	disk := m.addDisk("sdb")
-	m.check(m.HoldPath(t.Context(), disk), "", "fail path sdb")
-	if got := m.heldLivePath(); got != "sdb" {
-		t.Errorf("the held path is %q", got)
-	}
-	m.check(m.StopQueueing(t.Context(), theMap), "", "kernel: fail_if_no_path", "disablequeueing map dm-3", "kernel: fail_if_no_path")
-	m.repeatOrders(t.Context())
-	m.check(m.ReleasePath(t.Context(), disk), "", "fail path sdb", "disablequeueing map dm-3", "reinstate path sdb")
-	err := m.ClearRideOut("36")
-	m.repeatOrders(t.Context())
-	m.check(err, "")
-}
-
-func TestHeldPathsAreForgottenOnlyWhenTheyHaveGone(t *testing.T) {
-	m := newMachine(t)
-	m.setHeld(m.addDisk("sdb"), true)
-	for range 50 {
-		m.setHeld(m.addDisk("sdc"), true)
-		m.Remove("block/sdc")
-	}
-	if got := m.heldLivePath(); got != "sdb" || len(m.held) > 5 {
-		t.Errorf("%d paths are held, and the live one is %q", len(m.held), got)
-	}
-}
-
 func TestResizeWaitsForEveryPath(t *testing.T) {
 	m := newMachine(t)
 	m.addMap(0)

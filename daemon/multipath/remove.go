@@ -110,7 +110,7 @@ func (m *Maps) message(ctx context.Context, uuid, text string) error {
 		for n := 0; n < 20 && errors.Is(err, unix.EBUSY) && sysfs.Sleep(ctx, 50*time.Millisecond) == nil; n++ {
 			err = m.dm.Message(uuid, text)
 		}
-		return unlessGone("change the queueing of", err)
+		return unlessGone("send "+text+" to", err)
 	})
 }
 

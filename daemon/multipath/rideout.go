@@ -3,11 +3,9 @@ package multipath
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
-	"regexp"
-	"strconv"
-	"strings"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -17,23 +15,21 @@ import (
 )
 
 const (
-	// A reconfigure stalls multipathd and concerns every map on the machine, so a burst of
-	// attaches shares one: it comes after quiet, or at the latest after longestBatch.
-	quiet        = time.Second
-	longestBatch = 10 * time.Second
-	// Spacing makes attaches that come one after another share them too. It grows with the time that
-	// one takes, so that on a full host multipathd spends no more than a share of its time on them.
-	leastSpacing, mostSpacing = 6 * time.Second, time.Minute
-	share                     = 8
-	// settling is how long a reconfigure, which is answered before it is done, may take to show.
-	settling = 30 * time.Second
-	// A reconfigure restarts the countdown of every map that has no path. It waits for
-	// countdowns that end within courtesy, and no longer: new volumes are unprotected meanwhile.
-	courtesy = 30 * time.Second
+	// gatherTime lets attaches that began together share a reconfigure. Those that come
+	// while multipathd is at work share the next one.
+	gatherTime = 50 * time.Millisecond
+	// settleTime is how long a reconfigure may take to show. multipathd answers the command
+	// at once, and then waits up to 30 s for udev to finish with any new map.
+	settleTime = 35 * time.Second
+	// maxReconfigures is 2 because a map that multipathd was not expecting keeps its old settings through one.
+	maxReconfigures = 2
 
-	firstRetry     = 250 * time.Millisecond
-	lastRetry      = 30 * time.Second
-	defaultPolling = 5 * time.Second // multipathd's polling_interval
+	// While an answer is due, multipathd is asked at growing intervals.
+	firstPoll, lastPoll = 100 * time.Millisecond, 2 * time.Second
+	// reviewInterval is how often lund makes sure that its settings are still in force.
+	reviewInterval = time.Minute
+	// unloadDelay spares a host on which volumes come and go a reconfigure after each last detach.
+	unloadDelay = 2 * time.Minute
 )
 
 // commander is a client.
@@ -44,42 +40,57 @@ type commander interface {
 
 // standingOrders are what multipathd forgets at a reconfigure.
 type standingOrders interface {
-	// heldLivePath returns a held disk that would be put in use at once, or "".
-	heldLivePath() string
+	// beginReconfigure sees to it that the reconfigure puts no held path in use.
+	beginReconfigure(ctx context.Context) error
+	// repeatOrders gives the orders again. It is called until the reconfigure has shown.
 	repeatOrders(ctx context.Context)
+	endReconfigure()
+	queueingStopped(wwid string) bool
 }
 
-// wish is the ride-out of one map.
-type wish struct {
-	wanted  volume.RideOut
-	asked   time.Time // when multipathd was reconfigured for it; zero if it was not
-	tries   int
-	news    bool            // it changed the drop-in, so multipathd cannot know of it yet
-	inForce *volume.RideOut // nil while unknown
+// request is the ride-out that is asked of one map.
+type request struct {
+	rideOut volume.RideOut
+
+	// rideOuts.mu covers these.
+	applied   *host.AppliedRideOut // of an earlier request, until this one has its outcome
+	mapExists bool
+
+	// Only run touches these.
+	reconfigures   int // since multipathd last agreed
+	reconfiguredAt time.Time
 }
 
-// rideOuts brings multipathd's no_path_retry in line with what is wanted.
+func (q *request) answered() bool { return q.applied != nil && q.applied.Asked == q.rideOut }
+
+// rideOuts brings multipathd's no_path_retry in line with what is asked.
 type rideOuts struct {
 	log    *slog.Logger
 	daemon commander
 	file   *dropIn
 	orders standingOrders
-	poke   chan struct{}
+	wakeUp chan struct{}
 
-	mu     sync.Mutex // taken after the file's
-	wishes map[string]*wish
+	mu       sync.Mutex // taken after the file's
+	requests map[string]*request
 
 	// Only run touches these.
-	polling   time.Duration
-	postponed time.Time // since when a reconfigure has been waiting; zero if none is
-	next      time.Time // no reconfigure comes before this
-	unsettled time.Time // when a reconfigure was sent that has not shown yet
+	polling       time.Duration
+	reconfiguring bool      // a reconfigure has been ordered, and has not shown yet
+	lastNeeded    time.Time // when the drop-in last had an entry; zero once multipathd has unloaded it
 }
 
 func newRideOuts(log *slog.Logger, daemon commander, file *dropIn, orders standingOrders) *rideOuts {
 	return &rideOuts{
 		log: log, daemon: daemon, file: file, orders: orders,
-		poke: make(chan struct{}, 1), wishes: map[string]*wish{}, polling: defaultPolling,
+		wakeUp: make(chan struct{}, 1), requests: map[string]*request{}, polling: defaultPolling,
+	}
+}
+
+func (r *rideOuts) wake() {
+	select {
+	case r.wakeUp <- struct{}{}:
+	default:
 	}
 }
 
@@ -89,260 +100,242 @@ func (r *rideOuts) set(wwid string, d volume.RideOut) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	old := r.wishes[wwid]
-	if old != nil && old.wanted == d {
+	old := r.requests[wwid]
+	if old != nil && old.rideOut == d {
 		return
 	}
-	r.wishes[wwid] = &wish{wanted: d}
+	next := &request{rideOut: d}
 	if old != nil {
-		r.wishes[wwid].inForce = old.inForce
+		next.applied, next.mapExists = old.applied, old.mapExists
 	}
+	r.requests[wwid] = next
 	r.wake()
-}
-
-func (r *rideOuts) wake() {
-	select {
-	case r.poke <- struct{}{}:
-	default:
-	}
 }
 
 func (r *rideOuts) clear(wwid string) error {
 	return r.file.edit(func(retries map[string]string) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		delete(r.wishes, wwid)
+		delete(r.requests, wwid)
 		delete(retries, wwid)
 	})
 }
 
-// mapMade cuts the wait for the next retry short, if a wish was waiting for its map.
-func (r *rideOuts) mapMade(wwid string) {
+// has is also true of an earlier process's entry.
+func (r *rideOuts) has(wwid string) bool {
 	r.mu.Lock()
-	defer r.mu.Unlock()
-	if w := r.wishes[wwid]; w != nil && w.inForce == nil {
-		r.wake()
-	}
+	q := r.requests[wwid]
+	applied := q != nil && q.applied != nil
+	r.mu.Unlock()
+	return applied || r.file.inherited(wwid)
 }
 
-func (r *rideOuts) inForce(wwid string) *volume.RideOut {
+// report returns what is known of a map's ride-out, and has multipathd asked again if the map is news.
+func (r *rideOuts) report(mp host.Map) *host.AppliedRideOut {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if w := r.wishes[wwid]; w != nil && w.inForce != nil {
-		return new(*w.inForce)
+	q := r.requests[mp.WWID]
+	if q == nil {
+		return nil
 	}
-	return nil
+	hasPath := slices.ContainsFunc(slices.Collect(maps.Values(mp.Paths)), func(p host.MapPath) bool { return p.Active })
+	lostQueueing := q.applied != nil && q.applied.InForce > 0 && hasPath && !mp.Queueing
+	if !q.mapExists || lostQueueing {
+		q.mapExists = true
+		r.wake()
+	}
+	if q.applied == nil {
+		return nil
+	}
+	return new(*q.applied)
 }
 
 func (r *rideOuts) run(ctx context.Context, notify func(host.Event)) {
-	var retry <-chan time.Time
-	pause, complaint := firstRetry, ""
+	poll, wait := firstPoll, reviewInterval
+	complaint := ""
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-r.poke:
-			if r.unsettled.IsZero() { // or else the standing orders come first
-				r.gather(ctx)
-			}
-			pause = firstRetry
-		case <-retry:
+		case <-r.wakeUp:
+			_ = sysfs.Sleep(ctx, gatherTime) // apply fails at once if ctx has ended
+			poll = firstPoll
+		case <-time.After(wait):
 		}
-		before := r.unsettled
-		done, err := r.apply(ctx, notify)
-		if err == nil {
+		settled, err := r.apply(ctx, notify)
+		switch {
+		case err == nil:
 			complaint = ""
-		} else if !errors.Is(err, errAway) && ctx.Err() == nil && err.Error() != complaint {
+		case !errors.Is(err, errAway) && ctx.Err() == nil && err.Error() != complaint:
 			complaint = err.Error()
 			r.log.Warn("cannot apply ride-outs yet", "error", err)
 		}
-		if r.unsettled.After(before) {
-			pause = firstRetry
-		}
-		if retry = nil; !done && r.resting() {
-			retry = time.After(time.Until(r.next))
-		} else if !done {
-			retry = time.After(pause)
-			if pause = min(2*pause, lastRetry); !r.postponed.IsZero() || !r.unsettled.IsZero() {
-				pause = min(pause, 2*time.Second)
-			}
+		wait = reviewInterval
+		if !settled {
+			wait = poll
+			poll = min(2*poll, lastPoll)
 		}
 	}
 }
 
-// resting reports whether the last reconfigure has shown, and it is too soon for another.
-func (r *rideOuts) resting() bool { return r.unsettled.IsZero() && time.Now().Before(r.next) }
-
-func (r *rideOuts) gather(ctx context.Context) {
-	latest := time.After(longestBatch)
-	for {
-		select {
-		case <-r.poke:
-			continue
-		case <-time.After(quiet):
-		case <-latest:
-		case <-ctx.Done():
-		}
-		return
+// apply makes one pass, and reports whether multipathd owes no further answer.
+func (r *rideOuts) apply(ctx context.Context, notify func(host.Event)) (settled bool, err error) {
+	if len(r.snapshot()) == 0 {
+		r.finishReconfigure()
+		return true, r.unload(ctx)
 	}
-}
-
-var pollingInterval = regexp.MustCompile(`(?m)^\s*polling_interval\s+"?([1-9][0-9]{0,5})\b`)
-
-func (r *rideOuts) readPolling(ctx context.Context) error {
-	config, err := r.daemon.ask(ctx, "show config")
-	if match := pollingInterval.FindStringSubmatch(config); match != nil {
-		n, _ := strconv.Atoi(match[1])
-		r.polling = time.Duration(n) * time.Second
+	r.lastNeeded = time.Now()
+	config, askErr := r.loadedConfig(ctx)
+	// The file is written even while multipathd is away, for it to find when it starts.
+	requests, writeErr := r.writeFile()
+	if askErr != nil {
+		return false, errors.Join(askErr, writeErr)
 	}
-	return err
-}
-
-// apply makes one pass, and reports whether every wish is met.
-func (r *rideOuts) apply(ctx context.Context, notify func(host.Event)) (done bool, err error) {
-	// multipathd's listings are dear on a full host, and it has had no cause to change.
-	resting := r.resting()
-	var askErr error
-	if !resting {
-		askErr = r.readPolling(ctx)
-	}
-	// Written even while multipathd is away, for it to find when it starts.
-	written := map[string]*wish{}
-	err = r.file.edit(func(retries map[string]string) {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		for wwid, w := range r.wishes {
-			retry := noPathRetry(w.wanted, r.polling)
-			w.news = w.news || retries[wwid] != retry
-			written[wwid], retries[wwid] = w, retry
-		}
-	})
-	if len(written) == 0 && r.unsettled.IsZero() {
-		return err == nil, err
-	}
-	if err != nil || askErr != nil || resting {
-		return false, errors.Join(err, askErr)
-	}
-	reply, err := r.daemon.ask(ctx, "show maps raw format %w,%N,%Q")
+	reply, err := r.daemon.ask(ctx, listQueueing)
 	if err != nil {
 		return false, err
 	}
-	seen, outages := parseQueueing(reply, r.polling)
-	stale, awaited, done := r.compare(written, seen, notify)
-	var countdown time.Duration // the shortest
-	for wwid, left := range outages {
-		// A map that lost its paths before its first reconfigure is counting down from the wrong number.
-		if w := written[wwid]; w != nil && w.news && w.tries == 0 {
-			stale = append(stale, w)
-		} else if left > 0 && (countdown == 0 || left < countdown) {
-			countdown = left
-		}
-	}
-
-	if !r.unsettled.IsZero() {
+	if r.reconfiguring {
 		r.orders.repeatOrders(ctx)
-		if !awaited {
-			r.next = r.unsettled.Add(min(max(share*time.Since(r.unsettled), leastSpacing), mostSpacing))
-			r.unsettled = time.Time{}
-		}
 	}
-	if len(stale) == 0 {
-		r.postponed = time.Time{}
-		return done, nil
-	}
-	if r.postponed.IsZero() {
-		r.postponed = time.Now()
-	}
-	if time.Now().Before(r.next) || countdown > 0 && countdown <= courtesy-time.Since(r.postponed) {
-		return false, nil
-	}
-	// It may be another disk now, so not even a moment's I/O must reach it.
-	if disk := r.orders.heldLivePath(); disk != "" {
-		if time.Since(r.postponed) < courtesy {
-			return false, nil
-		}
-		return false, fmt.Errorf("a reconfigure would put %s in use, which is held", disk)
-	}
-	if err := r.daemon.order(ctx, "reconfigure"); err != nil {
-		return false, err
-	}
-	r.postponed, r.unsettled, r.next = time.Time{}, time.Now(), time.Now().Add(leastSpacing)
-	for _, w := range stale {
-		w.asked = r.unsettled
-		w.tries++
-	}
-	return false, nil
-}
+	loaded, queueing := r.file.loadedIn(config), parseQueueing(reply, r.polling)
 
-// compare stores what is in force. It returns the wishes that need a reconfigure, and
-// whether any still waits for the last one to show.
-func (r *rideOuts) compare(wishes map[string]*wish, seen map[string]volume.RideOut, notify func(host.Event)) (stale []*wish, awaited, done bool) {
-	done = true
-	for wwid, w := range wishes {
-		actual, known := seen[wwid]
+	byNeed := map[need][]*request{}
+	for wwid, q := range requests {
+		seen, listed := queueing[wwid]
+		agrees := loaded[wwid] && (seen.inOutage || noPathRetry(seen.rideOut, r.polling) == noPathRetry(q.rideOut, r.polling))
+		next := needsNothing
 		switch {
-		case !known: // no map yet, or one in an outage
-			done = false
-			continue
-		case noPathRetry(actual, r.polling) == noPathRetry(w.wanted, r.polling):
-			actual, w.news = w.wanted, false
-		// A map that multipathd was not expecting keeps its old settings through one reconfigure.
-		case w.tries == 0, w.tries == 1 && time.Since(w.asked) >= settling:
-			stale, done = append(stale, w), false
-			continue
-		case time.Since(w.asked) < settling:
-			awaited, done = true, false
-			continue
+		case r.orders.queueingStopped(wwid):
+		case listed && agrees:
+			q.reconfigures = 0
+			r.conclude(wwid, q, q.rideOut, notify)
+		case loaded[wwid] && !listed:
+			next = r.awaitMap(q)
 		default:
-			done = false // keep looking, but another reconfigure would do no better
-		}
-		r.mu.Lock()
-		changed := w.inForce == nil || *w.inForce != actual
-		w.inForce = &actual
-		r.mu.Unlock()
-		if changed {
-			if actual != w.wanted {
-				r.log.Warn("multipathd does not apply the ride-out; look for another no_path_retry in multipathd show config",
-					"wwid", wwid, "wanted", w.wanted, "in_force", actual)
+			next = q.afterDisagreement(loaded[wwid], writeErr == nil)
+			if next == needsNothing && (!listed || seen.inOutage) {
+				next = r.awaitMap(q)
+			} else if next == needsNothing {
+				r.conclude(wwid, q, seen.rideOut, notify)
 			}
-			notify(host.Event{Kind: host.MapChanged, WWID: wwid})
 		}
+		byNeed[next] = append(byNeed[next], q)
 	}
-	return stale, awaited, done
+	if len(byNeed[needsReconfigure]) > 0 {
+		return false, r.reconfigure(ctx, byNeed[needsReconfigure])
+	}
+	if len(byNeed[needsReconfigureToShow]) == 0 {
+		r.finishReconfigure()
+	}
+	return !r.reconfiguring && len(byNeed[needsMapListed]) == 0, writeErr
 }
 
-func noPathRetry(d volume.RideOut, polling time.Duration) string {
-	switch d {
-	case 0:
-		return "fail"
-	case volume.Forever:
-		return "queue"
+// need is what stands between a request and its outcome.
+type need int
+
+const (
+	needsNothing need = iota
+	needsReconfigure
+	needsReconfigureToShow
+	needsMapListed
+)
+
+// afterDisagreement decides about a request that multipathd does not follow.
+func (q *request) afterDisagreement(loaded, written bool) need {
+	switch {
+	case !loaded && !written:
+		return needsNothing
+	case q.reconfigures == 0, loaded && q.reconfigures < maxReconfigures:
+		return needsReconfigure
+	case time.Since(q.reconfiguredAt) < settleTime:
+		return needsReconfigureToShow
 	}
-	return fmt.Sprint(int64((time.Duration(d) + polling - 1) / polling))
+	return needsNothing // another reconfigure would do no better
 }
 
-// parseQueueing reads lines of "WWID,PATHS,QUEUEING". A map with no path shows a countdown
-// and then "off" in place of its setting, so it is listed apart, with the time that it has left.
-func parseQueueing(reply string, polling time.Duration) (seen map[string]volume.RideOut, outages map[string]time.Duration) {
-	seen, outages = map[string]volume.RideOut{}, map[string]time.Duration{}
-	for line := range strings.Lines(reply) {
-		fields := strings.Split(strings.TrimSpace(line), ",")
-		if len(fields) != 3 {
-			continue
-		}
-		wwid, paths, state := fields[0], fields[1], fields[2]
-		number, unit, _ := strings.Cut(state, " ")
-		n, _ := strconv.ParseUint(number, 10, 24) // which stops at its largest, so no product overflows
-		switch {
-		case state == "on":
-			seen[wwid] = volume.Forever
-		case state == "-", state == "off" && paths != "0":
-			seen[wwid] = 0
-		case unit == "chk":
-			seen[wwid] = volume.RideOut(time.Duration(n) * polling)
-		case unit == "sec", state == "off":
-			outages[wwid] = time.Duration(n) * time.Second
-		}
+// awaitMap polls only for a map that the kernel has. For any other, report ends the wait.
+func (r *rideOuts) awaitMap(q *request) need {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if q.mapExists && !q.answered() {
+		return needsMapListed
 	}
-	return seen, outages
+	return needsNothing
+}
+
+func (r *rideOuts) snapshot() map[string]*request {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return maps.Clone(r.requests)
+}
+
+func (r *rideOuts) loadedConfig(ctx context.Context) (Config, error) {
+	text, err := r.daemon.ask(ctx, "show config")
+	if err != nil {
+		return nil, err
+	}
+	config := ParseConfig(text)
+	r.polling = pollingInterval(config)
+	r.file.learnVocabulary(config)
+	return config, nil
+}
+
+// writeFile returns the requests that it has put in the drop-in.
+func (r *rideOuts) writeFile() (requests map[string]*request, err error) {
+	err = r.file.edit(func(retries map[string]string) {
+		requests = r.snapshot()
+		for wwid, q := range requests {
+			retries[wwid] = noPathRetry(q.rideOut, r.polling)
+		}
+	})
+	return requests, err
+}
+
+// conclude stores a request's outcome.
+func (r *rideOuts) conclude(wwid string, q *request, inForce volume.RideOut, notify func(host.Event)) {
+	if noPathRetry(inForce, r.polling) == noPathRetry(q.rideOut, r.polling) {
+		inForce = q.rideOut // which multipathd can only round up
+	}
+	outcome := host.AppliedRideOut{Asked: q.rideOut, InForce: inForce}
+	r.mu.Lock()
+	changed := q.applied == nil || *q.applied != outcome
+	q.applied = &outcome
+	r.mu.Unlock()
+	if changed {
+		notify(host.Event{Kind: host.MapChanged, WWID: wwid})
+	}
+}
+
+func (r *rideOuts) reconfigure(ctx context.Context, requests []*request) error {
+	r.reconfiguring = true
+	err := r.orders.beginReconfigure(ctx)
+	if err == nil {
+		err = r.daemon.order(ctx, "reconfigure")
+	}
+	if err != nil {
+		r.finishReconfigure()
+		return err
+	}
+	for _, q := range requests {
+		q.reconfigures++
+		q.reconfiguredAt = time.Now()
+	}
+	return nil
+}
+
+func (r *rideOuts) finishReconfigure() {
+	if r.reconfiguring {
+		r.reconfiguring = false
+		r.orders.endReconfigure()
+	}
+}
+
+// unload has multipathd drop the host-wide settings, some time after lund's last volume has gone.
+func (r *rideOuts) unload(ctx context.Context) error {
+	if r.lastNeeded.IsZero() || time.Since(r.lastNeeded) < unloadDelay || !r.file.empty() {
+		return nil
+	}
+	r.lastNeeded = time.Time{}
+	return r.daemon.order(ctx, "reconfigure")
 }

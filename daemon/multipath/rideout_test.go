@@ -17,7 +17,11 @@ import (
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
-const minute = volume.RideOut(time.Minute)
+const (
+	minute = volume.RideOut(time.Minute)
+	// moment is enough for a reconfigure that takes no time.
+	moment = 300 * time.Millisecond
+)
 
 // fakeDaemon is a multipathd that polls every 4 s, and reads the drop-in at a reconfigure.
 type fakeDaemon struct {
@@ -28,17 +32,19 @@ type fakeDaemon struct {
 	lock         sync.Mutex
 	away         bool
 	states       map[string]string // "PATHS,QUEUEING" by WWID
+	loaded       string            // the drop-in, as it was last read
+	flushDefault string
 	overridden   bool
-	held         string
 	takes        time.Duration // from a reconfigure to the next answer
 	busyUntil    time.Time
+	guarded      bool // between beginReconfigure and endReconfigure
 	reconfigures int
 	repeats      int
 	events       int
 }
 
 func startDaemon(t *testing.T, states map[string]string) *fakeDaemon {
-	d := &fakeDaemon{t: t, path: filepath.Join(t.TempDir(), "conf.d/lund.conf"), states: states}
+	d := &fakeDaemon{t: t, path: filepath.Join(t.TempDir(), "multipath/conf.d/lund.conf"), states: states, flushDefault: "no"}
 	d.rideOuts = newRideOuts(slog.New(slog.DiscardHandler), d, d.onDisk(), d)
 	var group sync.WaitGroup
 	group.Go(func() { d.run(t.Context(), func(host.Event) { d.change(func() { d.events++ }) }) })
@@ -52,12 +58,14 @@ func (d *fakeDaemon) change(f func()) {
 	f()
 }
 
-func (d *fakeDaemon) repeatOrders(context.Context) { d.change(func() { d.repeats++ }) }
-
-func (d *fakeDaemon) heldLivePath() (name string) {
-	d.change(func() { name = d.held })
-	return name
+func (d *fakeDaemon) beginReconfigure(context.Context) error {
+	d.change(func() { d.guarded = true })
+	return nil
 }
+
+func (d *fakeDaemon) repeatOrders(context.Context) { d.change(func() { d.repeats++ }) }
+func (d *fakeDaemon) endReconfigure()              { d.change(func() { d.guarded = false }) }
+func (*fakeDaemon) queueingStopped(string) bool    { return false }
 
 func (d *fakeDaemon) onDisk() *dropIn {
 	file, err := openDropIn(d.path)
@@ -65,6 +73,11 @@ func (d *fakeDaemon) onDisk() *dropIn {
 		d.t.Error(err)
 	}
 	return file
+}
+
+func (d *fakeDaemon) text() string {
+	data, _ := os.ReadFile(d.path)
+	return string(data)
 }
 
 func (d *fakeDaemon) ask(_ context.Context, command string) (string, error) {
@@ -75,7 +88,7 @@ func (d *fakeDaemon) ask(_ context.Context, command string) (string, error) {
 	case d.away:
 		return "", errAway
 	case command == "show config":
-		return "defaults {\n\tmax_polling_interval 16\n\tpolling_interval 4\n}", nil
+		return "defaults {\n\tmax_polling_interval 16\n\tpolling_interval 4\n\tflush_on_last_del \"" + d.flushDefault + "\"\n}\n" + d.loaded, nil
 	}
 	var b strings.Builder
 	for wwid, state := range d.states {
@@ -89,8 +102,12 @@ func (d *fakeDaemon) order(context.Context, string) error {
 	defer d.lock.Unlock()
 	d.reconfigures++
 	d.busyUntil = time.Now().Add(d.takes)
+	if d.overridden {
+		return nil
+	}
+	d.loaded = d.text()
 	for wwid, retry := range d.onDisk().retries {
-		if d.states[wwid] != "" && !d.overridden {
+		if strings.HasPrefix(d.states[wwid], "2,") {
 			d.states[wwid] = "2," + strings.NewReplacer("queue chk", "on", "fail chk", "off").Replace(retry+" chk")
 		}
 	}
@@ -105,78 +122,83 @@ func (d *fakeDaemon) after(wait time.Duration, reconfigures int, wwid, inForce s
 	d.lock.Lock()
 	defer d.lock.Unlock()
 	got := "unknown"
-	if r := d.inForce(wwid); r != nil {
-		got = r.String()
+	d.mu.Lock()
+	if q := d.requests[wwid]; q != nil && q.answered() {
+		got = q.applied.InForce.String()
 	}
+	d.mu.Unlock()
 	if d.reconfigures != reconfigures || got != inForce {
 		d.t.Errorf("%d reconfigures and %s in force; want %d and %s", d.reconfigures, got, reconfigures, inForce)
 	}
 }
 
-func TestBurstSharesOneReconfigure(t *testing.T) {
+func TestRequestsThatComeTogetherShareOneReconfigure(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := startDaemon(t, map[string]string{"a": "2,-", "b#": "2,12 chk", "c": "2,on"})
 		d.set("unsafe\"", 0)
 		for wwid, r := range map[string]volume.RideOut{"a": volume.RideOut(61 * time.Second), "b#": volume.Forever, "c": 0} {
 			d.set(wwid, r)
-			d.after(quiet/2, 0, wwid, "unknown")
 		}
-		d.after(2*quiet, 1, "a", "61s")
+		d.after(moment, 1, "a", "61s")
 		if got := d.onDisk().retries; !maps.Equal(got, map[string]string{"a": "16", "b#": "queue", "c": "fail"}) {
 			t.Errorf("the drop-in holds %v", got)
 		}
-		if text, _ := os.ReadFile(d.path); strings.Contains(string(text), "unsafe") {
-			t.Errorf("the drop-in holds:\n%s", text)
+		if strings.Contains(d.text(), "unsafe") {
+			t.Errorf("the drop-in holds:\n%s", d.text())
 		}
 		d.set("b#", volume.Forever)
 		d.after(time.Hour, 1, "b#", "forever")
-		if d.events != 3 || d.repeats == 0 {
-			t.Errorf("%d events, and orders repeated %d times", d.events, d.repeats)
+		if d.events != 3 || d.repeats == 0 || d.guarded {
+			t.Errorf("%d events, orders repeated %d times, and still guarded: %t", d.events, d.repeats, d.guarded)
 		}
 	})
 }
 
-func TestEndlessBurstIsStillApplied(t *testing.T) {
+func TestRequestsDuringASlowReconfigureShareTheNext(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		d := startDaemon(t, map[string]string{"0": "2,15 chk"})
-		for n := range 22 {
+		const takes = 4 * time.Second
+		d := startDaemon(t, map[string]string{})
+		d.change(func() { d.takes = takes })
+		for n := range 10 {
+			d.change(func() { d.states[fmt.Sprint(n)] = "2,-" })
 			d.set(fmt.Sprint(n), minute)
-			time.Sleep(quiet / 2)
+			time.Sleep(moment)
 		}
-		d.after(0, 0, "0", "60s") // it matched, so no reconfigure either
+		d.after(2*takes, 2, "9", "60s")
 	})
 }
 
-func TestAttachesInARowShareReconfigures(t *testing.T) {
+func TestRideOutIsLoadedBeforeItsMapExists(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		d := startDaemon(t, map[string]string{"0": "2,3 chk", "1": "2,3 chk", "2": "2,3 chk"})
-		for n := range 3 {
-			d.set(fmt.Sprint(n), minute)
-			time.Sleep(2 * quiet)
-		}
-		d.after(longestBatch, 2, "2", "60s")
+		d := startDaemon(t, map[string]string{})
+		d.set("a", minute)
+		d.after(moment, 1, "a", "unknown")
+
+		// The kernel has the map a moment before multipathd lists it.
+		d.report(host.Map{WWID: "a"})
+		d.after(moment, 1, "a", "unknown")
+		d.change(func() { d.states["a"] = "2,15 chk" })
+		d.after(time.Second, 1, "a", "60s")
 	})
 }
 
-func TestSlowReconfiguresComeFurtherApart(t *testing.T) {
-	for takes, spacing := range map[time.Duration]time.Duration{4 * time.Second: 32 * time.Second, 20 * time.Second: time.Minute} {
-		synctest.Test(t, func(t *testing.T) {
-			d := startDaemon(t, map[string]string{"a": "2,3 chk", "b": "2,3 chk"})
-			d.change(func() { d.takes = takes })
-			d.set("a", minute)
-			d.after(takes+2*quiet, 1, "a", "60s")
-			d.set("b", minute)
-			d.after(spacing-takes-2*quiet, 1, "b", "unknown")
-			d.after(takes+2*quiet, 2, "b", "60s")
-		})
-	}
+func TestABuiltInValueThatMatchesIsNotReliedOn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := startDaemon(t, map[string]string{"a": "2,15 chk"})
+		d.set("a", minute)
+		d.after(moment, 1, "a", "60s")
+	})
 }
 
-func TestOutageRightAfterAnAttachStillGetsItsRideOut(t *testing.T) {
+func TestAnOutageDelaysNoRideOut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		d := startDaemon(t, map[string]string{"a": "0,10 sec"})
-		d.set("a", volume.Forever)
-		d.after(3*time.Second, 1, "a", "forever")
+		d := startDaemon(t, map[string]string{"down": "0,10 sec", "expired": "0,off", "new": "2,-"})
+		d.set("down", volume.Forever)
+		d.set("expired", minute)
+		d.after(moment, 1, "down", "forever")
+		d.set("new", minute)
+		d.after(moment, 2, "new", "60s")
+		d.after(time.Hour, 2, "expired", "60s")
 	})
 }
 
@@ -185,48 +207,71 @@ func TestOverrideIsReportedNotFought(t *testing.T) {
 		d := startDaemon(t, map[string]string{"a": "2,3 chk"})
 		d.change(func() { d.overridden = true })
 		d.set("a", minute)
-		d.after(time.Hour, 2, "a", "12s")
+		d.after(settleTime+2*lastPoll, 1, "a", "12s")
+		d.after(time.Hour, 1, "a", "12s")
 	})
 }
 
-func TestWishWaitsForMultipathdAndForItsMap(t *testing.T) {
+func TestAFileThatCannotBeWrittenIsReportedAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		d := startDaemon(t, map[string]string{})
+		d := startDaemon(t, map[string]string{"a": "2,3 chk"})
+		obstacle := d.path + ".new"
+		ok(t, os.MkdirAll(obstacle+"/full", 0o700))
+		d.set("a", minute)
+		d.after(moment, 0, "a", "12s")
+		ok(t, os.RemoveAll(obstacle))
+		d.after(reviewInterval+moment, 1, "a", "60s")
+	})
+}
+
+func TestRequestWaitsForMultipathd(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := startDaemon(t, map[string]string{"a": "2,-"})
 		d.change(func() { d.away = true })
 		d.set("a", minute)
 		d.after(time.Hour, 0, "a", "unknown")
-		d.change(func() { d.away = false })
-		d.after(time.Hour, 0, "a", "unknown")
-		d.change(func() { d.states["a"] = "1,-" })
-		d.mapMade("a")
-		d.after(2*quiet, 1, "a", "60s")
-	})
-}
-
-func TestOutagesKeepTheirTimers(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		d := startDaemon(t, map[string]string{"down": "0,20 sec", "expired": "0,off", "new": "2,-"})
-		// An earlier process has applied these two.
-		if err := d.file.edit(func(retries map[string]string) { retries["down"], retries["expired"] = "15", "15" }); err != nil {
-			t.Fatal(err)
+		if !d.onDisk().inherited("a") {
+			t.Error("multipathd would not find the entry when it starts")
 		}
-		d.set("down", minute)
-		d.set("expired", minute)
-		d.after(time.Hour, 0, "down", "unknown")
-		d.set("new", minute)
-		d.after(5*time.Second, 0, "new", "unknown")
-		d.after(courtesy, 1, "new", "60s")
+		d.change(func() { d.away = false })
+		d.after(2*lastPoll+moment, 1, "a", "60s")
 	})
 }
 
-func TestNoReconfigureWhileItWouldReleaseAPath(t *testing.T) {
+func TestQueueingThatSomeoneTurnsOffIsRestored(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := startDaemon(t, map[string]string{"a": "2,-"})
-		d.change(func() { d.held = "sdb" })
+		mp := host.Map{WWID: "a", Queueing: true, Paths: map[string]host.MapPath{"sdb": {Active: true}}}
 		d.set("a", minute)
-		d.after(5*time.Minute, 0, "a", "unknown")
-		d.change(func() { d.held = "" })
-		d.after(5*time.Second, 1, "a", "60s")
+		d.report(mp)
+		d.after(moment, 1, "a", "60s")
+
+		d.change(func() { d.states["a"] = "2,off" })
+		mp.Queueing = false
+		d.report(mp)
+
+		d.after(moment, 2, "a", "60s")
+	})
+}
+
+func TestHostWideSettingsYieldToTheAdministratorAndEndWithTheLastVolume(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := startDaemon(t, map[string]string{"a": "2,-"})
+		d.set("a", minute)
+		d.after(moment, 1, "a", "60s")
+		checkLines(t, d.text(), map[string]bool{"queue_without_daemon yes": true, "recheck_wwid yes": true, "flush_on_last_del no": true})
+
+		theirs := "defaults {\r\n# recheck_wwid no\r\n  queue_without_daemon\tno\r\n}"
+		ok(t, os.WriteFile(filepath.Join(d.path, "../../../multipath.conf"), []byte(theirs), 0o600))
+		d.change(func() { d.flushDefault = "unused" })
+		d.after(reviewInterval, 1, "a", "60s")
+		checkLines(t, d.text(), map[string]bool{"queue_without_daemon yes": false, "recheck_wwid yes": true, "flush_on_last_del unused": true})
+
+		ok(t, d.clear("a"))
+		d.after(time.Hour, 2, "a", "unknown")
+		if d.loaded != "" {
+			t.Errorf("multipathd still has:\n%s", d.loaded)
+		}
 	})
 }
 
@@ -235,15 +280,32 @@ func TestEntriesOutliveARestartAndGoWithoutATrace(t *testing.T) {
 		d := startDaemon(t, map[string]string{"a": "2,-", "b": "2,-"})
 		d.set("a", minute)
 		d.set("b", minute)
-		d.after(2*quiet, 1, "a", "60s")
+		d.after(moment, 1, "a", "60s")
 
 		next := newRideOuts(d.log, d, d.onDisk(), nil)
-		if err := next.clear("a"); err != nil || !maps.Equal(d.onDisk().retries, map[string]string{"b": "15"}) {
-			t.Errorf("got %v, %v", d.onDisk().retries, err)
+		ok(t, next.clear("a"))
+		if !maps.Equal(d.onDisk().retries, map[string]string{"b": "15"}) || next.has("a") || !next.has("b") {
+			t.Errorf("got %v", d.onDisk().retries)
 		}
-		err := next.clear("b")
-		if left, _ := os.ReadDir(filepath.Dir(d.path)); err != nil || len(left) > 0 {
-			t.Errorf("got %v, %v", left, err)
+		ok(t, next.clear("b"))
+		if left, _ := os.ReadDir(filepath.Dir(d.path)); len(left) > 0 {
+			t.Errorf("left: %v", left)
 		}
 	})
+}
+
+func ok(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func checkLines(t *testing.T, text string, want map[string]bool) {
+	t.Helper()
+	for line, there := range want {
+		if strings.Contains(text, "\t"+line+"\n") != there {
+			t.Errorf("%q is wanted: %t; the drop-in holds:\n%s", line, there, text)
+		}
+	}
 }

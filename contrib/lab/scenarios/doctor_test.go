@@ -55,7 +55,6 @@ func TestDoctorWorksWhileAllIsDownAndStartsNothing(t *testing.T) {
 	}
 	target.StopPortal(lab.Portal1)
 	u.WriteFile("/etc/multipath.conf", `defaults {
-		flush_on_last_del yes
 		reservation_key 0x1
 		no_such_key 1
 	}
@@ -76,7 +75,7 @@ func TestDoctorWorksWhileAllIsDownAndStartsNothing(t *testing.T) {
 	before := u.Shell(everything)
 
 	said := u.diagnosis(4, "daemon-down", "no-initiator-name", "no-pings", "multipath-syntax", "may-be-blacklisted", "blacklisted",
-		"reservation-key", "flush-on-last-del", "slow-failover", "bad-config", "newer-record", "damaged-record", "portal-down", "no-portal")
+		"reservation-key", "slow-failover", "bad-config", "newer-record", "damaged-record", "portal-down", "no-portal")
 
 	contains(t, "the findings", said, "lund.service is inactive", "multipathd.service is inactive", "retry_interval", "no_such_key")
 	equal(t, "a monitoring plugin's status", u.Run("lunctl", "status", "--check").Code, 2)

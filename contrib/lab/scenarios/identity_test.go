@@ -5,7 +5,6 @@ package scenarios
 import (
 	"fmt"
 	"reflect"
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -47,10 +46,6 @@ func TestPathsThatReturnToAnotherDiskCarryNoWrites(t *testing.T) {
 
 	stopPortals(target)
 	u.waitOutage("db", "I/O is held")
-	// Until then the kernel keeps a write on its path, and sends it to whatever is there. See docs/faults.md.
-	s.Until("the kernel to give the paths up", func() bool {
-		return !slices.ContainsFunc(u.Sessions(target.IQN), func(s lab.Session) bool { return s.State != "FREE" })
-	})
 	target.Map(0, theirs)
 	startPortals(target)
 

@@ -218,7 +218,7 @@ func (c *contract) device() (closeDevice func()) {
 		c.check(c.mp().ReadOnly == on, "read-only is not %t", on)
 	}
 	c.SetRideOut(c.LUN.WWID, volume.Forever)
-	c.until("the ride-out is in force", func() bool { m := c.mp(); return m.RideOut != nil && *m.RideOut == volume.Forever })
+	c.until("the ride-out is in force", func() bool { m := c.mp(); return m.RideOut != nil && m.RideOut.InForce == volume.Forever })
 	c.filesystem(device)
 	c.ok("Flush", c.Flush(c.ctx, device))
 

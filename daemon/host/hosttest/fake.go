@@ -28,6 +28,8 @@ const (
 	udevWait    = time.Minute // for a withheld disk
 	probeTime   = 3 * time.Second
 	checkerTime = 50 * time.Millisecond
+
+	reconfigureTime = 300 * time.Millisecond
 )
 
 // Fake is a machine and an array. Its own methods are the test's hands; lund gets a Process.
@@ -74,6 +76,8 @@ type Fake struct {
 	oldKernel    bool
 	shuttingDown bool
 	calm         bool
+
+	rideOutOverride *volume.RideOut
 
 	watchers map[*Process]func(host.Event)
 	counts   map[string]int

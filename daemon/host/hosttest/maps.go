@@ -3,7 +3,6 @@ package hosttest
 import (
 	"context"
 	"maps"
-	"time"
 
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/volume"
@@ -187,10 +186,14 @@ func (p *Process) AddPaths(ctx context.Context, wwid string, disks []host.Disk) 
 }
 
 func (p *Process) hold(ctx context.Context, name string, asked host.Disk, held bool) error {
-	return p.command(ctx, name, func(f *Fake) error {
-		if d := f.live(asked); d != nil {
+	return p.change(ctx, name, func(f *Fake) error {
+		d := f.live(asked)
+		if d != nil && (!f.noMultipathd || asked.MapWWID != "") {
 			d.held = held
 			f.setActive(d, !held)
+		}
+		if f.noMultipathd && held {
+			return errNoMultipathd
 		}
 		return nil
 	})
@@ -278,24 +281,35 @@ func (p *Process) KillMap(ctx context.Context, asked host.Map) error {
 
 // SetRideOut implements host.Host.
 func (p *Process) SetRideOut(wwid string, d volume.RideOut) {
-	var applied bool
+	var known bool
 	p.look(func(f *Fake) {
 		asked, ok := f.rideOuts[wwid]
 		m := f.maps[wwid]
-		applied = ok && asked == d && (m == nil || m.rideOutComing || m.RideOut != nil)
+		known = ok && asked == d && (m == nil || m.rideOutComing)
 	})
-	if applied {
+	if known {
 		return
 	}
 	_ = p.changeNow("SetRideOut", func(f *Fake) error { // a dead process asks for nothing
 		f.rideOuts[wwid] = d
-		if m := f.maps[wwid]; m != nil {
-			m.rideOutComing = true
-			f.later(time.Second, func() { m.RideOut = new(f.rideOuts[wwid]); f.mapChanged(wwid) })
+		m := f.maps[wwid]
+		if m == nil {
+			return nil
 		}
+		m.rideOutComing = true
+		f.later(reconfigureTime+f.lags["SetRideOut"], func() {
+			m.RideOut = &host.AppliedRideOut{Asked: f.rideOuts[wwid], InForce: f.rideOuts[wwid]}
+			if f.rideOutOverride != nil {
+				m.RideOut.InForce = *f.rideOutOverride
+			}
+			f.mapChanged(wwid)
+		})
 		return nil
 	})
 }
+
+// OverrideRideOut has the administrator's configuration decide every later ride-out.
+func (f *Fake) OverrideRideOut(d volume.RideOut) { f.do(func() { f.rideOutOverride = &d }) }
 
 // ClearRideOut implements host.Host.
 func (p *Process) ClearRideOut(wwid string) error {

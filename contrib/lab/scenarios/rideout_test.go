@@ -1,0 +1,77 @@
+//go:build lab
+
+package scenarios
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/lund-storage/lund/contrib/lab"
+)
+
+// waitNoActivePath waits until the kernel has failed every path of a disk's map.
+func (u user) waitNoActivePath(disk *lab.Disk) {
+	u.t.Helper()
+	dm := u.Maps()[disk.WWID]
+	u.scene.Until("every path to fail", func() bool {
+		return strings.Count(u.Must("dmsetup", "status", dm.Device), " F ") == len(dm.Disks)
+	})
+}
+
+// attachAndShowQueueing returns how multipathd and the kernel treat the volume's map at the moment that the attach returns.
+func (u user) attachAndShowQueueing(v volume, wwid string, flags ...string) string {
+	u.t.Helper()
+	const script = `wwid=$1; shift; "$@" >/dev/null
+		dmsetup table -u "mpath-$wwid" | grep -o queue_if_no_path || true
+		multipathd show maps raw format '%w %Q' | sed -n "s/^$wwid //p"`
+	return u.Shell(script, append([]string{wwid}, v.attachCommand(flags...)...)...)
+}
+
+// multipathd has no built-in entry for tgt, so its maps do not queue unless lund says so.
+func TestRideOutIsInForceWhenAttachReturns(t *testing.T) {
+	s, u := begin(t)
+	tgt := s.NewTgtTarget()
+	second := tgt.AddLUN(2)
+	at := func(name string, lun int) volume { return volume{name, tgt.IQN, tgt.Portals[:2], lun} }
+
+	equal(t, "the first map", u.attachAndShowQueueing(at("first", 1), tgt.Disk.WWID), "queue_if_no_path\n24 chk")
+	equal(t, "the second map", u.attachAndShowQueueing(at("second", 2), second.WWID, "--ride-out", "forever"), "queue_if_no_path\non")
+	writer := u.StartWriter("/dev/lund/second")
+	u.Link(1).Down()
+	u.Link(2).Down()
+	u.waitNoActivePath(second)
+
+	// As in an upgrade of its package.
+	u.restart("multipathd")
+
+	u.Link(1).Up()
+	u.Link(2).Up()
+	writer.Finish()
+	u.Must("lunctl", "update", "second", "--ride-out", "30s")
+	contains(t, "the maps once the update has returned", u.Must("multipathd", "show", "maps", "raw", "format", "%w %Q"), second.WWID+" 6 chk")
+	u.waitHealthy("first")
+	u.detach("first")
+	u.detach("second")
+	u.CheckClean(tgt)
+}
+
+// The overrides stand in for multipathd's built-in entry for NetApp arrays.
+func TestRideOutOutlastsTheDeletionOfTheLastPath(t *testing.T) {
+	s, u := begin(t)
+	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1}})
+	db, disk := volumeOf("db", target, 0), target.Disk(0)
+	s.Defer(func() { u.restart("multipathd") })
+	u.WriteFile("/etc/multipath.conf", "overrides {\n\tflush_on_last_del yes\n}\n", 0o644)
+	u.restart("multipathd")
+	writer := u.StartWriter(u.attachWhole(db))
+	u.waitRideOut("db", "120s")
+
+	target.Unmap(0)
+	u.Must("lunctl", "repair", "db")
+	s.Until("the path to be deleted", func() bool { return len(u.Maps()[disk.WWID].Disks) == 0 })
+	target.Map(0, disk)
+
+	u.waitWhole(db, disk)
+	writer.Finish()
+	u.proveAndDetach(db, target)
+}

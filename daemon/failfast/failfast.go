@@ -1,0 +1,199 @@
+// Package failfast has iSCSI sessions fail their I/O back to the multipath map as soon as they lose their connection.
+//
+// The kernel otherwise keeps that I/O for the session's recovery_tmo, and sends it when the session
+// is back, to whatever disk the LUN is by then. In the map it waits until lund has confirmed the WWID.
+// multipathd has no such setting for iSCSI, and it writes its fast_io_fail_tmo to the session at
+// every reload and reconfigure, so the timer must be set again and again.
+package failfast
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/sysfs"
+)
+
+// checkInterval bounds how long a timer stays wrong after a reconfigure, of which the kernel sends no event.
+const checkInterval = time.Second
+
+const (
+	timerFile = "recovery_tmo"
+	atOnce    = "0"
+)
+
+// Machine is what a Keeper needs to know of the host.
+type Machine interface {
+	// DisksOf lists a session's disks, and reports whether it has other devices too.
+	DisksOf(session host.Session) (disks []host.Disk, others bool, _ error)
+	// HasRideOut reports whether this is a map of lund's that holds I/O as its volume asks.
+	HasRideOut(wwid string) bool
+	// IsPath reports whether lund scanned the disk to be a path of a map.
+	IsPath(disk host.Disk) bool
+}
+
+// Keeper sets the timer of each session that serves only lund's maps. Any other disk on a
+// session, such as an administrator's, would fail its I/O at the briefest reconnection.
+type Keeper struct {
+	machine Machine
+	log     *slog.Logger
+	sys     string
+	// saved has the earlier timer of each foreign session that was changed, also by an earlier process.
+	saved  string
+	wakeUp chan struct{}
+
+	mu       sync.Mutex
+	contents map[int]content // by session; absent once an event has outdated it
+}
+
+// content is what a session serves.
+type content struct {
+	disks  []host.Disk
+	others bool
+}
+
+// New returns the keeper of this machine's sessions.
+func New(machine Machine, log *slog.Logger) *Keeper {
+	return newKeeper(machine, log, "/sys", "/run/lund/timers")
+}
+
+func newKeeper(machine Machine, log *slog.Logger, sys, saved string) *Keeper {
+	return &Keeper{machine: machine, log: log, sys: sys, saved: saved, wakeUp: make(chan struct{}, 1), contents: map[int]content{}}
+}
+
+// Notify takes note of an event. It does not wait.
+func (k *Keeper) Notify(event host.Event) {
+	k.mu.Lock()
+	switch event.Kind {
+	case host.Lost:
+		clear(k.contents)
+	case host.SessionChanged, host.DiskChanged:
+		delete(k.contents, event.Session)
+	case host.MapChanged:
+		maps.DeleteFunc(k.contents, func(_ int, c content) bool {
+			return slices.ContainsFunc(c.disks, func(d host.Disk) bool { return d.WWID == event.WWID })
+		})
+	}
+	k.mu.Unlock()
+	select {
+	case k.wakeUp <- struct{}{}:
+	default:
+	}
+}
+
+// Run keeps the timers until ctx ends.
+func (k *Keeper) Run(ctx context.Context) {
+	// rest makes a storm of events cost a few passes a second.
+	const rest = 100 * time.Millisecond
+	complaint := ""
+	for {
+		err := k.check()
+		if err != nil && err.Error() != complaint {
+			complaint = err.Error()
+			k.log.Warn("cannot set a session's recovery_tmo", "error", err)
+		}
+		if sysfs.Sleep(ctx, rest) != nil {
+			return
+		}
+		select {
+		case <-k.wakeUp:
+		case <-time.After(checkInterval - rest):
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (k *Keeper) check() error {
+	names, err := sysfs.List(k.sys, "class/iscsi_session")
+	changed, _ := sysfs.List(k.saved) // absent until a foreign session is changed
+	for _, name := range names {
+		id, ok := sysfs.Numbered(name, "session")
+		if ok {
+			err = errors.Join(err, k.checkSession(id, name, slices.Contains(changed, name)))
+		}
+	}
+	for _, name := range changed {
+		if !slices.Contains(names, name) {
+			err = errors.Join(err, os.Remove(filepath.Join(k.saved, name)))
+		}
+	}
+	return err
+}
+
+func (k *Keeper) checkSession(id int, name string, changed bool) error {
+	dir := sysfs.SessionDir(k.sys, id)
+	timer := sysfs.Text(dir, timerFile)
+	// A plain volume sets the timer of lund's own session itself.
+	if timer == "" || timer == atOnce && !changed {
+		return nil
+	}
+	if !k.servesOnlyMaps(id) {
+		if changed {
+			return k.restore(dir, name, timer)
+		}
+		return nil
+	}
+	if timer == atOnce {
+		return nil
+	}
+	if !host.OwnLabel(sysfs.Text(dir, "ifacename")) {
+		err := errors.Join(os.MkdirAll(k.saved, 0o755), os.WriteFile(filepath.Join(k.saved, name), []byte(timer), 0o644))
+		if err != nil {
+			return err
+		}
+	}
+	_, err := setTimer(dir, atOnce)
+	return err
+}
+
+// restore gives a foreign session its timer back, unless someone has set another meanwhile.
+func (k *Keeper) restore(dir, name, timer string) error {
+	if timer == atOnce {
+		done, err := setTimer(dir, sysfs.Text(k.saved, name))
+		if !done {
+			return err
+		}
+	}
+	return os.Remove(filepath.Join(k.saved, name))
+}
+
+// setTimer reports false, with no error, for a session that is down or gone. The kernel takes no timer then.
+func setTimer(dir, value string) (done bool, _ error) {
+	err := sysfs.Write(value, dir, timerFile)
+	if errors.Is(err, unix.EBUSY) || sysfs.Gone(err) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+func (k *Keeper) servesOnlyMaps(id int) bool {
+	c := k.contentOf(id)
+	protected := func(d host.Disk) bool { return d.MapWWID != "" && k.machine.HasRideOut(d.MapWWID) }
+	foreign := func(d host.Disk) bool { return !protected(d) && !k.machine.IsPath(d) }
+	return !c.others && slices.ContainsFunc(c.disks, protected) && !slices.ContainsFunc(c.disks, foreign)
+}
+
+func (k *Keeper) contentOf(id int) content {
+	// The lock is held throughout, so that no event falls between the look and the note of it.
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	c, known := k.contents[id]
+	if known {
+		return c
+	}
+	disks, others, err := k.machine.DisksOf(host.Session{ID: id})
+	if err != nil {
+		return content{others: true}
+	}
+	k.contents[id] = content{disks, others}
+	return k.contents[id]
+}

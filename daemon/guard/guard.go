@@ -1,0 +1,226 @@
+// Package guard keeps writes off the wrong disk while lund is stopped.
+//
+// multipathd reinstates a path as soon as anything answers there. While lund runs, it holds a path
+// that has been away until the target has confirmed the WWID. The guard does that, and no other repair.
+package guard
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/records"
+)
+
+const (
+	// retryInterval is how often a held path is looked at when no event comes.
+	retryInterval = time.Second
+	// commandLimit outlasts the 15 s or so in which the kernel gives up on a dead connection.
+	commandLimit = 30 * time.Second
+)
+
+// Host is the part of host.Host that the guard uses.
+type Host interface {
+	BootID() string
+	Watch(ctx context.Context, notify func(host.Event))
+	Sessions(target string) ([]host.Session, error)
+	Disk(session host.Session, lun uint64) (*host.Disk, error)
+	Map(wwid string) (*host.Map, error)
+	Identify(ctx context.Context, disk host.Disk) (host.Identity, error)
+	Silence(ctx context.Context, disk host.Disk) error
+	HoldPath(ctx context.Context, disk host.Disk) error
+	ReleasePath(ctx context.Context, disk host.Disk) error
+}
+
+// Guard watches the paths of the volumes that lund has left attached.
+type Guard struct {
+	host    Host
+	volumes []*guarded
+}
+
+// New returns a guard for those of the records that have a multipath map in this boot.
+func New(h Host, stored []records.Record, log *slog.Logger) *Guard {
+	g := &Guard{host: h}
+	for _, rec := range stored {
+		hasMap := rec.Boot == h.BootID() && rec.Mapped && rec.Presence.Surveyed
+		if hasMap {
+			g.volumes = append(g.volumes, &guarded{
+				host: h, rec: rec, log: log.With("volume", rec.Spec.Name),
+				wakeUp: make(chan struct{}, 1), held: map[uint64]bool{},
+			})
+		}
+	}
+	return g
+}
+
+// Volumes is the number of volumes that it guards.
+func (g *Guard) Volumes() int { return len(g.volumes) }
+
+// Run guards the volumes until ctx ends. It leaves its holds in place, for lund to take over.
+func (g *Guard) Run(ctx context.Context) {
+	var group sync.WaitGroup
+	for _, v := range g.volumes {
+		group.Go(func() { v.run(ctx) })
+	}
+	g.host.Watch(ctx, func(event host.Event) {
+		for _, v := range g.volumes {
+			v.notify(event)
+		}
+	})
+	group.Wait()
+}
+
+// Release follows Run if lund is not coming back. It hands the paths that are away back to
+// multipathd, or they could never return. One that is back and not confirmed stays out of use.
+func (g *Guard) Release(ctx context.Context) {
+	for _, v := range g.volumes {
+		for _, p := range v.paths() {
+			if v.held[p.disk.Serial] && !p.sessionUp {
+				v.release(ctx, p)
+			}
+		}
+	}
+}
+
+// guarded is one volume. It has a goroutine of its own, so that one stuck target delays no other.
+type guarded struct {
+	host   Host
+	rec    records.Record
+	log    *slog.Logger
+	wakeUp chan struct{}
+	held   map[uint64]bool // by the disk's serial
+
+	mu       sync.Mutex
+	sessions []int // that its paths were last seen on
+}
+
+// path is a disk in the volume's map.
+type path struct {
+	disk      host.Disk
+	sessionUp bool
+	active    bool
+}
+
+func (p path) answers() bool { return p.sessionUp && p.disk.State == host.DiskRunning }
+
+func (v *guarded) notify(event host.Event) {
+	v.mu.Lock()
+	concerned := event.Kind == host.Lost || event.WWID == v.rec.WWID || slices.Contains(v.sessions, event.Session)
+	v.mu.Unlock()
+	if concerned {
+		select {
+		case v.wakeUp <- struct{}{}:
+		default:
+		}
+	}
+}
+
+func (v *guarded) run(ctx context.Context) {
+	// A path that is out of use now may be one that lund was holding.
+	for _, p := range v.paths() {
+		if !p.active {
+			v.hold(ctx, p)
+		}
+	}
+	for {
+		var retry <-chan time.Time
+		if !v.check(ctx) {
+			retry = time.After(retryInterval)
+		}
+		select {
+		case <-v.wakeUp:
+		case <-retry:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// check reports whether every path is in multipathd's hands.
+func (v *guarded) check(ctx context.Context) (settled bool) {
+	paths := v.paths()
+	// Every hold comes first, since a question to the target may take long.
+	for _, p := range paths {
+		held := v.held[p.disk.Serial]
+		if !p.answers() && !held || held && p.active {
+			v.hold(ctx, p)
+		}
+	}
+	for _, p := range paths {
+		if v.held[p.disk.Serial] && p.answers() {
+			v.confirm(ctx, p)
+		}
+	}
+	return !slices.ContainsFunc(paths, func(p path) bool { return v.held[p.disk.Serial] })
+}
+
+// paths leaves out what cannot be read. That is a disk or a map that is going.
+func (v *guarded) paths() (paths []path) {
+	mp, err := v.host.Map(v.rec.WWID)
+	if err != nil || mp == nil {
+		return nil
+	}
+	var ids []int
+	for _, route := range v.rec.Presence.Routes {
+		sessions, _ := v.host.Sessions(route.Target)
+		for _, session := range sessions {
+			disk, _ := v.host.Disk(session, route.LUN)
+			if disk == nil || slices.ContainsFunc(paths, func(p path) bool { return p.disk.Serial == disk.Serial }) {
+				continue
+			}
+			entry, inMap := mp.Paths[disk.Name]
+			if inMap {
+				paths = append(paths, path{*disk, session.Up, entry.Active})
+				ids = append(ids, session.ID)
+			}
+		}
+	}
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.sessions = ids
+	return paths
+}
+
+// hold counts the path as held even if the command fails, so that it is confirmed all the same.
+func (v *guarded) hold(ctx context.Context, p path) {
+	ctx, cancel := context.WithTimeout(ctx, commandLimit)
+	defer cancel()
+	v.held[p.disk.Serial] = true
+	err := v.host.HoldPath(ctx, p.disk)
+	if err != nil {
+		v.log.Warn("cannot hold a path", "disk", p.disk.Name, "error", err)
+	}
+}
+
+func (v *guarded) release(ctx context.Context, p path) {
+	err := v.host.ReleasePath(ctx, p.disk)
+	if err != nil {
+		v.log.Warn("cannot release a path", "disk", p.disk.Name, "error", err)
+		return
+	}
+	delete(v.held, p.disk.Serial)
+}
+
+// confirm releases a path that leads to the volume. Any other disk is set offline,
+// because a reload of the map would put it in use for a moment.
+func (v *guarded) confirm(ctx context.Context, p path) {
+	ctx, cancel := context.WithTimeout(ctx, commandLimit)
+	defer cancel()
+	identity, err := v.host.Identify(ctx, p.disk)
+	switch {
+	case err != nil:
+		v.log.Debug("cannot identify a path yet", "disk", p.disk.Name, "error", err)
+	case identity.WWID == v.rec.WWID:
+		v.release(ctx, p)
+	default:
+		v.log.Error("a path has returned with another disk, and stays out of use until lund is started",
+			"disk", p.disk.Name, "wwid", identity.WWID)
+		err = v.host.Silence(ctx, p.disk)
+		if err != nil {
+			v.log.Warn("cannot set a disk offline", "disk", p.disk.Name, "error", err)
+		}
+	}
+}

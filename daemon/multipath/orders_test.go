@@ -1,0 +1,115 @@
+package multipath
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/sysfs"
+	"github.com/lund-storage/lund/daemon/volume"
+)
+
+func (m *machine) addPathOfTheMap(name string) host.Disk {
+	disk := m.addDisk(name)
+	disk.MapWWID = theMap.WWID
+	m.Put("block/"+name, files{"dev": "8:16"})
+	return disk
+}
+
+func TestOrdersOutliveAReconfigure(t *testing.T) {
+	m := newMachine(t)
+	m.addMap(0)
+	m.serve(always("ok"))
+	disk := m.addPathOfTheMap("sdb")
+	m.check(m.HoldPath(t.Context(), disk), "", "kernel: fail_path 8:16", "fail path sdb")
+	m.check(m.StopQueueing(t.Context(), theMap), "", "kernel: fail_if_no_path", "disablequeueing map dm-3", "kernel: fail_if_no_path")
+	m.repeatOrders(t.Context())
+	m.check(m.ReleasePath(t.Context(), disk), "", "fail path sdb", "disablequeueing map dm-3", "reinstate path sdb")
+}
+
+func TestOrdersEndWithTheirVolume(t *testing.T) {
+	m := newMachine(t)
+	m.addMap(0)
+	m.serve(always("ok"))
+	m.setHeld(m.addPathOfTheMap("sdb"), true)
+	m.setStopped(theMap.WWID, true)
+
+	err := m.ClearRideOut(theMap.WWID)
+	m.repeatOrders(t.Context())
+
+	m.check(err, "")
+}
+
+func TestPathsAreFailedAndReinstatedWithoutMultipathd(t *testing.T) {
+	m := newMachine(t)
+	m.addMap(0)
+	disk := m.addPathOfTheMap("sdb")
+	m.check(m.HoldPath(t.Context(), disk), volume.HostNotReady, "kernel: fail_path 8:16")
+	m.check(m.ReleasePath(t.Context(), disk), "", "kernel: reinstate_path 8:16")
+}
+
+func TestHoldsOutliveARestartOfMultipathd(t *testing.T) {
+	m := newMachine(t)
+	processes := []string{"pid 10 idle", "pid 10 idle", "pid 11 idle"}
+	ctx, cancel := context.WithCancel(t.Context())
+	m.serve(func(command string) (reply string) {
+		switch {
+		case command == "show daemon":
+			reply, processes = processes[0], processes[1:]
+			return reply
+		case len(processes) == 0:
+			cancel()
+		}
+		return "ok"
+	})
+	m.setHeld(m.addPathOfTheMap("sdb"), true)
+
+	var group sync.WaitGroup
+	group.Go(func() { m.KeepHolds(ctx) })
+	group.Wait()
+
+	m.check(nil, "", "show daemon", "fail path sdb", "show daemon", "show daemon", "fail path sdb")
+}
+
+func TestAHeldDiskIsOfflineThroughoutAReconfigure(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newMachine(t)
+		held, free, stray := m.addPathOfTheMap("sdb"), m.addPathOfTheMap("sdc"), m.addDisk("sdd")
+		m.Remove("block/sdd/holders/dm-3")
+		m.setHeld(held, true)
+		m.setHeld(stray, true)
+		revive := func() error { return nil }
+		start := time.Now()
+
+		m.check(m.beginReconfigure(t.Context()), "")
+
+		var states []string
+		for _, name := range []string{"sdb", "sdc", "sdd"} {
+			states = append(states, sysfs.Text(m.Root, "block", name, "device/state"))
+		}
+		if !slices.Equal(states, []string{"offline", "running", "running"}) || time.Since(start) > verdictPatience {
+			t.Errorf("after %s the disks are %q", time.Since(start), states)
+		}
+		m.check(m.UnlessReconfiguring(held, revive), volume.Unreachable)
+		m.check(m.UnlessReconfiguring(free, revive), "")
+		m.endReconfigure()
+		m.check(m.UnlessReconfiguring(held, revive), "")
+	})
+}
+
+func TestHeldPathsAreForgottenOnlyWhenTheyHaveGone(t *testing.T) {
+	m := newMachine(t)
+	m.setHeld(m.addDisk("sdb"), true)
+	for range 50 {
+		m.setHeld(m.addDisk("sdc"), true)
+		m.Remove("block/sdc")
+	}
+	live := m.heldAndRunning()
+	if !slices.Equal(live, []string{"sdb"}) || len(m.orders.held) > 5 {
+		t.Errorf("%d paths are held, and the live ones are %q", len(m.orders.held), live)
+	}
+}

@@ -1,0 +1,67 @@
+package multipath
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/lund-storage/lund/daemon/volume"
+)
+
+// defaultPolling is multipathd's own polling_interval.
+const defaultPolling = 5 * time.Second
+
+// pollingInterval is the unit in which no_path_retry counts.
+func pollingInterval(loaded Config) time.Duration {
+	seconds, err := strconv.ParseUint(loaded.inSection("defaults", "polling_interval"), 10, 20)
+	if err != nil || seconds == 0 {
+		return defaultPolling
+	}
+	return time.Duration(seconds) * time.Second
+}
+
+func noPathRetry(d volume.RideOut, polling time.Duration) string {
+	switch d {
+	case 0:
+		return "fail"
+	case volume.Forever:
+		return "queue"
+	}
+	return fmt.Sprint(int64((time.Duration(d) + polling - 1) / polling))
+}
+
+// listQueueing is the command whose reply parseQueueing reads.
+const listQueueing = "show maps raw format %w,%N,%Q"
+
+// mapQueueing is how multipathd treats a map.
+type mapQueueing struct {
+	rideOut volume.RideOut
+	// inOutage is set for a map with no path. It shows a countdown, and then "off", in place of its ride-out.
+	inOutage bool
+}
+
+// parseQueueing reads lines of "WWID,PATHS,QUEUEING".
+func parseQueueing(reply string, polling time.Duration) map[string]mapQueueing {
+	found := map[string]mapQueueing{}
+	for line := range strings.Lines(reply) {
+		fields := strings.Split(strings.TrimSpace(line), ",")
+		if len(fields) != 3 {
+			continue
+		}
+		wwid, paths, state := fields[0], fields[1], fields[2]
+		number, unit, _ := strings.Cut(state, " ")
+		checks, _ := strconv.ParseUint(number, 10, 24) // which stops at its largest
+		switch {
+		case state == "on":
+			found[wwid] = mapQueueing{rideOut: volume.Forever}
+		case state == "-", state == "off" && paths != "0":
+			found[wwid] = mapQueueing{}
+		case unit == "chk":
+			found[wwid] = mapQueueing{rideOut: volume.RideOut(time.Duration(checks) * polling)}
+		case unit == "sec", state == "off":
+			found[wwid] = mapQueueing{inOutage: true}
+		}
+	}
+	return found
+}
