@@ -20,6 +20,8 @@ type pending struct {
 	call
 	reply chan error // has room for the one reply, so that a caller who left blocks nothing
 	err   error
+	// deadline is the caller's, and is zero for a call that lund made itself.
+	deadline time.Time
 }
 
 func newPending(c call) *pending { return &pending{call: c, reply: make(chan error, 1)} }
@@ -115,9 +117,10 @@ func (e *Engine) submit(ctx context.Context, name string, c call, timeout time.D
 		return errStopping
 	}
 	p := e.post(name, c)
+	p.deadline = time.Now().Add(timeout)
 	e.mu.Unlock()
 	// A call keeps its own time, and then may need a while to undo its work. This is for a
-	// worker that cannot look at the host at all.
+	// worker that is stuck in a look at the host.
 	backstop := time.NewTimer(timeout + 2*stepTimeout)
 	defer backstop.Stop()
 	select {

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -38,36 +39,53 @@ func (l looker) path(route records.Route) (p path, err error) {
 }
 
 // observe reads the host, and drops from memory whatever the host now contradicts.
-func (w *worker) observe() (s situation, err error) {
+// It goes on past what it cannot read.
+func (w *worker) observe() (situation, lookErrors) {
 	w.hopeless = w.e.chores.hopeless.Load()
-	s = situation{now: time.Now(), revision: w.revision, rec: *w.rec, memory: w.memory, attempts: w.attempts}
-	if s.rec.Phase == records.Dormant {
-		return s, w.observeMounts(&s)
+	s := situation{now: time.Now(), revision: w.revision, rec: *w.rec, memory: w.memory, attempts: w.attempts}
+	var unread lookErrors
+	if s.rec.Phase != records.Dormant {
+		unread.devices = w.observeDevices(&s)
 	}
+	// Without the device, a mount of it would pass for someone else's.
+	if unread.devices == nil {
+		unread.mounts = w.observeMounts(&s)
+	}
+	return s, unread
+}
+
+func (w *worker) observeDevices(s *situation) error {
+	var mapErr, gateErr, pathErr error
 	if w.wwid != "" {
-		if s.mp, err = w.e.host.Map(w.wwid); err != nil {
-			return s, fmt.Errorf("cannot read the multipath map: %w", err)
-		}
+		s.mp, mapErr = w.e.host.Map(w.wwid)
 		s.veiled = w.e.host.Veiled(w.wwid)
 	}
-	if s.sighting = w.sightings.now(); s.held() {
-		if s.gate, err = w.e.host.Gate(w.wwid); err != nil {
-			return s, err
-		}
+	if mapErr != nil {
+		mapErr = fmt.Errorf("cannot read the multipath map: %w", mapErr)
 	}
-	w.observeLink(&s)
+	s.sighting = w.sightings.now()
+	if s.held() {
+		s.gate, gateErr = w.e.host.Gate(w.wwid)
+	}
+	if mapErr == nil && gateErr == nil {
+		w.observeLink(s)
+	}
 	wanted := w.wantedRoutes(s.rec)
 	l := w.e.looker(s.rec.Spec)
 	for _, route := range s.rec.Presence.Routes {
 		p, err := l.path(route)
 		if err != nil {
-			return s, err
+			pathErr = err
+			continue
 		}
 		p.wanted = indexOf(wanted, p.key) >= 0
-		p.pathMemory = w.remember(&s, p)
+		// Without the map, the path would seem to have left it, and its hold to have ended.
+		if mapErr == nil {
+			p.pathMemory = w.remember(s, p)
+		}
 		s.paths = append(s.paths, p)
 	}
-	return s, w.observeMounts(&s)
+	return cmp.Or(mapErr, gateErr, pathErr)
 }
 
 func (w *worker) wantedRoutes(rec records.Record) []records.Route {

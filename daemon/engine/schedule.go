@@ -24,8 +24,7 @@ const (
 )
 
 // startDue starts the planned steps that are neither running nor backing off.
-func (w *worker) startDue(a *assessment) {
-	steps := a.plan()
+func (w *worker) startDue(a *assessment, steps []step) {
 	for _, s := range steps {
 		at := w.attempts[s.key()]
 		if at == nil {
@@ -53,7 +52,6 @@ func (w *worker) startDue(a *assessment) {
 			w.start(a, s, at)
 		}
 	}
-	w.dropUnplanned(a, steps)
 }
 
 // dropUnplanned stops the steps that nobody waits for, and forgets the failures that are over.

@@ -185,7 +185,11 @@ func (w *worker) pass() {
 	for revision := -1; revision != w.revision; {
 		revision, a, trouble = w.revision, nil, nil
 		if w.rec != nil {
-			if a, trouble = w.reconcile(); a == nil {
+			a, trouble = w.reconcile()
+			if a == nil && trouble != nil {
+				answered = append(answered, w.answerBlindly(trouble)...)
+			}
+			if a == nil {
 				continue
 			}
 		}
@@ -213,17 +217,27 @@ func (w *worker) pass() {
 // cannot be saved holds back only what depends on the change.
 func (w *worker) reconcile() (*assessment, error) {
 	revision := w.revision
-	s, err := w.observe()
+	s, unread := w.observe()
+	a := assess(s)
+	err := unread.join()
 	if err != nil {
+		if unread.devices == nil {
+			w.follow(a.topics())
+		}
+		if !w.halted {
+			w.startDue(a, a.planDespite(unread))
+		}
 		return nil, err
 	}
-	a := assess(s)
-	if err = w.learn(a); revision != w.revision {
+	err = w.learn(a)
+	if revision != w.revision {
 		return nil, nil
 	}
 	w.follow(a.topics())
 	if !w.halted || w.closing {
-		w.startDue(a)
+		steps := a.plan()
+		w.startDue(a, steps)
+		w.dropUnplanned(a, steps)
 	}
 	return a, err
 }

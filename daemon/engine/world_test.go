@@ -82,6 +82,8 @@ type world struct {
 	dead       *bool                       // of the process that is running
 	changes    []string                    // that it has made
 	killAt     func(changes []string) bool // asked before each, which is the last in the list
+
+	unreadableLook string // see cannotRead
 }
 
 func inWorld(t *testing.T, story func(*world)) {
@@ -205,6 +207,9 @@ func (h recorded) Login(ctx context.Context, login host.Login) error {
 
 func (h recorded) Map(wwid string) (*host.Map, error) {
 	h.w.looks.Add(1)
+	if h.w.failsToRead("map") {
+		return nil, errUnreadable
+	}
 	return h.Host.Map(wwid)
 }
 

@@ -47,7 +47,7 @@ type Keeper struct {
 	machine Machine
 	log     *slog.Logger
 	sys     string
-	// saved has the earlier timer of each foreign session that was changed, also by an earlier process.
+	// saved has the earlier timer of each session that was changed, also by an earlier process.
 	saved  string
 	wakeUp chan struct{}
 
@@ -114,7 +114,7 @@ func (k *Keeper) Run(ctx context.Context) {
 
 func (k *Keeper) check() error {
 	names, err := sysfs.List(k.sys, "class/iscsi_session")
-	changed, _ := sysfs.List(k.saved) // absent until a foreign session is changed
+	changed, _ := sysfs.List(k.saved) // absent until a session is changed
 	for _, name := range names {
 		id, ok := sysfs.Numbered(name, "session")
 		if ok {
@@ -132,7 +132,6 @@ func (k *Keeper) check() error {
 func (k *Keeper) checkSession(id int, name string, changed bool) error {
 	dir := sysfs.SessionDir(k.sys, id)
 	timer := sysfs.Text(dir, timerFile)
-	// A plain volume sets the timer of lund's own session itself.
 	if timer == "" || timer == atOnce && !changed {
 		return nil
 	}
@@ -145,17 +144,15 @@ func (k *Keeper) checkSession(id int, name string, changed bool) error {
 	if timer == atOnce {
 		return nil
 	}
-	if !host.OwnLabel(sysfs.Text(dir, "ifacename")) {
-		err := errors.Join(os.MkdirAll(k.saved, 0o755), os.WriteFile(filepath.Join(k.saved, name), []byte(timer), 0o644))
-		if err != nil {
-			return err
-		}
+	err := errors.Join(os.MkdirAll(k.saved, 0o755), os.WriteFile(filepath.Join(k.saved, name), []byte(timer), 0o644))
+	if err != nil {
+		return err
 	}
-	_, err := setTimer(dir, atOnce)
+	_, err = setTimer(dir, atOnce)
 	return err
 }
 
-// restore gives a foreign session its timer back, unless someone has set another meanwhile.
+// restore gives a session its timer back, unless someone has set another meanwhile.
 func (k *Keeper) restore(dir, name, timer string) error {
 	if timer == atOnce {
 		done, err := setTimer(dir, sysfs.Text(k.saved, name))

@@ -1,0 +1,101 @@
+package failfast
+
+import (
+	"log/slog"
+	"testing"
+
+	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/sysfs"
+	"github.com/lund-storage/lund/daemon/sysfs/sysfstest"
+)
+
+const sessionID = 2
+
+var (
+	inLundsMap   = host.Disk{LUN: 0, WWID: "lund's", MapWWID: "lund's"}
+	beingAdded   = host.Disk{LUN: 1, WWID: "new"}
+	inAnotherMap = host.Disk{LUN: 2, WWID: "theirs", MapWWID: "theirs"}
+	plainDisk    = host.Disk{LUN: 3, WWID: "lund's"}
+)
+
+// machine has one session.
+type machine struct {
+	sysfstest.Tree
+	t     *testing.T
+	dir   string
+	disks []host.Disk
+	tape  bool
+}
+
+func newMachine(t *testing.T, iface string, disks ...host.Disk) *machine {
+	m := &machine{Tree: sysfstest.New(t), t: t, disks: disks}
+	m.dir, _ = m.Session(sessionID, "iqn.db")
+	m.Put(m.dir, sysfstest.Files{"ifacename": iface, timerFile: "5"})
+	return m
+}
+
+func (m *machine) DisksOf(host.Session) ([]host.Disk, bool, error) { return m.disks, m.tape, nil }
+func (*machine) HasRideOut(wwid string) bool                       { return wwid == "lund's" }
+func (*machine) IsPath(disk host.Disk) bool                        { return disk == beingAdded }
+
+func (m *machine) start() *Keeper {
+	return newKeeper(m, slog.New(slog.DiscardHandler), m.Root, m.Path("saved"))
+}
+
+func (m *machine) checkTimer(k *Keeper, want string) {
+	m.t.Helper()
+	err := k.check()
+	got := sysfs.Text(m.Root, m.dir, timerFile)
+	if err != nil || got != want {
+		m.t.Errorf("the timer is %q, want %q; error: %v", got, want, err)
+	}
+}
+
+func TestOnlyASessionOfLundsMapsFailsFast(t *testing.T) {
+	for name, c := range map[string]struct {
+		disks []host.Disk
+		tape  bool
+		want  string
+	}{
+		"a path":                 {disks: []host.Disk{inLundsMap}, want: "0"},
+		"and one on its way":     {disks: []host.Disk{inLundsMap, beingAdded}, want: "0"},
+		"only one on its way":    {disks: []host.Disk{beingAdded}, want: "5"},
+		"and someone else's map": {disks: []host.Disk{inLundsMap, inAnotherMap}, want: "5"},
+		"and a plain disk":       {disks: []host.Disk{inLundsMap, plainDisk}, want: "5"},
+		"and a tape":             {disks: []host.Disk{inLundsMap}, tape: true, want: "5"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			m := newMachine(t, host.PlainLabel, c.disks...)
+			m.tape = c.tape
+			m.checkTimer(m.start(), c.want)
+		})
+	}
+}
+
+func TestTheTimerIsSetAgainAfterMultipathdHasChangedIt(t *testing.T) {
+	m := newMachine(t, host.PlainLabel, inLundsMap)
+	k := m.start()
+	m.checkTimer(k, "0")
+	m.Put(m.dir, sysfstest.Files{timerFile: "5"})
+	m.checkTimer(k, "0")
+}
+
+func TestTheTimerComesBackWhenTheSessionServesAnythingElse(t *testing.T) {
+	for _, iface := range []string{"default", host.PlainLabel} {
+		for _, later := range [][]host.Disk{nil, {inLundsMap, plainDisk}} {
+			m := newMachine(t, iface, inLundsMap)
+			m.checkTimer(m.start(), "0")
+			k := m.start() // as after a restart of lund
+			m.checkTimer(k, "0")
+
+			m.disks = later
+			k.Notify(host.Event{Kind: host.DiskChanged, Session: sessionID})
+
+			m.checkTimer(k, "5")
+			left, _ := sysfs.List(m.Path("saved"))
+			if len(left) > 0 {
+				t.Errorf("left: %v", left)
+			}
+		}
+	}
+}

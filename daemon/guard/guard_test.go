@@ -1,0 +1,160 @@
+package guard
+
+import (
+	"context"
+	"log/slog"
+	"path/filepath"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/host/hosttest"
+	"github.com/lund-storage/lund/daemon/records"
+	"github.com/lund-storage/lund/daemon/volume"
+)
+
+const iqn = "iqn.2026-01.org.example:array"
+
+var (
+	portals = []volume.Portal{{Host: "192.0.2.1", Port: 3260}, {Host: "192.0.2.2", Port: 3260}}
+	ours    = hosttest.LUN{WWID: "3600a", Size: 1 << 30}
+	theirs  = hosttest.LUN{WWID: "3600b", Size: 1 << 30}
+)
+
+// machine has a map of two paths, and no lund.
+type machine struct {
+	*hosttest.Fake
+	t   *testing.T
+	rec records.Record
+}
+
+func onMachine(t *testing.T, story func(*machine)) {
+	synctest.Test(t, func(t *testing.T) {
+		m := &machine{Fake: hosttest.New(), t: t}
+		m.AddTarget(iqn, portals...)
+		m.SetLUN(iqn, 0, ours)
+		m.rec = records.Record{Boot: m.Process().BootID(), WWID: ours.WWID, Mapped: true, Presence: records.Presence{Surveyed: true}}
+		for _, portal := range portals {
+			m.AdminLogin(iqn, portal, 0)
+			m.rec.Presence.Routes = append(m.rec.Presence.Routes, records.Route{Portal: portal, Target: iqn})
+		}
+		m.AdminMap(ours.WWID)
+		time.Sleep(time.Minute)
+		story(m)
+	})
+}
+
+// guard starts a guard, and returns what ends its run.
+func (m *machine) guard() (g *Guard, stop func()) {
+	g = New(m.Process(), []records.Record{m.rec}, slog.New(slog.DiscardHandler))
+	ctx, cancel := context.WithCancel(m.t.Context())
+	var group sync.WaitGroup
+	group.Go(func() { g.Run(ctx) })
+	stop = func() {
+		cancel()
+		group.Wait()
+	}
+	m.t.Cleanup(stop)
+	time.Sleep(time.Second)
+	return g, stop
+}
+
+func (m *machine) setPortals(state hosttest.PortalState) {
+	for _, portal := range portals {
+		m.SetPortal(portal, state)
+	}
+	time.Sleep(time.Minute)
+}
+
+func (m *machine) checkActive(want int) {
+	m.t.Helper()
+	mp, _ := m.Process().Map(ours.WWID)
+	active := 0
+	for _, path := range mp.Paths {
+		if path.Active {
+			active++
+		}
+	}
+	if active != want {
+		m.t.Errorf("%d paths are active, want %d", active, want)
+	}
+}
+
+func TestPathsThatReturnToTheSameDiskAreReinstated(t *testing.T) {
+	onMachine(t, func(m *machine) {
+		m.guard()
+		m.setPortals(hosttest.Refusing)
+		m.checkActive(0)
+		m.setPortals(hosttest.Serving)
+		m.checkActive(2)
+	})
+}
+
+func TestPathsThatReturnToAnotherDiskStayOutThroughAReload(t *testing.T) {
+	onMachine(t, func(m *machine) {
+		m.setPortals(hosttest.Refusing)
+		g, stop := m.guard()
+		m.SetLUN(iqn, 0, theirs)
+		m.setPortals(hosttest.Serving)
+		stop()
+		g.Release(t.Context())
+
+		err := m.Process().AddPaths(t.Context(), ours.WWID, []host.Disk{})
+
+		time.Sleep(time.Minute)
+		m.checkActive(0)
+		if err != nil || m.Count("astray") > 0 {
+			t.Errorf("the reload (%v) put %d paths to the other disk in use", err, m.Count("astray"))
+		}
+	})
+}
+
+func TestAGuardThatIsStoppedLetsPathsReturn(t *testing.T) {
+	onMachine(t, func(m *machine) {
+		g, stop := m.guard()
+		m.setPortals(hosttest.Refusing)
+		stop()
+		g.Release(t.Context())
+		m.setPortals(hosttest.Serving)
+		m.checkActive(2)
+	})
+}
+
+func TestNothingOfAnEarlierBootIsGuarded(t *testing.T) {
+	onMachine(t, func(m *machine) {
+		m.Reboot()
+		g := New(m.Process(), []records.Record{m.rec}, slog.New(slog.DiscardHandler))
+		if g.Volumes() != 0 {
+			t.Errorf("it guards %d volumes", g.Volumes())
+		}
+	})
+}
+
+func TestLundStartsOnlyOnceTheGuardHasEnded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path := filepath.Join(t.TempDir(), "handover")
+		post, err := TakePost(path)
+		if err != nil || post.Relieved() {
+			t.Fatalf("got %v, or the guard is relieved by nobody", err)
+		}
+		ended := make(chan struct{})
+		go func() {
+			post.AwaitRelief(t.Context())
+			time.Sleep(time.Second)
+			close(ended)
+			post.Leave()
+		}()
+
+		lund, err := Relieve(t.Context(), path)
+
+		defer lund.Leave()
+		select {
+		case <-ended:
+		default:
+			t.Errorf("lund went on beside the guard: %v", err)
+			<-ended
+		}
+	})
+}
