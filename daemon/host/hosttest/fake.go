@@ -43,6 +43,7 @@ type Fake struct {
 	portals  map[netip.AddrPort]PortalState
 	names    map[string][]netip.Addr
 	contents map[string]host.Content // by WWID
+	marks    *mountMarks
 
 	// The machine.
 	nodes        []host.NodeRecord
@@ -76,6 +77,7 @@ type Fake struct {
 	oldKernel    bool
 	shuttingDown bool
 	calm         bool
+	mountPointState
 
 	rideOutOverride *volume.RideOut
 
@@ -115,15 +117,19 @@ type link struct {
 func New() *Fake { return newMachine(new(sync.Mutex), &shared{reserved: map[string]*reserved{}}) }
 
 // Neighbour returns another machine, on networks of its own. The disks that have the same WWID
-// on both have the same reservations.
-func (f *Fake) Neighbour() *Fake { return newMachine(f.mu, f.shared) }
+// on both have the same reservations and mount marks.
+func (f *Fake) Neighbour() *Fake {
+	neighbour := newMachine(f.mu, f.shared)
+	neighbour.marks = f.marks
+	return neighbour
+}
 
 func newMachine(mu *sync.Mutex, array *shared) *Fake {
 	f := &Fake{
 		mu: mu, shared: array,
 		targets: map[string]*target{}, portals: map[netip.AddrPort]PortalState{}, names: map[string][]netip.Addr{},
 		rideOuts: map[string]volume.RideOut{}, watchers: map[*Process]func(host.Event){}, counts: map[string]int{},
-		contents: map[string]host.Content{},
+		contents: map[string]host.Content{}, marks: newMountMarks(),
 	}
 	f.do(func() { f.machines++; f.machine = f.machines })
 	f.Reboot()
