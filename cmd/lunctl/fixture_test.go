@@ -201,6 +201,7 @@ func (f *fixture) runTo(stdout, stderr io.Writer, command string) int {
 	a := &app{
 		lund: client.New(client.Config{}), stdin: strings.NewReader(f.stdin), stdout: stdout, stderr: stderr,
 		progress: f.terminal, width: standardWidth, look: f.look, machine: func() doctor.Machine { return f.machine },
+		mountUnitRequires: func(_ context.Context, volume string) (bool, error) { return volume == "in-fstab", nil },
 	}
 	defer a.lund.Close()
 	return a.run(f.t.Context(), strings.Fields(command))

@@ -39,6 +39,7 @@ type volumeJSON struct {
 	Paths          []pathJSON        `json:"paths"`
 	Mounts         []mountJSON       `json:"mounts"`
 	AutoDetach     bool              `json:"auto_detach"`
+	UnmountedFrom  string            `json:"unmounted_from"`
 }
 
 type mountJSON struct {
@@ -127,7 +128,7 @@ func newVolumeJSON(v client.Volume) volumeJSON {
 		RideOut: v.RideOut, RideOutInForce: v.RideOutInForce,
 		State: v.State, Health: v.Health, Reason: v.Reason,
 		PathsUp: v.PathsUp, PathsWanted: v.PathsWanted, Paths: paths,
-		Mounts: mounts, AutoDetach: v.AutoDetach,
+		Mounts: mounts, AutoDetach: v.AutoDetach, UnmountedFrom: v.UnmountedFrom,
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/lund-storage/lund/daemon/doctor"
+	"github.com/lund-storage/lund/daemon/units"
 	"github.com/lund-storage/lund/dbus/client"
 )
 
@@ -40,6 +41,8 @@ type app struct {
 	look
 	machine func() doctor.Machine
 
+	mountUnitRequires func(ctx context.Context, volume string) (bool, error)
+
 	stdinUsed bool
 	status    int // to exit with, if the command does its work
 }
@@ -54,6 +57,8 @@ func main() {
 		width:    standardWidth,
 		look:     lookOf(term.IsTerminal(int(os.Stdout.Fd())), os.Getenv),
 		machine:  doctor.ThisMachine,
+
+		mountUnitRequires: units.System().MountUnitRequires,
 	}
 	if width, _, err := term.GetSize(int(os.Stdout.Fd())); err == nil && width > 0 {
 		a.width = width

@@ -99,6 +99,29 @@ func TestMountsAreShown(t *testing.T) {
 	watch.next("/srv/a unmounting", "/srv/b unmounted")
 }
 
+func TestTheUnitOfAnUnmountedVolumeDoesNotStart(t *testing.T) {
+	unmounted := func(name string, mounts ...volume.MountState) volume.Status {
+		status := withMounts(mounts...)
+		status.Name, status.UnmountedFrom = name, "/srv/db"
+		return status
+	}
+	leaving := withMounts(volume.Unmounting)
+	leaving.Name = "leaving"
+	f := start(t, unmounted("db"), unmounted("in-fstab"), unmounted("coming", volume.Mounting), leaving)
+	for command, want := range map[string]string{
+		"wait db":                                      "",
+		"wait --unit-instance db":                      `lunctl: Failed: volume "db" has been unmounted from /srv/db`,
+		"wait --unit-instance in-fstab":                "",
+		"wait --unit-instance coming --timeout 200ms":  "lunctl: Timeout: ",
+		"wait --unit-instance leaving --timeout 200ms": "lunctl: Timeout: ",
+	} {
+		got := f.run(command)
+		if (got.status == 0) != (want == "") || !strings.HasPrefix(got.stderr, want) {
+			t.Errorf("lunctl %s: got %+v, want %q", command, got, want)
+		}
+	}
+}
+
 func TestWaitNeedsTheWantedMounts(t *testing.T) {
 	f := start(t, withMounts(volume.Mounted, volume.MountDormant, volume.Unmounting))
 	f.expect("wait db", result{})

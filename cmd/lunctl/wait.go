@@ -2,12 +2,12 @@ package main
 
 import (
 	"context"
-	"regexp"
-	"strconv"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/lund-storage/lund/daemon/units"
 	"github.com/lund-storage/lund/dbus/client"
 )
 
@@ -21,20 +21,21 @@ func (a *app) waitCommand() *cobra.Command {
 is wanted. An unknown, dormant or fenced volume fails at once. The wait outlasts
 restarts of lund and of the bus.
 
-lund-volume@NAME.service runs this, so that units can depend on a volume.`,
+lund-volume@NAME.service runs this, so that units can depend on a volume.
+With --unit-instance, a volume whose last mount has been unmounted fails too.`,
 		Example: "  lunctl wait db --timeout 5m",
 		Args:    needs("the volume's name"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx, name := cmd.Context(), args[0]
 			if unitInstance {
-				name = unescapeInstance(name)
+				name = units.VolumeOf(name)
 			}
 			if timeout != nil && *timeout > 0 {
 				var cancel context.CancelFunc
 				ctx, cancel = context.WithTimeout(ctx, *timeout)
 				defer cancel()
 			}
-			return a.wait(ctx, name)
+			return a.wait(ctx, name, unitInstance)
 		},
 	}
 	flags := newFlags(cmd)
@@ -43,7 +44,7 @@ lund-volume@NAME.service runs this, so that units can depend on a volume.`,
 	return cmd
 }
 
-func (a *app) wait(ctx context.Context, name string) error {
+func (a *app) wait(ctx context.Context, name string, forUnit bool) error {
 	var v *client.Volume // nil while lund has no such volume
 	var lost error
 	synced := false
@@ -68,13 +69,15 @@ func (a *app) wait(ctx context.Context, name string) error {
 			return failure(client.Fenced, "volume %q is fenced: %s", name, v.Reason)
 		case v.State == client.StateDormant:
 			return failure(client.Failed, "volume %q is dormant; attach it, with --persistent if it is to return after a reboot", name)
-		case v.Usable() && awaitedMount(*v) == nil:
+		case forUnit && isUnmounted(*v) && !a.mountedBySystemd(ctx, name):
+			return failure(client.Failed, "volume %q has been unmounted from %s; mount it, or repeat its attach to use it without a mount", name, v.UnmountedFrom)
+		case v.Usable() && awaitedMount(*v, forUnit) == nil:
 			return nil
 		}
 	}
 	switch {
 	case synced && v.Usable():
-		m := awaitedMount(*v)
+		m := awaitedMount(*v, forUnit)
 		return failure(client.Timeout, "volume %q is attached, but %s is still %s", name, m.Directory, mountSummary(*m))
 	case synced:
 		return failure(client.Timeout, "volume %q is still %s", name, volumeSummary(*v))
@@ -85,23 +88,29 @@ func (a *app) wait(ctx context.Context, name string) error {
 }
 
 // awaitedMount returns a mount that is wanted and not there, so that no service starts on
-// the bare directory.
-func awaitedMount(v client.Volume) *client.Mount {
+// the bare directory. A unit also waits for the outcome of an unmount.
+func awaitedMount(v client.Volume, forUnit bool) *client.Mount {
 	for _, m := range v.Mounts {
-		if m.State != client.MountMounted && m.State != client.MountDormant && m.State != client.MountUnmounting {
+		settled := m.State == client.MountMounted || m.State == client.MountDormant
+		ignored := m.State == client.MountUnmounting && !forUnit
+		if !settled && !ignored {
 			return &m
 		}
 	}
 	return nil
 }
 
-var escapedByte = regexp.MustCompile(`\\x[0-9a-fA-F]{2}`)
+// isUnmounted reports whether the volume's last mount has been undone, and no other is on its way.
+func isUnmounted(v client.Volume) bool {
+	hasMount := slices.ContainsFunc(v.Mounts, func(m client.Mount) bool { return m.State != client.MountDormant })
+	return v.UnmountedFrom != "" && !hasMount
+}
 
-// unescapeInstance leaves dashes alone, where systemd's %I would make slashes of them:
-// whoever types lund-volume@my-db means my-db.
-func unescapeInstance(instance string) string {
-	return escapedByte.ReplaceAllStringFunc(instance, func(escape string) string {
-		value, _ := strconv.ParseUint(escape[len(`\x`):], 16, 8)
-		return string([]byte{byte(value)})
-	})
+// mountedBySystemd reports whether an fstab line or a .mount unit waits for the volume's unit.
+// That needs only the device, and lund's last mount may have served to format it.
+func (a *app) mountedBySystemd(ctx context.Context, name string) bool {
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	required, err := a.mountUnitRequires(ctx, name)
+	return err == nil && required
 }

@@ -133,6 +133,11 @@ func (h *Host) sweep() {
 	if h.scene.lab.deb != nil && len(h.Glob("/var/lib/lund/volumes/*")) > 0 {
 		h.detachAll()
 	}
+	// With no record left, an immutable mount point would stay so for good.
+	sealed := h.Glob("/var/lib/lund/sealed/*")
+	if h.scene.lab.deb != nil && len(sealed) > 0 {
+		h.scene.Until("no mount point of "+h.guest.name+" to be immutable", func() bool { return len(h.Glob("/var/lib/lund/sealed/*")) == 0 })
+	}
 	if len(h.Leftovers(nil)) == 0 {
 		return
 	}

@@ -24,6 +24,12 @@ func (e *Engine) afterReboot(rec records.Record, declared Declarations) records.
 	rec.Boot, rec.Presence, rec.Force = e.host.BootID(), records.Presence{}, false
 	rec.TakeBack()
 	unmounting := slices.ContainsFunc(rec.Mounts, func(m records.Mount) bool { return m.Leaving })
+	for _, m := range rec.Mounts {
+		// Any mount that stays clears this again.
+		if m.Leaving && !m.Fresh && needsSeal(rec.Spec, m.Mount) {
+			rec.UnmountedFrom = m.Directory
+		}
+	}
 	persistent := rec.Spec.Persistent && !declared.withdrew(rec) && rec.Fenced == ""
 	rec.Mounts = slices.DeleteFunc(rec.Mounts, func(m records.Mount) bool { return m.Leaving || m.Declared && declared.dropped(rec, m) })
 	if !persistent {
@@ -55,6 +61,9 @@ func (w *worker) resume(rec records.Record) {
 	w.adopt(rec)
 	w.resumed, w.doubt = true, realDoubt
 	w.claimDisks()
+	for _, m := range rec.Mounts {
+		w.e.claimMountPoint(rec.Spec, m)
+	}
 	for _, route := range rec.Presence.Routes {
 		w.claimSession(keyOf(route))
 		// A name keeps its address until that fails. The later route is the newer.
@@ -75,7 +84,7 @@ func (w *worker) resume(rec records.Record) {
 
 // attachUnattended stands in for a caller, so that the attach ends as it would have for one.
 func (w *worker) attachUnattended(wait volume.Wait) {
-	c := &attachCall{request: request{spec: w.rec.Spec, wait: wait}, clock: newClock(wait.Timeout), joined: true, retried: true}
+	c := &attachCall{request: request{spec: w.rec.Spec, wait: wait}, clock: newClock(wait.Timeout), joined: true, retried: true, unattended: true}
 	if i := slices.IndexFunc(w.rec.Mounts, func(m records.Mount) bool { return m.Fresh && !m.Dormant }); i >= 0 && wait.Timeout > 0 {
 		c.mounting = &mountCall{mount: w.rec.Mounts[i].Mount, clock: c.clock, asked: true}
 	}

@@ -89,6 +89,8 @@ func (e *Engine) Declare(ctx context.Context, declared Declarations) {
 		case <-ctx.Done():
 		}
 	}
+	// Only now is every directory claimed, so that none is made inside another that is still bare.
+	e.sweepSeals("/")
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for name := range e.statuses {
@@ -127,7 +129,11 @@ func (c *declareCall) apply(w *worker) error {
 			return err
 		}
 		if w.rec.Declaration != c.declaration {
-			if err := w.respecify(c.spec, func(r *records.Record) { r.Declared, r.Declaration = true, c.declaration }); err != nil {
+			err := w.respecify(c.spec, func(r *records.Record) {
+				// The file says anew whether the volume's unit stands for a mount.
+				r.Declared, r.Declaration, r.UnmountedFrom = true, c.declaration, ""
+			})
+			if err != nil {
 				return err
 			}
 		}
@@ -159,10 +165,15 @@ func (w *worker) declareMount(mount *volume.Mount) error {
 	}
 	i := slices.IndexFunc(rec.Mounts, func(m records.Mount) bool { return m.Directory == mount.Directory })
 	rec.Mounts[i] = records.Mount{Mount: *mount, Declared: true}
-	if rec.Mounts[i].ReadOnly = mount.ReadOnly || rec.Spec.ReadOnly; reflect.DeepEqual(rec.Mounts, w.rec.Mounts) {
-		return nil
+	rec.Mounts[i].ReadOnly = mount.ReadOnly || rec.Spec.ReadOnly
+	if !reflect.DeepEqual(rec.Mounts, w.rec.Mounts) {
+		err := w.save(func(r *records.Record) { r.Mounts = rec.Mounts })
+		if err != nil {
+			return err
+		}
 	}
-	return w.save(func(r *records.Record) { r.Mounts = rec.Mounts })
+	w.e.claimMountPoint(rec.Spec, rec.Mounts[i])
+	return nil
 }
 
 type withdrawCall struct{ declared Declarations }

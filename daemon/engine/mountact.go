@@ -27,17 +27,7 @@ func (w *worker) filesystemAction(a *assessment, s step) action {
 	case opMount:
 		return noting(w.mount(a, p), func() { w.doubt = realDoubt })
 	case opUnmount:
-		log := w.log
-		return plain(func(ctx context.Context) error {
-			if p.foreign != nil {
-				return volume.Errorf(volume.Busy, "%s is mounted over it; unmount that first", p.foreign.Source)
-			}
-			if err := h.UnmountAt(ctx, p.Directory, p.Lazy || a.rec.Force); err != nil {
-				return err
-			}
-			log.Info("unmounted", "directory", p.Directory)
-			return nil
-		})
+		return plain(w.unmount(a, p))
 	case opCheckFS:
 		return func(ctx context.Context) (func(), error) {
 			reason, err := h.Dead(ctx, *a.filesystem(), a.doubt == realDoubt)
@@ -60,6 +50,27 @@ func (w *worker) filesystemAction(a *assessment, s step) action {
 		})
 	default:
 		panic("no action on a filesystem for " + s.op)
+	}
+}
+
+// unmount removes one mount. If that was asked for, it also gives the directory back.
+func (w *worker) unmount(a *assessment, p place) func(context.Context) error {
+	h, log := w.e.host, w.log
+	return func(ctx context.Context) error {
+		if p.mounted != nil {
+			if p.foreign != nil {
+				return volume.Errorf(volume.Busy, "%s is mounted over it; unmount that first", p.foreign.Source)
+			}
+			err := h.UnmountAt(ctx, p.Directory, p.Lazy || a.rec.Force)
+			if err != nil {
+				return err
+			}
+			log.Info("unmounted", "directory", p.Directory)
+		}
+		if p.Leaving && p.claimed && a.goingUp() {
+			w.e.releaseUnmounted(ctx, a, p)
+		}
+		return nil
 	}
 }
 
@@ -87,10 +98,13 @@ func (w *worker) mount(a *assessment, p place) func(context.Context) error {
 				return err
 			}
 		}
+		w.e.claimMountPoint(a.rec.Spec, p.Mount)
+		w.e.applySeal(p.Directory)
 		if err := h.Mount(ctx, dev.name, fs, p.Mount.Mount); err != nil {
 			return err
 		}
 		log.Info("mounted", "directory", p.Directory)
+		w.e.sweepSeals(p.Directory) // the mount points of other volumes may lie on this one
 		return nil
 	}
 }
@@ -137,10 +151,8 @@ func (e *Engine) checkPlace(ctx context.Context, p place) error {
 		return volume.Errorf(volume.HostNotReady, "the host is shutting down")
 	}
 	// A directory made now would be made on the bare one, and hidden later.
-	for _, outer := range e.registry.around(p.Directory) {
-		if there, err := e.host.MountsAt(outer); err != nil || len(there) == 0 {
-			return errOuterMount
-		}
+	if e.outerMountMissing(p.Directory) {
+		return errOuterMount
 	}
 	return e.host.CheckMountPoint(ctx, p.Mount.Mount)
 }

@@ -25,6 +25,7 @@ func (w *worker) observeMounts(s *situation) error {
 			}
 			p = newPlace(mount, there, dev.name)
 		}
+		p.claimed = w.e.mountPoints.claimed(w.name, mount.Directory)
 		if p.mounted != nil {
 			w.wasMounted[p.Directory] = !p.mounted.Orphan
 		}
@@ -50,6 +51,7 @@ func (w *worker) learnMounts(a *assessment) error {
 	}
 	var mounts []records.Mount
 	var dropped []place
+	unmountedFrom := a.rec.UnmountedFrom
 	for _, p := range a.places {
 		refusal := a.attempts.of(p.key(opMount)).err
 		if err := a.attempts.failure(wholeVolume, opProtect).err; definite(err) {
@@ -57,7 +59,8 @@ func (w *worker) learnMounts(a *assessment) error {
 		}
 		running := a.attempts.runs(p.key(opMount)) || a.attempts.runs(p.key(opUnmount))
 		failed := p.Fresh && refusal != nil && !errors.Is(refusal, errOuterMount)
-		if p.mounted == nil && !running && (p.Leaving || failed) {
+		released := p.Leaving && !p.claimed
+		if p.mounted == nil && !running && (released || failed) {
 			if dropped = append(dropped, p); failed {
 				w.refusals[p.Directory] = refusal
 			}
@@ -65,7 +68,13 @@ func (w *worker) learnMounts(a *assessment) error {
 			if p.Fresh && a.rec.Phase == records.Attaching && a.rec.Established {
 				mounts = append(mounts, records.Mount{Mount: p.Mount.Mount, Dormant: true})
 			}
+			if a.isLastMount(p) {
+				unmountedFrom = p.Directory
+			}
 			continue
+		}
+		if p.mounted != nil && !p.Leaving {
+			unmountedFrom = ""
 		}
 		p.Dormant = p.Dormant || p.spent() && !running
 		p.Fresh = p.Fresh && p.mounted == nil
@@ -78,23 +87,39 @@ func (w *worker) learnMounts(a *assessment) error {
 	} else if !a.attempts.running(wholeVolume, opProtect) {
 		shielded = shielded && exists && dev.readOnly
 	}
-	if shielded == a.rec.Presence.Shielded && slices.EqualFunc(mounts, a.rec.Mounts, func(x, y records.Mount) bool { return x.Fresh == y.Fresh && x.Dormant == y.Dormant }) {
+	sameMounts := slices.EqualFunc(mounts, a.rec.Mounts, func(x, y records.Mount) bool { return x.Fresh == y.Fresh && x.Dormant == y.Dormant })
+	if sameMounts && shielded == a.rec.Presence.Shielded && unmountedFrom == a.rec.UnmountedFrom {
 		return nil
 	}
 	err := w.save(func(r *records.Record) {
-		r.Mounts, r.Presence.Shielded = mounts, shielded
+		r.Mounts, r.Presence.Shielded, r.UnmountedFrom = mounts, shielded, unmountedFrom
 		if len(dropped) > 0 && r.Spec.AutoDetach && !slices.ContainsFunc(mounts, func(m records.Mount) bool { return !m.Dormant }) {
 			r.Unneeded = true
 		}
 	})
-	for _, p := range dropped {
-		if err == nil {
-			delete(w.wasMounted, p.Directory)
-			delete(w.attempts, p.key(opMount))
-			delete(w.attempts, p.key(opUnmount))
-		}
+	if err != nil {
+		return err
 	}
-	return err
+	for _, p := range dropped {
+		w.forgetMount(p.Directory)
+	}
+	return nil
+}
+
+// forgetMount follows a save that has dropped a mount, or has left only a dormant one in its place.
+func (w *worker) forgetMount(directory string) {
+	delete(w.wasMounted, directory)
+	delete(w.attempts, attemptKey{op: opMount, directory: directory})
+	delete(w.attempts, attemptKey{op: opUnmount, directory: directory})
+	listed := slices.ContainsFunc(w.rec.Mounts, func(m records.Mount) bool { return m.Directory == directory })
+	if listed || !w.e.mountPoints.claimed(w.name, directory) {
+		return
+	}
+	w.e.mountPoints.unclaim(w.name, directory)
+	w.spawn(func() func() {
+		w.e.applySeal(directory)
+		return func() {}
+	})
 }
 
 // learnUnneeded starts the detach of a volume whose last mount has gone, and repeats it while

@@ -14,6 +14,7 @@ type place struct {
 	records.Mount
 	mounted *host.Mounted // the volume's mount there, if it has one
 	foreign *host.Mounted // someone else's, if that is the one that shows
+	claimed bool          // the directory is kept sealed for this volume
 }
 
 // newPlace sorts out the mounts on a path. A mount whose device was deleted can only be told
@@ -86,7 +87,9 @@ func (a *assessment) planMounts() []step {
 	var steps []step
 	for _, p := range a.places {
 		// A bind does not hold its device, whose number would pass to the next disk to come.
-		if stale := p.Block && p.mounted != nil && p.mounted.Orphan; stale || p.Leaving && p.mounted != nil {
+		stale := p.Block && p.mounted != nil && p.mounted.Orphan
+		unfinished := p.Leaving && (p.mounted != nil || p.claimed)
+		if stale || unfinished {
 			p.Lazy = p.Lazy || stale
 			steps = append(steps, step{op: opUnmount, place: p})
 		}

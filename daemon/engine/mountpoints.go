@@ -7,7 +7,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/lund-storage/lund/daemon/volume"
+	"github.com/lund-storage/lund/daemon/records"
 )
 
 // mountPoints says which directories must be sealed, and for whom. Several volumes can claim one
@@ -15,20 +15,20 @@ import (
 // The zero value is ready to use.
 type mountPoints struct {
 	mu       sync.Mutex
-	claims   map[string]map[string]volume.Mount // by directory, then by volume
-	stopping map[string]int                     // by directory: units that are still being stopped
-	locked   map[string]chan struct{}           // by directory; closed by the unlock
+	claims   map[string]map[string]records.Mount // by directory, then by volume
+	stopping map[string]int                      // by directory: units that are still being stopped
+	locked   map[string]chan struct{}            // by directory; closed by the unlock
 }
 
 // claim keeps a mount's directory sealed for a volume.
-func (m *mountPoints) claim(name string, mount volume.Mount) {
+func (m *mountPoints) claim(name string, mount records.Mount) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.claims == nil {
-		m.claims = map[string]map[string]volume.Mount{}
+		m.claims = map[string]map[string]records.Mount{}
 	}
 	if m.claims[mount.Directory] == nil {
-		m.claims[mount.Directory] = map[string]volume.Mount{}
+		m.claims[mount.Directory] = map[string]records.Mount{}
 	}
 	m.claims[mount.Directory][name] = mount
 }
@@ -69,13 +69,12 @@ func (m *mountPoints) keepWhileStopping(directories []string) (done func()) {
 	return func() { count(-1) }
 }
 
-// wantedOn returns a mount that claims the directory, or nil. It prefers one with nonempty,
-// for which the directory is sealed whatever it holds.
-func (m *mountPoints) wantedOn(directory string) (mount *volume.Mount, stopping bool) {
+// wantedOn returns a mount that claims the directory, or nil. It prefers one that is not dormant.
+func (m *mountPoints) wantedOn(directory string) (mount *records.Mount, stopping bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, claim := range m.claims[directory] {
-		if mount == nil || claim.NonEmpty {
+		if mount == nil || !claim.Dormant {
 			mount = &claim
 		}
 	}

@@ -185,10 +185,14 @@ func (w *worker) tidy(a *assessment) func(context.Context) error {
 				return err
 			}
 		}
-		if a.rec.WWID == "" {
-			return nil
+		if a.rec.WWID != "" {
+			err := h.ClearRideOut(a.rec.WWID)
+			if err != nil {
+				return err
+			}
 		}
-		return h.ClearRideOut(a.rec.WWID)
+		w.e.releaseTornDown(a)
+		return nil
 	}
 }
 

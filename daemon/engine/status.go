@@ -111,7 +111,7 @@ func (w *worker) outline() volume.Status {
 		Name: spec.Name, Target: spec.Target, LUN: spec.LUN, Portals: spec.Portals, WWID: w.rec.WWID,
 		Size: w.rec.Size, ReadOnly: spec.ReadOnly, Exclusive: spec.Exclusive, Persistent: spec.Persistent, Labels: spec.Labels,
 		RideOut: spec.RideOut, State: stateOf(w.rec.Phase), Health: volume.Down,
-		AutoDetach: spec.AutoDetach, Mounts: mounts,
+		AutoDetach: spec.AutoDetach, Mounts: mounts, UnmountedFrom: w.rec.UnmountedFrom,
 		Adopted: slices.ContainsFunc(w.rec.Presence.Routes, func(r records.Route) bool { return r.Adopted != 0 }),
 	}
 }

@@ -27,6 +27,9 @@ func (e *Engine) Unmount(ctx context.Context, directory string, options volume.U
 			failed = errors.Join(failed, e.submit(ctx, status.Name, c, options.Timeout))
 		}
 	}
+	if found {
+		e.applySeal(directory) // the worker does not wait for this if the volume is dormant
+	}
 	if !found && unreadable {
 		if there, _ := e.host.MountsAt(directory); slices.ContainsFunc(there, func(m host.Mounted) bool { return m.Device != "" }) {
 			failed = volume.Errorf(volume.Failed, "the mount there may be that of a volume whose record cannot be read; see lunctl list")
@@ -61,7 +64,11 @@ func (c *unmountCall) advance(w *worker, a *assessment) (bool, error) {
 				r.Phase = records.Detaching
 			}
 		})
-		return err != nil, err
+		if err != nil {
+			return true, err
+		}
+		w.forgetMount(c.directory)
+		return false, nil
 	case !c.asked && a.goingUp():
 		c.asked, c.lives = true, w.lives
 		w.attempts.reset(a.now, func(key attemptKey, _ *attempt) bool { return key == p.key(opUnmount) })

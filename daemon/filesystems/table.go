@@ -21,9 +21,10 @@ import (
 
 const mountTable = "/proc/self/mountinfo"
 
-// Filesystems implements host.Filesystems.
+// Filesystems implements host.Mounter and host.MountPoints.
 type Filesystems struct {
 	sys, dev string
+	markers  string // the directory that says which mount points lund has sealed
 	gate     sysfs.Gate
 
 	// A Kubernetes node has thousands of mounts, so the table is parsed only when it has changed.
@@ -32,12 +33,15 @@ type Filesystems struct {
 	table   map[string][]*mountinfo.Info // by mount point
 }
 
-var _ host.Filesystems = (*Filesystems)(nil)
+var (
+	_ host.Mounter     = (*Filesystems)(nil)
+	_ host.MountPoints = (*Filesystems)(nil)
+)
 
 // New returns the machine's filesystems.
 func New() (*Filesystems, error) {
 	changes, err := openChanges()
-	return &Filesystems{sys: "/sys", dev: "/dev", changes: changes}, err
+	return &Filesystems{sys: "/sys", dev: "/dev", markers: sealMarkers, changes: changes}, err
 }
 
 // changes is a descriptor that tells, once each time, that the mount table has changed. It is

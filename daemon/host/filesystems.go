@@ -6,9 +6,16 @@ import (
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
-// Filesystems is the layer above the block device. Format and Fsck run to their end whatever
-// becomes of their context, since stopping either halfway does damage.
+// Filesystems is the layer above the block device.
 type Filesystems interface {
+	Mounter
+	MountPoints
+	VolumeUnits
+}
+
+// Mounter makes, mounts and grows filesystems. Format and Fsck run to their end whatever
+// becomes of their context, since stopping either halfway does damage.
+type Mounter interface {
 	// MountsAt lists the mounts on exactly this path, the visible one last.
 	MountsAt(directory string) ([]Mounted, error)
 	// CheckMountPoint refuses a path that has a symbolic link in it, is of the wrong kind, or
@@ -33,6 +40,26 @@ type Filesystems interface {
 	Dead(ctx context.Context, mounted Mounted, thorough bool) (string, error)
 	// Grow makes a filesystem that is mounted writable fill its device.
 	Grow(ctx context.Context, mounted Mounted) error
+}
+
+// MountPoints keeps writes off the directories that volumes are mounted on. A sealed mount point
+// has the immutable attribute, which outlasts a reboot. Seal and Unseal reach under a mount.
+type MountPoints interface {
+	// Seal seals a mount point. A missing one is made if create is set. One that holds files
+	// which the mount may not hide is left unsealed, so that they can be moved away.
+	Seal(ctx context.Context, mount volume.Mount, create bool) error
+	// Unseal undoes Seal. It leaves an attribute that someone else had set.
+	Unseal(ctx context.Context, directory string) error
+	// Sealed lists the mount points that Seal has changed.
+	Sealed() ([]string, error)
+}
+
+// VolumeUnits is systemd's lund-volume@NAME.service, by which other units depend on a volume.
+type VolumeUnits interface {
+	// StopVolumeUnit returns once the unit, and so every unit that requires it, has stopped.
+	StopVolumeUnit(ctx context.Context, name string) error
+	// MountUnitRequires reports whether a .mount unit requires the unit.
+	MountUnitRequires(ctx context.Context, name string) (bool, error)
 }
 
 // Mounted is a mount as the kernel lists it.

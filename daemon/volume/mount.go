@@ -17,6 +17,12 @@ const (
 // MaxMounts is how many mounts one volume may have.
 const MaxMounts = 1024
 
+// The CSI driver gives its volumes the label DriverLabel with the value CSIDriver.
+const (
+	DriverLabel = "driver"
+	CSIDriver   = "iscsi.lund.org"
+)
+
 // Mount is one place where a caller wants a volume. The JSON names are part of the record format.
 type Mount struct {
 	Directory string   `json:"directory"`

@@ -70,6 +70,8 @@ type Status struct {
 
 	AutoDetach bool
 	Mounts     []MountStatus
+	// UnmountedFrom is the directory of the last mount, from its unmount until the next mount or attach.
+	UnmountedFrom string
 }
 
 // PathStatus is one path as it was last seen.

@@ -132,5 +132,6 @@
     <property name="Paths" type="aa{sv}" access="read"/>
     <property name="Mounts" type="aa{sv}" access="read"/>
     <property name="AutoDetach" type="b" access="read"/>
+    <property name="UnmountedFrom" type="s" access="read"/>
   </interface>
 </node>

@@ -85,6 +85,8 @@ type Volume struct {
 
 	Mounts     []Mount
 	AutoDetach bool // it is detached when its last mount goes
+	// UnmountedFrom is the directory of the last mount, from its unmount until the next mount or attach.
+	UnmountedFrom string
 }
 
 // Usable reports whether the volume is attached and can do I/O.
@@ -165,6 +167,7 @@ func decodeVolume(d dict) Volume {
 		PathsUp:        int(field[uint32](d, "PathsUp")),
 		PathsWanted:    int(field[uint32](d, "PathsWanted")),
 		AutoDetach:     field[bool](d, "AutoDetach"),
+		UnmountedFrom:  field[string](d, "UnmountedFrom"),
 	}
 	for _, row := range field[[]map[string]dbus.Variant](d, "Paths") {
 		v.Paths = append(v.Paths, Path{

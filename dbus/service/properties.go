@@ -87,6 +87,7 @@ func volumeProperties(s volume.Status) dict {
 		"Paths":          dbus.MakeVariant(paths),
 		"Mounts":         dbus.MakeVariant(mounts),
 		"AutoDetach":     dbus.MakeVariant(s.AutoDetach),
+		"UnmountedFrom":  text(s.UnmountedFrom),
 	}
 }
 

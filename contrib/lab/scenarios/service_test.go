@@ -74,8 +74,8 @@ func TestUnitIsHardened(t *testing.T) {
 	_, u := begin(t)
 	process := "/proc/" + u.daemonPID()
 
-	// DAC_OVERRIDE, NET_ADMIN, SYS_RAWIO, SYS_PTRACE, SYS_ADMIN and SYS_RESOURCE.
-	contains(t, "the process", u.ReadFile(process+"/status"), "CapBnd:\t00000000012a1002", "NoNewPrivs:\t1", "Seccomp:\t2")
+	// DAC_OVERRIDE, FOWNER, LINUX_IMMUTABLE, NET_ADMIN, SYS_RAWIO, SYS_PTRACE, SYS_ADMIN and SYS_RESOURCE.
+	contains(t, "the process", u.ReadFile(process+"/status"), "CapBnd:\t00000000012a120a", "NoNewPrivs:\t1", "Seccomp:\t2")
 	equal(t, "the OOM killer's interest", u.ReadFile(process+"/oom_score_adj"), "-999\n")
 	equal(t, "the mount namespace", u.Must("readlink", process+"/ns/mnt"), u.Must("readlink", "/proc/1/ns/mnt"))
 	equal(t, "what systemd finds wrong", u.Shell("systemd-analyze verify --man=no lund.service lund-volume@db.service 2>&1"), "")

@@ -1,0 +1,245 @@
+package engine_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/lund-storage/lund/daemon/engine"
+	"github.com/lund-storage/lund/daemon/host/hosttest"
+	"github.com/lund-storage/lund/daemon/volume"
+)
+
+// withDirectory is an administrator's attach of a volume and its mount.
+func withDirectory(lun uint64, directory string) volume.Spec {
+	s := spec(lun, p1, p2)
+	s.Mount = new(on(directory))
+	return s
+}
+
+// sealedAre fails unless exactly these directories are sealed. They are given in order.
+func (w *world) sealedAre(directories ...string) {
+	w.t.Helper()
+	sealed, _ := w.eye.Sealed()
+	w.check(strings.Join(sealed, " ") == strings.Join(directories, " "), "sealed: %q, want %q", sealed, directories)
+}
+
+func TestDirectoryIsSealedFromItsMountToItsUnmountOrDetach(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.attach(withDirectory(0, "/a"))
+		w.ok(w.mount("v0", on("/b")))
+		w.fails(w.mount("v0", volume.Mount{Directory: "/refused", FS: volume.XFS}), volume.NotBlank)
+		w.sealedAre("/a", "/b")
+
+		w.Occupy("/a", true)
+		w.fails(w.unmount("/a"), volume.Busy)
+		w.Occupy("/a", false)
+		w.sealedAre("/a", "/b")
+
+		w.ok(w.unmount("/a"))
+		w.sealedAre("/b")
+		w.ok(w.force("v0"))
+		w.sealedAre()
+	})
+}
+
+func TestMountThatTheKernelRefusesLeavesNoSeal(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.attach(spec(0, p1))
+		w.SetContent(disk(0).WWID, ext4)
+		w.Lag("Mount", time.Second)
+		mounting := w.meanwhile(func() error { return w.mount("v0", on("/a")) })
+		time.Sleep(time.Second / 2)
+		w.sealedAre("/a")
+		other := ext4
+		other.FS = volume.XFS
+		w.SetContent(disk(0).WWID, other)
+		w.fails(<-mounting, volume.Failed, "the kernel refused")
+		w.status("v0")
+		w.sealedAre()
+	})
+}
+
+func TestSealOutlastsAShutdownAndStaysWhileTheVolumeIsDormant(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.attach(withDirectory(0, "/a"))
+		w.attach(withDirectory(1, "/b"))
+		w.StartUnit("v0", hosttest.VolumeUnit{})
+		w.BeginShutdown()
+		w.stop()
+		w.sealedAre("/a", "/b")
+		w.check(w.UnitActive("v0"), "lund stopped a unit at shutdown")
+
+		w.Reboot()
+		w.start()
+		w.settle()
+		w.sealedAre("/a", "/b")
+
+		w.ok(w.unmount("/a"))
+		w.sealedAre("/b")
+		w.ok(w.detach("v1"))
+		w.sealedAre()
+	})
+}
+
+func TestDirectoryStaysSealedWhileAnotherVolumeListsIt(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.attach(withDirectory(0, "/a"))
+		w.powerCut()
+		w.settle()
+		w.attach(withDirectory(1, "/a"))
+		w.ok(w.detach("v0"))
+		w.sealedAre("/a")
+		w.ok(w.unmount("/a"))
+		w.sealedAre()
+	})
+}
+
+func TestDeclaredDirectoryIsSealedBeforeTheArrayAnswers(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.setAll(hosttest.Silent)
+		outer, inner := withDirectory(0, "/srv/db"), withDirectory(1, "/srv/db/wal")
+		inner.Portals = []volume.Portal{p3}
+		w.declare(engine.Declarations{Specs: []volume.Spec{inner, outer}})
+		w.sealedAre("/srv/db")
+
+		w.SetPortal(p1, hosttest.Serving)
+		time.Sleep(time.Minute)
+		w.sealedAre("/srv/db", "/srv/db/wal")
+
+		w.declared.Specs = []volume.Spec{withDirectory(0, "/srv/new")}
+		w.ok(w.force("v1"))
+		w.powerCut()
+		w.sealedAre("/srv/new")
+	})
+}
+
+func TestMountsOfAnEarlierReleaseAreSealedAtTheStart(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.attach(withDirectory(0, "/a"))
+		w.kill()
+		w.DropSeals()
+		w.start()
+		w.sealedAre("/a")
+	})
+}
+
+func TestKubeletsDirectoriesAreNeverSealed(t *testing.T) {
+	inWorld(t, func(w *world) {
+		filesystem := pod(0, "/pod")
+		filesystem.Mount.Once = true
+		w.attach(filesystem)
+		raw := spec(1, p1)
+		raw.Labels = map[string]string{volume.DriverLabel: volume.CSIDriver}
+		w.attach(raw)
+		w.ok(w.mount("v1", volume.Mount{Directory: "/pod-device", Block: true}))
+		w.attach(spec(2, p1))
+		w.ok(w.mount("v2", volume.Mount{Directory: "/raw", Block: true}))
+		w.restart()
+		w.sealedAre("/raw")
+	})
+}
+
+func TestRootFilesystemWithoutTheAttributeStopsNoMount(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.RefuseSeals()
+		w.attach(withDirectory(0, "/a"))
+		w.check(w.mounted("/a") && strings.Contains(w.journal(), "cannot make the mount point immutable"), "no mount, or no warning")
+		w.ok(w.unmount("/a"))
+	})
+}
+
+func TestUnitStopsWithTheLastMountAndWithADetach(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.attach(withDirectory(0, "/a"))
+		w.ok(w.mount("v0", on("/b")))
+		w.StartUnit("v0", hosttest.VolumeUnit{StopTime: 5 * time.Second})
+
+		w.ok(w.unmount("/b"))
+		w.check(w.UnitActive("v0") && w.status("v0").UnmountedFrom == "", "the unit went while a mount is left")
+		w.ok(w.unmount("/a"))
+		w.check(!w.UnitActive("v0") && w.status("v0").UnmountedFrom == "/a", "the unit outlived the last mount")
+
+		w.StartUnit("v0", hosttest.VolumeUnit{StopTime: 5 * time.Second})
+		w.fails(w.mount("v0", volume.Mount{Directory: "/a", FS: volume.XFS}), volume.NotBlank)
+		w.check(w.UnitActive("v0"), "a refused mount stopped the unit")
+		w.ok(w.detach("v0"))
+		w.check(!w.UnitActive("v0"), "the unit outlived the volume")
+	})
+}
+
+func TestUnitThatAMountUnitRequiresStopsOnlyWithADetach(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.attach(withDirectory(0, "/a"))
+		w.StartUnit("v0", hosttest.VolumeUnit{MountUnit: true})
+		w.ok(w.unmount("/a"))
+		w.check(w.UnitActive("v0"), "the administrator's mount was stopped")
+		w.ok(w.detach("v0"))
+		w.check(!w.UnitActive("v0"), "the unit outlived the volume")
+	})
+}
+
+func TestDirectoryStaysSealedUntilASlowServiceHasStopped(t *testing.T) {
+	for name, call := range map[string]func(*world) error{
+		"unmount": func(w *world) error { return w.unmount("/a") },
+		"detach":  func(w *world) error { return w.force("v0") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, func(w *world) {
+				w.attach(withDirectory(0, "/a"))
+				w.StartUnit("v0", hosttest.VolumeUnit{StopTime: 5 * time.Minute})
+				w.ok(call(w))
+				w.declare(engine.Declarations{})
+				w.sealedAre("/a")
+				time.Sleep(5 * time.Minute)
+				w.sealedAre()
+			})
+		})
+	}
+}
+
+func TestUnmountIsRememberedUntilAMountOrACallersAttach(t *testing.T) {
+	inWorld(t, func(w *world) {
+		s := spec(0, p1)
+		s.Persistent = true
+		unmountedFrom := func(want string) {
+			w.t.Helper()
+			got := w.status("v0").UnmountedFrom
+			w.check(got == want, "UnmountedFrom is %q, want %q", got, want)
+		}
+		w.attach(s)
+		w.ok(w.mount("v0", on("/a")))
+		w.ok(w.unmount("/a"))
+		w.powerCut()
+		w.settle()
+		unmountedFrom("/a")
+		w.fails(w.mount("v0", volume.Mount{Directory: "/b", FS: volume.XFS}), volume.NotBlank)
+		unmountedFrom("/a")
+
+		w.ok(w.mount("v0", on("/b")))
+		unmountedFrom("")
+		w.ok(w.unmount("/b"))
+		unmountedFrom("/b")
+		w.attach(s)
+		unmountedFrom("")
+	})
+}
+
+func TestCrashAtEveryStepOfAnUnmountLeavesTheSealAsRecorded(t *testing.T) {
+	stage := func(w *world) {
+		s := withDirectory(0, "/a")
+		s.Persistent = true
+		w.attach(s)
+		w.StartUnit("v0", hosttest.VolumeUnit{})
+	}
+	after := func(w *world, rebooted bool) {
+		if w.mounted("/a") {
+			w.sealedAre("/a")
+			return
+		}
+		w.sealedAre()
+		w.check(w.status("v0").UnmountedFrom == "/a", "the unit could start on the bare directory")
+		w.check(rebooted || !w.UnitActive("v0"), "the unit is still active")
+	}
+	killEverywhere(t, stage, func(w *world) error { return w.unmount("/a") }, after, "UnmountAt", "StopVolumeUnit", "Unseal")
+}
