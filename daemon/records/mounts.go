@@ -10,6 +10,8 @@ type Filesystem struct {
 	Grow       bool   `json:"grow,omitempty"`       // a resize is waiting for a writable mount
 	// Mark is the mark that this host's last writable mount left on the disk. A clean unmount clears it.
 	Mark string `json:"mark,omitempty"`
+	// MarkPending says that a mount has been begun since, which may have replaced Mark on the disk.
+	MarkPending bool `json:"mark_pending,omitempty"`
 }
 
 // Mount is a wanted mount.

@@ -19,6 +19,7 @@ func whole() Record {
 	record := wholeInFormat1()
 	record.Format = Format
 	record.Filesystem.Mark = "a mark"
+	record.Filesystem.MarkPending = true
 	record.UnmountedFrom = "/srv/old"
 	record.OwnKeys = []fencing.Key{0x6c40000800000002, record.Presence.Key}
 	record.Presence.ReplacedHolder = true
