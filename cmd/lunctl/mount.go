@@ -22,7 +22,10 @@ func (a *app) mountCommand() *cobra.Command {
 		Short: "Mount an attached volume",
 		Long: `Mount a volume's ext4 or XFS filesystem on a directory. A volume may have
 several mounts. Nothing is formatted without --format, and then only a blank
-disk. Repeating the command is safe.`,
+disk. Repeating the command is safe.
+
+A filesystem whose disk shows a mount by another host is refused as Busy. If
+that host is dead, or the LUN is a snapshot, give --assume-unmounted.`,
 		Example: `  lunctl mount db /srv/db --fs xfs --format -o noatime
   lunctl mount db /srv/db-view --read-only`,
 		Args: func(_ *cobra.Command, args []string) error {
@@ -92,6 +95,7 @@ func mountFlags(flags *pflag.FlagSet, to *client.MountSettings) {
 	flags.StringArrayVarP(&to.Options, "options", "o", nil, "mount `OPTIONS`, with commas")
 	flags.BoolVar(&to.Block, "block", false, "bind the device to a file instead")
 	flags.BoolVar(&to.NonEmpty, "nonempty", false, "hide what the directory holds")
+	flags.BoolVar(&to.AssumeUnmounted, "assume-unmounted", false, "no other host has it mounted, whatever the disk shows")
 }
 
 func directoryFlag(to *string) flagValue {

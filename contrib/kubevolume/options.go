@@ -87,9 +87,11 @@ func (v Volume) AttachOptions(readOnly bool) client.AttachOptions {
 
 // MountSettings never formats for a mount that cannot write. The mount is made once, because
 // "kubeadm reset" unmounts kubelet's directory and then deletes all that it finds there.
+// Kubernetes decides which node has a volume, and a pod must start after its last node has died,
+// so a mount that the disk shows is no reason to refuse.
 func (v Volume) MountSettings(fs string, readOnly bool) client.MountSettings {
 	format := v.Format && !readOnly && !slices.Contains(v.MountOptions, "ro")
-	return client.MountSettings{FS: fs, Options: v.MountOptions, Format: format, Once: true}
+	return client.MountSettings{FS: fs, Options: v.MountOptions, Format: format, Once: true, AssumeUnmounted: true}
 }
 
 // options reads one key at a time and keeps the first error. What was never asked for is unknown.

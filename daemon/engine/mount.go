@@ -22,6 +22,7 @@ func (e *Engine) Mount(ctx context.Context, name string, mount volume.Mount, tim
 // withMount adds a mount to a record, unless it has it already.
 func withMount(rec *records.Record, mount volume.Mount) (added bool, err error) {
 	mount.ReadOnly = mount.ReadOnly || rec.Spec.ReadOnly
+	mount.AssumeUnmounted = false // it stays with the call
 	rec.Mounts = slices.DeleteFunc(rec.Mounts, func(m records.Mount) bool { return m.Dormant && m.Directory == mount.Directory })
 	for _, m := range rec.Mounts {
 		sameMode := m.IsReadOnly() == mount.IsReadOnly()
@@ -112,6 +113,7 @@ func (c *mountCall) watch(w *worker, a *assessment) (bool, error) {
 	}
 	state, err := a.mountState(p)
 	fresh := p.mounted != nil || !a.attempts.of(p.key(opMount)).at.Before(c.start)
+	fresh = fresh && !c.overrules(err)
 	checked := a.doubt == noDoubt || p.Block || !a.serving()
 	switch {
 	case p.mounted != nil && c.mount.FS != "" && c.mount.FS != p.mounted.FS:
@@ -138,14 +140,21 @@ func (c *mountCall) watch(w *worker, a *assessment) (bool, error) {
 func (c *mountCall) withdraw(w *worker) error {
 	directory := c.mount.Directory
 	fresh := slices.ContainsFunc(w.rec.Mounts, func(m records.Mount) bool { return m.Directory == directory && m.Fresh })
-	waiting := callsOf[*mountCall](w)
-	for _, attach := range callsOf[*attachCall](w) {
-		waiting = append(waiting, attach.mounting)
-	}
-	if !fresh || slices.ContainsFunc(waiting, func(o *mountCall) bool { return o != nil && o != c && o.mount.Directory == directory }) {
+	if !fresh || slices.ContainsFunc(w.mountCalls(), func(o *mountCall) bool { return o != c && o.mount.Directory == directory }) {
 		return nil
 	}
 	return w.editMount(directory, func(m *records.Mount) { m.Leaving = true })
+}
+
+// mountCalls lists the calls that wait for a mount, those within an attach included.
+func (w *worker) mountCalls() []*mountCall {
+	waiting := callsOf[*mountCall](w)
+	for _, attach := range callsOf[*attachCall](w) {
+		if attach.mounting != nil {
+			waiting = append(waiting, attach.mounting)
+		}
+	}
+	return waiting
 }
 
 func (w *worker) editMount(directory string, change func(*records.Mount)) error {

@@ -21,6 +21,7 @@ func on(directory string) volume.Mount { return volume.Mount{Directory: director
 func pod(lun uint64, directory string) volume.Spec {
 	s := spec(lun, p1, p2)
 	s.Mount, s.AutoDetach = new(on(directory)), true
+	s.Mount.AssumeUnmounted = true
 	return s
 }
 

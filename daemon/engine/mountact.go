@@ -25,7 +25,7 @@ func (w *worker) filesystemAction(a *assessment, s step) action {
 	h, p := w.e.host, s.place
 	switch s.op {
 	case opMount:
-		return noting(w.mount(a, p), func() { w.doubt = realDoubt })
+		return noting(w.mount(a, p), func() { w.doubt, w.markChecked = realDoubt, false })
 	case opUnmount:
 		return plain(w.unmount(a, p))
 	case opCheckFS:
@@ -41,6 +41,8 @@ func (w *worker) filesystemAction(a *assessment, s step) action {
 				}
 			}, nil
 		}
+	case opCheckMark:
+		return w.checkMark(a)
 	case opGrowFS:
 		return noting(func(ctx context.Context) error { return h.Grow(ctx, *a.filesystem()) }, func() {
 			w.log.Info("the filesystem fills the device", "size", a.rec.Size)
@@ -79,6 +81,8 @@ func (w *worker) unmount(a *assessment, p place) func(context.Context) error {
 func (w *worker) mount(a *assessment, p place) func(context.Context) error {
 	h, log := w.e.host, w.log
 	dev, _ := a.device()
+	mount := p.Mount.Mount
+	mount.AssumeUnmounted = w.assumesUnmounted(p.Directory)
 	return func(ctx context.Context) error {
 		if err := w.e.checkPlace(ctx, p); err != nil {
 			return err
@@ -94,13 +98,18 @@ func (w *worker) mount(a *assessment, p place) func(context.Context) error {
 		} else if other != nil {
 			fs = other.FS
 		} else if !p.Block {
-			if fs, err = w.prepare(ctx, a, p.Mount.Mount, dev); err != nil {
+			if fs, err = w.prepare(ctx, a, mount, dev); err != nil {
 				return err
 			}
 		}
 		w.e.claimMountPoint(a.rec.Spec, p.Mount)
 		w.e.applySeal(p.Directory)
-		if err := h.Mount(ctx, dev.name, fs, p.Mount.Mount); err != nil {
+		if p.Block || dev.readOnly {
+			err = h.Mount(ctx, dev.name, fs, mount)
+		} else {
+			err = w.mountMarked(ctx, a, dev, fs, mount)
+		}
+		if err != nil {
 			return err
 		}
 		log.Info("mounted", "directory", p.Directory)
@@ -201,6 +210,11 @@ func (w *worker) prepare(ctx context.Context, a *assessment, mount volume.Mount,
 	}
 	if j.format || dev.readOnly {
 		return j.fs, nil
+	}
+	// e2fsck would replay the journal under the host that has the filesystem.
+	_, err = w.e.checkSoleWriter(ctx, a, dev, j.fs, mount.AssumeUnmounted)
+	if err != nil {
+		return "", err
 	}
 	return j.fs, h.Fsck(ctx, dev.name, j.fs)
 }

@@ -37,6 +37,9 @@ func (w *worker) observeMounts(s *situation) error {
 	case fs != nil && fs.Orphan:
 		w.dead = "the device under the mount was deleted"
 	}
+	if s.anyMounted() && markRecorded(s.rec.Filesystem) {
+		w.markChecked = false // the next check is due when the mounts have gone
+	}
 	w.detachAsked = slices.ContainsFunc(callsOf[*detachCall](w), func(c *detachCall) bool { return !c.automatic })
 	s.memory = w.memory
 	return nil
@@ -149,6 +152,8 @@ func (a *assessment) mountState(p place) (volume.MountState, error) {
 		return volume.MountFailed, volume.Errorf(volume.Failed, "%s", a.dead+deadAdvice)
 	case p.mounted != nil && p.foreign != nil:
 		return volume.MountFailed, volume.Errorf(volume.Conflict, "%s is mounted over it", p.foreign.Source)
+	case p.mounted != nil && a.attempts.runs(p.key(opMount)):
+		return volume.Mounting, nil // its mark is not recorded yet
 	case p.mounted != nil && !p.mounted.Orphan:
 		return volume.Mounted, nil
 	case failed != nil && !errors.Is(failed, errOuterMount):

@@ -102,6 +102,11 @@ func (a *assessment) planMounts() []step {
 	if fs != nil && a.doubt != noDoubt && a.dead == "" {
 		steps = append(steps, step{op: opCheckFS})
 	}
+	// A mount that is to come replaces the mark, and an automatic detach deletes the record.
+	staysUnmounted := a.rec.Phase == records.Attached && !a.rec.Unneeded && !slices.ContainsFunc(a.places, place.wanted)
+	if a.needsMarkRecorded() || staysUnmounted && a.needsMarkCleared() {
+		steps = append(steps, step{op: opCheckMark})
+	}
 	// A mount gives callers the device, so it waits until the attach has the paths that it asked for.
 	allowed := a.rec.Phase == records.Attached || a.mountable
 	settled := dev.readOnly == (a.wantsReadOnly() || a.rec.Presence.FoundReadOnly) && !a.attempts.running(wholeVolume, opProtect, opUnprotect)

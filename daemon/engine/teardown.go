@@ -32,6 +32,8 @@ func (a *assessment) planDescent() []step {
 		return []step{{op: opForce}}
 	case mounted:
 		return unmounts
+	case a.closing && a.usable() && a.needsMarkCleared():
+		return []step{{op: opCheckMark}}
 	case a.gate != nil && (!a.gate.Dead || !a.rec.Force || !a.gateLeft):
 		return []step{{op: opRemoveGate}}
 	case parks:

@@ -93,12 +93,32 @@ func (f *Filesystems) readOnly(device string) bool {
 
 func (f *Filesystems) mountFilesystem(device, fs string, mount volume.Mount) (int, error) {
 	attrs, options := sortOptions(mount)
-	readOnly := f.readOnly(device)
-	if readOnly {
-		options = append(options, "ro")
-	} else if err := f.makeWritable(device); err != nil {
+	if f.readOnly(device) {
+		return f.createMount(device, fs, attrs, append(options, "ro"), true)
+	}
+	marked, err := f.writableHere(device, fs)
+	if err != nil {
 		return 0, err
 	}
+	err = f.makeWritable(device)
+	if err != nil {
+		return 0, err
+	}
+	tree, err := f.createMount(device, fs, attrs, options, false)
+	if err != nil || marked {
+		return tree, err
+	}
+	// The mount is not in the tree yet, so nobody writes before the disk shows it.
+	err = markMounted(tree, fs, NewMarkID(), options)
+	if err != nil {
+		sysfs.Close(tree)
+		return 0, err
+	}
+	return tree, nil
+}
+
+// createMount returns a descriptor for a new mount that is not yet in the tree.
+func (f *Filesystems) createMount(device, fs string, attrs int, options []string, readOnly bool) (int, error) {
 	config, err := configure(fs, append(options, "source="+f.source(device)))
 	if err != nil {
 		return 0, err
@@ -108,7 +128,8 @@ func (f *Filesystems) mountFilesystem(device, fs string, mount volume.Mount) (in
 	case err == nil:
 		return unix.Fsmount(config, unix.FSMOUNT_CLOEXEC, attrs)
 	case errors.Is(err, unix.EROFS) && readOnly:
-		return 0, errors.New("its journal needs replaying, which would write; mount it writable once, or give the option norecovery to see it as it is")
+		return 0, errors.New("it is mounted on another host or was not unmounted cleanly, and replaying its journal would write; " +
+			"give the option norecovery to see it as it is")
 	case errors.Is(err, unix.EBUSY):
 		return 0, volume.Errorf(volume.Busy, "something else holds the device, or has it mounted in another way")
 	default:

@@ -31,8 +31,11 @@ type Mounter interface {
 	Format(ctx context.Context, device, fs, uuid string, over bool) error
 	// Fsck makes the repairs that need no person, unless the device is in use.
 	Fsck(ctx context.Context, device, fs string) error
+	// MountMark reads from the disk whether its filesystem is mounted writable. Fsck clears that mark.
+	MountMark(ctx context.Context, device, fs string) (MountMark, error)
 	// Mount mounts a filesystem, or binds the device itself, and creates the path if need be.
-	// It checks the path again. The filesystem is writable exactly if the device is.
+	// It checks the path again. The filesystem is writable exactly if the device is, and the
+	// host's first writable mount gives the disk a new mark.
 	Mount(ctx context.Context, device, fs string, mount volume.Mount) error
 	// UnmountAt removes the visible mount from a path. It returns Busy unless that is idle or lazy is set.
 	UnmountAt(ctx context.Context, directory string, lazy bool) error
@@ -71,6 +74,13 @@ type Mounted struct {
 	FS        string // empty if the device itself is bound
 	Source    string // for a person
 	ReadOnly  bool
+}
+
+// MountMark is what a disk shows of the last writable mount of its filesystem, by any host.
+type MountMark struct {
+	Mounted bool   // it is mounted writable, or was not unmounted cleanly
+	ID      string // tells one mount from the next; empty for an XFS that lund has never marked
+	Here    bool   // this host has it mounted writable now, whatever the disk says
 }
 
 // Content is what a device holds.

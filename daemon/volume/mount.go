@@ -33,6 +33,10 @@ type Mount struct {
 	Block     bool     `json:"block,omitempty"`    // bind the device to a file; no filesystem
 	NonEmpty  bool     `json:"nonempty,omitempty"` // it may hide what the directory holds
 	Once      bool     `json:"once,omitempty"`     // lund does not put it back
+
+	// AssumeUnmounted mounts a filesystem although its disk shows a mount by another host.
+	// It is for one call only, so that no crash or reboot repeats it.
+	AssumeUnmounted bool `json:"-"`
 }
 
 // Unmount holds the options of an unmount.

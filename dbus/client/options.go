@@ -64,6 +64,9 @@ type MountSettings struct {
 	Block    bool     // bind the device to a file; no filesystem
 	NonEmpty bool     // the mount may hide what the directory holds
 	Once     bool     // if someone else removes it, it goes dormant and is not put back
+
+	// AssumeUnmounted mounts a filesystem although its disk shows a mount by another host. It holds for this call only.
+	AssumeUnmounted bool
 }
 
 // MountOptions are the options of Mount.
@@ -233,6 +236,7 @@ func (d dict) mount(m MountSettings) {
 	d.put("block", true, m.Block)
 	d.put("nonempty", true, m.NonEmpty)
 	d.put("once", true, m.Once)
+	d.put("assume_unmounted", true, m.AssumeUnmounted)
 }
 
 func (d dict) extraPaths(paths []ExtraPath) {

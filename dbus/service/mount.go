@@ -58,6 +58,7 @@ func (o *options) mount(to *volume.Mount) (given string) {
 	read(o, "block", &to.Block, asBool)
 	read(o, "nonempty", &to.NonEmpty, asBool)
 	read(o, "once", &to.Once, asBool)
+	read(o, "assume_unmounted", &to.AssumeUnmounted, asBool)
 	for _, name := range o.known[first:] {
 		if _, ok := o.given[name]; ok {
 			return name

@@ -52,7 +52,7 @@ func (n *node) publish(ctx context.Context, r *spec.NodePublishVolumeRequest, c 
 		}
 	}
 	err = n.lund.Mount(ctx, v.Name, target, client.MountOptions{
-		MountSettings: client.MountSettings{Block: c.block, FS: staged.FS, Options: staged.Options, Once: !c.block},
+		MountSettings: client.MountSettings{Block: c.block, FS: staged.FS, Options: staged.Options, Once: !c.block, AssumeUnmounted: true},
 		ReadOnly:      r.GetReadonly() || c.sharing == pv.Readers,
 		Timeout:       new(kubevolume.DefaultTimeout),
 	})

@@ -77,7 +77,7 @@ func TestTheManualsCommandsWork(t *testing.T) {
 		}
 		t.Run(filepath.Base(page), func(t *testing.T) {
 			r := newReader(t)
-			r.scene.Defer(func() { r.Shell("umount /srv/db || true; rm -rf /srv/db") })
+			r.scene.Defer(func() { r.Shell("lunctl unmount /srv/db; umount /srv/db || true; rm -rf /srv/db") })
 			attached := false
 			for _, match := range commands {
 				command := match[1]

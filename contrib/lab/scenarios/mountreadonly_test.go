@@ -49,7 +49,9 @@ func readOnlyWritesNothing(t *testing.T, fs string) {
 	look("--read-only", "-o", "norecovery")
 	equal(t, "the disk's checksum", disk.Checksum(), sum)
 
-	u.mount("snapshot", data)
+	refused(t, u.tryMount("snapshot", data), "Busy", "--assume-unmounted")
+	equal(t, "the checksum after a refusal", disk.Checksum(), sum)
+	u.mount("snapshot", data, "--assume-unmounted")
 	u.Must("test", "-s", data+"/journalled")
 	u.unmount(data)
 

@@ -62,7 +62,11 @@ func (f *Fake) dropMount(directory string) {
 	if f.mounts[directory] = there[:len(there)-1]; len(there) == 1 {
 		delete(f.mounts, directory)
 	}
-	if device := there[len(there)-1].Device; f.userOf(device) == "" {
+	device := there[len(there)-1].Device
+	if !f.hasFilesystemMount(device) {
+		f.markUnmounted(device)
+	}
+	if f.userOf(device) == "" {
 		delete(f.deadFS, device)
 		f.reapDeadMap(device)
 	}
@@ -178,8 +182,11 @@ func (p *Process) Format(ctx context.Context, device, fs, uuid string, _ bool) e
 }
 
 // Fsck implements host.Host.
-func (p *Process) Fsck(ctx context.Context, device, _ string) error {
-	return p.onDevice(ctx, "Fsck", device, func(f *Fake, _ LUN, readOnly bool) error {
+func (p *Process) Fsck(ctx context.Context, device, fs string) error {
+	return p.onDevice(ctx, "Fsck", device, func(f *Fake, lun LUN, readOnly bool) error {
+		if fs == volume.Ext4 && !f.writableHere(device) {
+			f.marks.mounted[lun.WWID] = false // e2fsck replays the journal
+		}
 		if readOnly {
 			f.harmed("ran fsck on read-only %s", device)
 		}
@@ -195,6 +202,9 @@ func (p *Process) Mount(ctx context.Context, device, fs string, mount volume.Mou
 		}
 		if readOnly && !mount.IsReadOnly() || fs != "" && f.content(lun.WWID).FS != fs {
 			return volume.Errorf(volume.Failed, "the kernel refused the filesystem")
+		}
+		if fs != "" && !readOnly {
+			f.markMounted(device, lun.WWID)
 		}
 		f.addMount(host.Mounted{Directory: mount.Directory, Device: device, FS: fs, Source: device, ReadOnly: mount.IsReadOnly()})
 		return nil

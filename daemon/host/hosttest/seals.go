@@ -9,11 +9,12 @@ import (
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
-// mountPointState is the fake's immutable attributes and lund-volume@ units.
+// mountPointState is the fake's immutable attributes, lund-volume@ units and writable filesystems.
 type mountPointState struct {
 	sealed      map[string]bool // by directory; outlasts a reboot
 	noAttribute bool
 	units       map[string]VolumeUnit // the active ones, by volume
+	superblocks map[string]superblock // by device
 }
 
 // VolumeUnit is an active lund-volume@ unit.
