@@ -95,7 +95,7 @@ func mountFlags(flags *pflag.FlagSet, to *client.MountSettings) {
 	flags.StringArrayVarP(&to.Options, "options", "o", nil, "mount `OPTIONS`, with commas")
 	flags.BoolVar(&to.Block, "block", false, "bind the device to a file instead")
 	flags.BoolVar(&to.NonEmpty, "nonempty", false, "hide what the directory holds")
-	flags.BoolVar(&to.AssumeUnmounted, "assume-unmounted", false, "no other host has it mounted, whatever the disk shows")
+	flags.BoolVar(&to.AssumeUnmounted, "assume-unmounted", false, "ignore another host's mount")
 }
 
 func directoryFlag(to *string) flagValue {

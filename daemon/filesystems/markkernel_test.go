@@ -98,7 +98,11 @@ func (d *loopDisk) crash() {
 	err = unix.IoctlSetPointerInt(root, shutdown, noLogFlush)
 	sysfs.Close(root)
 	must(d.t, err)
+	// Linux 6.12 still writes the superblock when it unmounts an ext4 that has no journal.
+	saved := filepath.Join(d.t.TempDir(), "superblock")
+	shell(d.t, `dd if="$1" of="$2" bs=4096 count=1 iflag=direct`, "/dev/"+d.device, saved)
 	d.unmount()
+	shell(d.t, `dd if="$2" of="$1" bs=4096 oflag=direct`, "/dev/"+d.device, saved)
 }
 
 // mark returns what both hosts read, and checks whether it says mounted.

@@ -99,9 +99,9 @@ func TestPathsThatReturnToAnotherDiskStayOutThroughAReload(t *testing.T) {
 		m.SetLUN(iqn, 0, theirs)
 		m.setPortals(hosttest.Serving)
 		stop()
-		g.Release(t.Context())
+		g.Release(m.t.Context())
 
-		err := m.Process().AddPaths(t.Context(), ours.WWID, []host.Disk{})
+		err := m.Process().AddPaths(m.t.Context(), ours.WWID, []host.Disk{})
 
 		time.Sleep(time.Minute)
 		m.checkActive(0)
@@ -116,7 +116,7 @@ func TestAGuardThatIsStoppedLetsPathsReturn(t *testing.T) {
 		g, stop := m.guard()
 		m.setPortals(hosttest.Refusing)
 		stop()
-		g.Release(t.Context())
+		g.Release(m.t.Context())
 		m.setPortals(hosttest.Serving)
 		m.checkActive(2)
 	})

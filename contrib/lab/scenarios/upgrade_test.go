@@ -192,3 +192,29 @@ func TestUpgradedMountsComeBackAfterAPowerLoss(t *testing.T) {
 	}
 	u.CheckClean(target)
 }
+
+// On tgt the release attached LUN 44 for LUN 300. The data is on that disk, so the volume must keep it.
+func TestUpgradedVolumeKeepsTheDiskOfAnotherLUNAndSaysSo(t *testing.T) {
+	s, _, u := beginReleased(t)
+	tgt := s.NewTgtTarget()
+	low := tgt.AddLUN(44)
+	tgt.AddLUN(300)
+	db := volume{"db", tgt.IQN, tgt.Portals[:2], 300}
+	writer := u.StartWriter(u.attachWhole(db))
+	equal(t, "the disk that the release attached", u.status("db").WWID, low.WWID)
+
+	u.upgrade()
+
+	u.waitFor("db", "degraded 2/2")
+	contains(t, "the reason", u.status("db").Reason, "does not list LUN 300")
+	contains(t, "the reason", u.status("db").Reason, "probably LUN 44")
+	writer.Finish()
+
+	// Repair finds the same disk again.
+	old := u.Sessions(tgt.IQN)[0].ID
+	u.Must("iscsiadm", "--mode", "session", "--sid", fmt.Sprint(old), "--logout")
+	u.waitWhole(db, low)
+	u.CheckIO(db.device(), low)
+	u.detach("db")
+	u.CheckClean(tgt)
+}
