@@ -107,10 +107,13 @@ func TestTheUnitOfAnUnmountedVolumeDoesNotStart(t *testing.T) {
 	}
 	leaving := withMounts(volume.Unmounting)
 	leaving.Name = "leaving"
-	f := start(t, unmounted("db"), unmounted("in-fstab"), unmounted("coming", volume.Mounting), leaving)
+	readOnly := unmounted("backup", volume.Mounted)
+	readOnly.Mounts[0].ReadOnly = true
+	f := start(t, unmounted("db"), unmounted("in-fstab"), unmounted("coming", volume.Mounting), leaving, readOnly)
 	for command, want := range map[string]string{
 		"wait db":                                      "",
 		"wait --unit-instance db":                      `lunctl: Failed: volume "db" has been unmounted from /srv/db`,
+		"wait --unit-instance backup":                  `lunctl: Failed: volume "backup" has been unmounted from /srv/db`,
 		"wait --unit-instance in-fstab":                "",
 		"wait --unit-instance coming --timeout 200ms":  "lunctl: Timeout: ",
 		"wait --unit-instance leaving --timeout 200ms": "lunctl: Timeout: ",

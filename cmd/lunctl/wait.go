@@ -101,8 +101,12 @@ func awaitedMount(v client.Volume, forUnit bool) *client.Mount {
 }
 
 // isUnmounted reports whether the volume's last mount has been undone, and no other is on its way.
+// A read-only mount may have stayed when the last writable one went.
 func isUnmounted(v client.Volume) bool {
-	hasMount := slices.ContainsFunc(v.Mounts, func(m client.Mount) bool { return m.State != client.MountDormant })
+	hasMount := slices.ContainsFunc(v.Mounts, func(m client.Mount) bool {
+		stayed := m.ReadOnly && m.State == client.MountMounted
+		return m.State != client.MountDormant && !stayed
+	})
 	return v.UnmountedFrom != "" && !hasMount
 }
 

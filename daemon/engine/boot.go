@@ -23,9 +23,10 @@ func (e *Engine) afterReboot(rec records.Record, declared Declarations) records.
 	}
 	rec.Boot, rec.Presence, rec.Force = e.host.BootID(), records.Presence{}, false
 	rec.TakeBack()
+	restoreDormantMounts(&rec)
 	unmounting := slices.ContainsFunc(rec.Mounts, func(m records.Mount) bool { return m.Leaving })
 	for _, m := range rec.Mounts {
-		// Any mount that stays clears this again.
+		// A mount that stays clears this again.
 		if m.Leaving && !m.Fresh && needsSeal(rec.Spec, m.Mount) {
 			rec.UnmountedFrom = m.Directory
 		}
@@ -50,9 +51,19 @@ func (e *Engine) afterReboot(rec records.Record, declared Declarations) records.
 
 // layMountsDormant keeps the directories that have been mounted, without asking for them again.
 func layMountsDormant(rec *records.Record) {
+	restoreDormantMounts(rec)
 	rec.Mounts = slices.DeleteFunc(rec.Mounts, func(m records.Mount) bool { return m.Leaving })
 	for i := range rec.Mounts {
 		rec.Mounts[i].Dormant = true
+	}
+}
+
+// restoreDormantMounts ends the withdrawal of the mounts that had taken a dormant one's place.
+func restoreDormantMounts(rec *records.Record) {
+	for i, m := range rec.Mounts {
+		if m.Leaving && m.WasDormant {
+			rec.Mounts[i] = records.Mount{Mount: m.Mount, Dormant: true}
+		}
 	}
 }
 

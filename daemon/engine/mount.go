@@ -23,7 +23,9 @@ func (e *Engine) Mount(ctx context.Context, name string, mount volume.Mount, tim
 func withMount(rec *records.Record, mount volume.Mount) (added bool, err error) {
 	mount.ReadOnly = mount.ReadOnly || rec.Spec.ReadOnly
 	mount.AssumeUnmounted = false // it stays with the call
-	rec.Mounts = slices.DeleteFunc(rec.Mounts, func(m records.Mount) bool { return m.Dormant && m.Directory == mount.Directory })
+	dormantHere := func(m records.Mount) bool { return m.Dormant && m.Directory == mount.Directory }
+	wasDormant := slices.ContainsFunc(rec.Mounts, dormantHere)
+	rec.Mounts = slices.DeleteFunc(rec.Mounts, dormantHere)
 	for _, m := range rec.Mounts {
 		sameMode := m.IsReadOnly() == mount.IsReadOnly()
 		switch {
@@ -44,7 +46,8 @@ func withMount(rec *records.Record, mount volume.Mount) (added bool, err error) 
 	if mount.Block && rec.Filesystem.Formatting {
 		rec.Filesystem = records.Filesystem{} // from now on, what is there may be the caller's
 	}
-	rec.Mounts, rec.Unneeded = append(rec.Mounts, records.Mount{Mount: mount, Fresh: true}), false
+	rec.Mounts = append(rec.Mounts, records.Mount{Mount: mount, Fresh: true, WasDormant: wasDormant && !mount.Once})
+	rec.Unneeded = false
 	return true, nil
 }
 

@@ -69,7 +69,7 @@ func (w *worker) unmount(a *assessment, p place) func(context.Context) error {
 			}
 			log.Info("unmounted", "directory", p.Directory)
 		}
-		if p.Leaving && p.claimed && a.goingUp() {
+		if p.givesUpDirectory() && a.goingUp() {
 			w.e.releaseUnmounted(ctx, a, p)
 		}
 		return nil
@@ -104,9 +104,12 @@ func (w *worker) mount(a *assessment, p place) func(context.Context) error {
 		}
 		w.e.claimMountPoint(a.rec.Spec, p.Mount)
 		w.e.applySeal(p.Directory)
-		if p.Block || dev.readOnly {
+		switch {
+		case p.Block:
 			err = h.Mount(ctx, dev.name, fs, mount)
-		} else {
+		case dev.readOnly:
+			err = w.mountReadOnlyDevice(ctx, a, dev, fs, mount)
+		default:
 			err = w.mountMarked(ctx, a, dev, fs, mount)
 		}
 		if err != nil {
@@ -160,8 +163,9 @@ func (e *Engine) checkPlace(ctx context.Context, p place) error {
 		return volume.Errorf(volume.HostNotReady, "the host is shutting down")
 	}
 	// A directory made now would be made on the bare one, and hidden later.
-	if e.outerMountMissing(p.Directory) {
-		return errOuterMount
+	outer := e.missingOuterMount(p.Directory)
+	if outer != "" {
+		return volume.Errorf(volume.HostNotReady, "%w on %s; mount that one, or give its directory up with lunctl unmount", errOuterMount, volume.Quote(outer))
 	}
 	return e.host.CheckMountPoint(ctx, p.Mount.Mount)
 }

@@ -41,6 +41,9 @@ func (w *worker) observeMounts(s *situation) error {
 		w.markChecked = false // the next check is due when the mounts have gone
 	}
 	w.detachAsked = slices.ContainsFunc(callsOf[*detachCall](w), func(c *detachCall) bool { return !c.automatic })
+	for _, c := range w.mountCalls() {
+		s.mountsAsked = append(s.mountsAsked, c.mount.Directory)
+	}
 	s.memory = w.memory
 	return nil
 }
@@ -62,25 +65,28 @@ func (w *worker) learnMounts(a *assessment) error {
 		}
 		running := a.attempts.runs(p.key(opMount)) || a.attempts.runs(p.key(opUnmount))
 		failed := p.Fresh && refusal != nil && !errors.Is(refusal, errOuterMount)
-		released := p.Leaving && !p.claimed
+		released := p.Leaving && !p.givesUpDirectory()
 		if p.mounted == nil && !running && (released || failed) {
 			if dropped = append(dropped, p); failed {
 				w.refusals[p.Directory] = refusal
 			}
 			// The volume is about to lie dormant again, and only this directory can find it.
-			if p.Fresh && a.rec.Phase == records.Attaching && a.rec.Established {
+			attachFails := p.Fresh && a.rec.Phase == records.Attaching && a.rec.Established
+			if attachFails || p.WasDormant {
 				mounts = append(mounts, records.Mount{Mount: p.Mount.Mount, Dormant: true})
 			}
 			if a.isLastMount(p) {
-				unmountedFrom = p.Directory
+				unmountedFrom = cmp.Or(unmountedFrom, p.Directory)
 			}
 			continue
 		}
-		if p.mounted != nil && !p.Leaving {
+		replacesUnmounted := !p.IsReadOnly() || a.rec.Spec.ReadOnly || p.Directory == unmountedFrom
+		if p.mounted != nil && !p.Leaving && replacesUnmounted {
 			unmountedFrom = ""
 		}
 		p.Dormant = p.Dormant || p.spent() && !running
 		p.Fresh = p.Fresh && p.mounted == nil
+		p.WasDormant = p.WasDormant && p.Fresh
 		mounts = append(mounts, p.Mount)
 	}
 	dev, exists := a.device()

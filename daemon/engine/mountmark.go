@@ -21,8 +21,8 @@ const markTimeout = 10 * time.Second
 var (
 	errMountedElsewhere = volume.Errorf(volume.Busy, "the disk shows that its filesystem is mounted on another host, or was not unmounted there; "+
 		"if no other host has it mounted, as with a dead host or a snapshot, mount it with --assume-unmounted (assume_unmounted over D-Bus)")
-	errMountedSinceReading = volume.Errorf(volume.Busy, "the disk shows that another host has mounted its filesystem, "+
-		"so this host's read-only mounts are out of date; unmount those first")
+	errMountedSinceReading = volume.Errorf(volume.Busy, "another host may have mounted its filesystem since this host's read-only mounts were made, "+
+		"so they may be out of date; unmount those first")
 )
 
 // recordedMark is a mark as the record holds it. An XFS that this lund did not mount can have
@@ -45,8 +45,6 @@ func (w *worker) assumesUnmounted(directory string) bool {
 // of a writable device: even a read-only one would replay the journal. It reports whether this
 // host was seen to have the filesystem mounted writable already.
 func (e *Engine) checkSoleWriter(ctx context.Context, a *assessment, dev device, fs string, assumeUnmounted bool) (mountedHere bool, err error) {
-	// Nothing overrides the mark for a filesystem that is mounted read-only. The kernel has cached
-	// metadata from before the other host's mount, and would write that back.
 	joining := a.filesystem() != nil
 	othersFenced := a.rec.Spec.Exclusive && a.rec.Presence.ReplacedHolder
 	if !joining && (assumeUnmounted || othersFenced) {
@@ -56,12 +54,41 @@ func (e *Engine) checkSoleWriter(ctx context.Context, a *assessment, dev device,
 	switch {
 	case err != nil:
 		return false, err
-	case mark.Here, !mark.Mounted, recordedMark(mark) == a.rec.Filesystem.Mark:
-		return mark.Here, nil
-	case joining:
+	case mark.Here:
+		return true, nil
+	case joining && a.readersAreStale(mark):
+		// Nothing overrides this. The kernel has cached metadata from before the other host's
+		// mount, and would write that back.
 		return false, errMountedSinceReading
+	case !mark.Mounted, recordedMark(mark) == a.rec.Filesystem.Mark:
+		return false, nil
 	}
 	return false, errMountedElsewhere
+}
+
+// readersAreStale reports whether another host may have written to a filesystem that this host
+// has mounted read-only. A mount that has come and gone has still changed the mark's ID.
+func (a *assessment) readersAreStale(mark host.MountMark) bool {
+	if mark.Mounted && recordedMark(mark) != a.rec.Filesystem.Mark {
+		return true
+	}
+	return !a.rec.Spec.Exclusive && recordedMark(mark) != a.rec.Presence.ReadersMark
+}
+
+// mountReadOnlyDevice mounts a filesystem from a read-only device. For the first such mount it
+// records the disk's mark, in case a writable mount joins later.
+func (w *worker) mountReadOnlyDevice(ctx context.Context, a *assessment, dev device, fs string, mount volume.Mount) error {
+	if a.filesystem() == nil && !a.rec.Spec.ReadOnly {
+		mark, err := w.e.host.MountMark(ctx, dev.name, fs)
+		if err != nil {
+			return err
+		}
+		err = w.saveFromStep(ctx, func(r *records.Record) { r.Presence.ReadersMark = recordedMark(mark) })
+		if err != nil {
+			return err
+		}
+	}
+	return w.e.host.Mount(ctx, dev.name, fs, mount)
 }
 
 // mountMarked mounts a filesystem from a writable device, and records the mark that this leaves.
@@ -155,4 +182,12 @@ func (a *assessment) needsMarkCleared() bool {
 // overrules reports whether a failure came from a try that began without this call's assume_unmounted.
 func (c *mountCall) overrules(err error) bool {
 	return c.mount.AssumeUnmounted && errors.Is(err, errMountedElsewhere)
+}
+
+// awaitsCaller reports whether a mount has been refused for another host's, and nobody has asked
+// again. lund does not watch for that mark to go: it also goes while the other host reboots, or
+// freezes the filesystem for a snapshot.
+func (a *assessment) awaitsCaller(p place) bool {
+	refused := errors.Is(a.attempts.of(p.key(opMount)).err, errMountedElsewhere)
+	return refused && !slices.Contains(a.mountsAsked, p.Directory)
 }

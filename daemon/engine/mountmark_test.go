@@ -92,7 +92,11 @@ func TestHostRemountsAfterItsOwnCrashUnlessAnotherHasMountedSince(t *testing.T) 
 		a.becomes(time.Minute, "v0", volume.Broken, 2)
 		a.fails(a.mount("v0", on("/a")), volume.Busy, "another host")
 
+		// The mark also goes while the other host reboots or freezes the filesystem.
 		b.ok(b.unmount("/a"))
+		time.Sleep(time.Hour)
+		a.becomes(time.Minute, "v0", volume.Broken, 2)
+		a.ok(a.mount("v0", on("/a")))
 		a.becomes(time.Minute, "v0", volume.Healthy, 2)
 	})
 }
@@ -161,6 +165,14 @@ func TestWritableMountDoesNotJoinReadersThatAnotherHostHasOvertaken(t *testing.T
 		b.attach(withDirectory(0, "/a"))
 		a.fails(a.mount("v0", on("/a")), volume.Busy, "read-only mounts")
 		a.fails(a.mount("v0", assumingUnmounted("/a")), volume.Busy, "read-only mounts")
+
+		b.ok(b.unmount("/a"))
+		a.restart()
+		a.fails(a.mount("v0", on("/a")), volume.Busy, "read-only mounts")
+
+		a.ok(a.unmount("/view"))
+		a.ok(a.mount("v0", volume.Mount{Directory: "/view", ReadOnly: true}))
+		a.ok(a.mount("v0", on("/a")))
 	})
 }
 

@@ -34,6 +34,9 @@ func (p place) wanted() bool { return !p.Leaving && !p.Dormant && !p.spent() }
 // spent reports whether the mount has been made, has gone, and must not be made again unasked.
 func (p place) spent() bool { return p.Once && !p.Fresh && p.mounted == nil }
 
+// givesUpDirectory reports whether the mount is leaving, and its directory has yet to be released.
+func (p place) givesUpDirectory() bool { return p.Leaving && p.claimed && !p.WasDormant }
+
 func (p place) key(op op) attemptKey { return attemptKey{op: op, directory: p.Directory} }
 
 func (s *situation) placeAt(directory string) (place, bool) {
@@ -88,7 +91,7 @@ func (a *assessment) planMounts() []step {
 	for _, p := range a.places {
 		// A bind does not hold its device, whose number would pass to the next disk to come.
 		stale := p.Block && p.mounted != nil && p.mounted.Orphan
-		unfinished := p.Leaving && (p.mounted != nil || p.claimed)
+		unfinished := p.Leaving && p.mounted != nil || p.givesUpDirectory()
 		if stale || unfinished {
 			p.Lazy = p.Lazy || stale
 			steps = append(steps, step{op: opUnmount, place: p})
@@ -111,7 +114,9 @@ func (a *assessment) planMounts() []step {
 	allowed := a.rec.Phase == records.Attached || a.mountable
 	settled := dev.readOnly == (a.wantsReadOnly() || a.rec.Presence.FoundReadOnly) && !a.attempts.running(wholeVolume, opProtect, opUnprotect)
 	if allowed && settled && a.dead == "" {
-		missing := slices.DeleteFunc(slices.Clone(a.places), func(p place) bool { return !p.wanted() || p.mounted != nil })
+		missing := slices.DeleteFunc(slices.Clone(a.places), func(p place) bool {
+			return !p.wanted() || p.mounted != nil || a.awaitsCaller(p)
+		})
 		// A writable mount comes first: only that one may check or format the filesystem.
 		slices.SortStableFunc(missing, func(x, y place) int { return cmp.Compare(rank(x), rank(y)) })
 		for _, p := range missing {

@@ -56,7 +56,7 @@ func (e *Engine) applySeal(directory string) {
 	defer unlock()
 	mount, stopping := e.mountPoints.wantedOn(directory)
 	switch {
-	case mount != nil && e.outerMountMissing(directory):
+	case mount != nil && e.missingOuterMount(directory) != "":
 		// The directory belongs on the outer volume, and is sealed when that is mounted.
 	case mount != nil:
 		err = e.host.Seal(ctx, mount.Mount, !mount.Dormant)
@@ -71,15 +71,15 @@ func (e *Engine) applySeal(directory string) {
 	}
 }
 
-// outerMountMissing reports whether a directory lies in that of a volume that is not mounted.
-func (e *Engine) outerMountMissing(directory string) bool {
+// missingOuterMount returns the directory of a volume that is not mounted, if this one lies in any.
+func (e *Engine) missingOuterMount(directory string) string {
 	for _, outer := range slices.Concat(e.registry.around(directory), e.mountPoints.around(directory)) {
 		there, err := e.host.MountsAt(outer)
 		if err != nil || len(there) == 0 {
-			return true
+			return outer
 		}
 	}
-	return false
+	return ""
 }
 
 // sweepSeals applies the claims to every directory below this one that is claimed or sealed.
@@ -88,6 +88,9 @@ func (e *Engine) sweepSeals(below string) {
 	sealed, err := e.host.Sealed()
 	if err != nil {
 		e.log.Warn("cannot list the immutable mount points", "error", err)
+	}
+	if e.hasUnreadableRecords() {
+		sealed = nil // any of them may be the directory of such a record
 	}
 	directories := slices.Concat(sealed, e.mountPoints.directories())
 	slices.Sort(directories)
@@ -156,11 +159,14 @@ func (e *Engine) mountUnitRequires(ctx context.Context, name string) bool {
 	return err == nil && required
 }
 
-// isLastMount reports whether a mount that is leaving is the last one that the volume's unit stands for.
+// isLastMount reports whether a mount that is leaving is the last one that the volume's unit
+// stands for. A read-only mount, as for a backup, is no substitute for a writable one.
 func (s *situation) isLastMount(leaving place) bool {
 	counts := func(p place) bool { return needsSeal(s.rec.Spec, p.Mount.Mount) && !p.Fresh && !p.Dormant }
 	anotherStays := slices.ContainsFunc(s.places, func(p place) bool {
-		return p.Directory != leaving.Directory && counts(p) && (!p.Leaving || p.mounted != nil)
+		substitutes := leaving.IsReadOnly() || !p.IsReadOnly()
+		stays := !p.Leaving || p.mounted != nil
+		return p.Directory != leaving.Directory && counts(p) && substitutes && stays
 	})
 	return counts(leaving) && !anotherStays
 }
@@ -174,7 +180,7 @@ func (e *Engine) releaseTornDown(a *assessment) {
 	becomesDormant := a.rec.Phase == records.Undoing && a.rec.Established
 	var directories []string
 	for _, p := range a.places {
-		if p.claimed && (!becomesDormant || p.Leaving) {
+		if p.claimed && !becomesDormant || p.givesUpDirectory() {
 			directories = append(directories, p.Directory)
 		}
 	}

@@ -1,12 +1,14 @@
 package engine_test
 
 import (
+	"errors"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/lund-storage/lund/daemon/engine"
 	"github.com/lund-storage/lund/daemon/host/hosttest"
+	"github.com/lund-storage/lund/daemon/records"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -79,6 +81,58 @@ func TestSealOutlastsAShutdownAndStaysWhileTheVolumeIsDormant(t *testing.T) {
 		w.sealedAre("/b")
 		w.ok(w.detach("v1"))
 		w.sealedAre()
+	})
+}
+
+func TestDormantDirectoryStaysSealedWhenItsMountFails(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.attach(withDirectory(0, "/a"))
+		w.powerCut()
+		w.settle()
+		w.attach(spec(0, p1, p2))
+		staysDormant := func() {
+			w.t.Helper()
+			w.settle()
+			w.sealedAre("/a")
+			mounts := w.status("v0").Mounts
+			w.check(len(mounts) == 1 && mounts[0].State == volume.MountDormant, "mounts: %+v", mounts)
+		}
+
+		w.fails(w.mount("v0", volume.Mount{Directory: "/a", FS: volume.XFS}), volume.NotBlank)
+		staysDormant()
+
+		w.setAll(hosttest.Silent)
+		time.Sleep(time.Minute)
+		w.fails(w.mount("v0", on("/a")), volume.Timeout)
+		w.setAll(hosttest.Serving)
+		staysDormant()
+
+		w.ok(w.unmount("/a"))
+		w.sealedAre()
+	})
+}
+
+func TestSealOutlastsDamageToItsRecord(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.attach(withDirectory(0, "/a"))
+		w.kill()
+		delete(w.records, "v0")
+		w.unreadable = []records.Unreadable{{File: "v0", Path: "/aside/v0.json", Err: errors.New("torn")}}
+		w.start()
+		w.settle()
+		w.sealedAre("/a")
+	})
+}
+
+func TestInnerMountNamesTheDormantDirectoryThatItWaitsFor(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.attach(withDirectory(0, "/srv/db"))
+		w.powerCut()
+		w.settle()
+		w.attach(spec(1, p1))
+		w.fails(w.mount("v1", on("/srv/db/wal")), volume.Timeout, `"/srv/db"`, "lunctl unmount")
+		w.ok(w.unmount("/srv/db"))
+		w.ok(w.mount("v1", on("/srv/db/wal")))
 	})
 }
 
@@ -165,6 +219,23 @@ func TestUnitStopsWithTheLastMountAndWithADetach(t *testing.T) {
 		w.check(w.UnitActive("v0"), "a refused mount stopped the unit")
 		w.ok(w.detach("v0"))
 		w.check(!w.UnitActive("v0"), "the unit outlived the volume")
+	})
+}
+
+func TestReadOnlyMountDoesNotKeepTheUnitForAWritableOne(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.attach(withDirectory(0, "/a"))
+		w.ok(w.mount("v0", volume.Mount{Directory: "/backup", ReadOnly: true}))
+		w.StartUnit("v0", hosttest.VolumeUnit{})
+
+		w.ok(w.unmount("/a"))
+		w.check(!w.UnitActive("v0") && w.status("v0").UnmountedFrom == "/a", "the unit outlived the writable mount")
+		w.ok(w.unmount("/backup"))
+		w.ok(w.mount("v0", volume.Mount{Directory: "/backup", ReadOnly: true}))
+		w.check(w.status("v0").UnmountedFrom == "/a", "a read-only mount passed for the writable one")
+
+		w.ok(w.mount("v0", on("/a")))
+		w.check(w.status("v0").UnmountedFrom == "", "the unmount is still remembered")
 	})
 }
 

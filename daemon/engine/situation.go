@@ -26,6 +26,8 @@ type situation struct {
 	places   []place
 	linked   string // the device that the volume's link leads to
 
+	mountsAsked []string // the directories that callers are waiting for
+
 	// Remembered.
 	memory
 	attempts attempts

@@ -72,7 +72,11 @@ func (c *unmountCall) advance(w *worker, a *assessment) (bool, error) {
 	case !c.asked && a.goingUp():
 		c.asked, c.lives = true, w.lives
 		w.attempts.reset(a.now, func(key attemptKey, _ *attempt) bool { return key == p.key(opUnmount) })
-		err := w.editMount(c.directory, func(m *records.Mount) { m.Leaving, m.Lazy = true, m.Lazy || c.force })
+		err := w.editMount(c.directory, func(m *records.Mount) {
+			m.Leaving = true
+			m.Lazy = m.Lazy || c.force
+			m.WasDormant = false
+		})
 		return err != nil, err
 	case !p.Leaving && a.goingUp():
 		// Another call has heard the refusal first, or has mounted it again since.

@@ -37,6 +37,12 @@ func (e *Engine) findUnreadable(name string) (records.Unreadable, bool) {
 	return u, ok && placeholder(u).Name == name
 }
 
+func (e *Engine) hasUnreadableRecords() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return len(e.unreadable) > 0
+}
+
 // checkRecord refuses a name whose record is from a newer lund, and reports a damaged one.
 func (e *Engine) checkRecord(name string) (damage, refusal error) {
 	e.mu.Lock()

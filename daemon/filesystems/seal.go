@@ -60,13 +60,12 @@ func (f *Filesystems) Unseal(ctx context.Context, directory string) error {
 			return nil
 		}
 		point, err := openBare(directory)
-		switch {
-		case errors.Is(err, unix.ENOENT) && f.liesInSealed(directory):
-			// It is on a volume that is not mounted now. The marker stays for when it is.
+		if errors.Is(err, unix.ENOENT) {
+			// An immutable directory cannot be removed, so it lies on a filesystem that is not
+			// mounted now. The marker stays for when it is.
 			return nil
-		case errors.Is(err, unix.ENOENT):
-			return os.Remove(f.markerOf(directory))
-		case err != nil:
+		}
+		if err != nil {
 			return err
 		}
 		defer point.Close()
@@ -150,20 +149,6 @@ func (f *Filesystems) markerOf(directory string) string {
 func (f *Filesystems) hasMarker(directory string) bool {
 	_, err := os.Lstat(f.markerOf(directory))
 	return !errors.Is(err, fs.ErrNotExist)
-}
-
-// liesInSealed reports whether a directory above this one is a sealed mount point with nothing mounted on it.
-func (f *Filesystems) liesInSealed(directory string) bool {
-	for directory != "/" {
-		directory = path.Dir(directory)
-		if f.hasMarker(directory) {
-			mounts, err := f.MountsAt(directory)
-			if err != nil || len(mounts) == 0 {
-				return true
-			}
-		}
-	}
-	return false
 }
 
 func (f *Filesystems) writeMarker(directory string) error {

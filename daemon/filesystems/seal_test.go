@@ -43,15 +43,11 @@ func TestMarkerThatWasNotWrittenInFullIsIgnored(t *testing.T) {
 	checkSealed(t, f, os.WriteFile(f.markerOf(root+"/data"), []byte(root), 0o600))
 }
 
-func TestMarkerOfAMissingDirectoryStaysOnlyInsideAVolumeThatIsNotMounted(t *testing.T) {
+func TestMarkerStaysWhileItsDirectoryIsOutOfReach(t *testing.T) {
 	f, root := newSealer(t)
-	outer, inner := root+"/db", root+"/db/wal"
-	checkSealed(t, f, f.writeMarker(outer), outer)
-	checkSealed(t, f, f.writeMarker(inner), outer, inner)
-
-	checkSealed(t, f, f.Unseal(t.Context(), inner), outer, inner)
-	checkSealed(t, f, f.Unseal(t.Context(), outer), inner)
-	checkSealed(t, f, f.Unseal(t.Context(), inner))
+	inner := root + "/db/wal"
+	checkSealed(t, f, f.writeMarker(inner), inner)
+	checkSealed(t, f, f.Unseal(t.Context(), inner), inner)
 }
 
 func TestSealLeavesAloneWhatNoMountCouldUse(t *testing.T) {

@@ -23,4 +23,6 @@ type Mount struct {
 	Lazy     bool `json:"lazy,omitempty"` // it leaves although it is in use
 	// Dormant marks one from before a reboot, or one with Once that has gone. It is kept so that an unmount still finds the volume.
 	Dormant bool `json:"dormant,omitempty"`
+	// WasDormant marks a Fresh mount that has taken a dormant one's place. If it fails, it is dormant again.
+	WasDormant bool `json:"was_dormant,omitempty"`
 }

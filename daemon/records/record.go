@@ -98,6 +98,8 @@ type Presence struct {
 	// ReplacedHolder is set if Key took the reservation over from an earlier key of lund's, of this
 	// host or another. The array then keeps out whoever had the filesystem mounted under that key.
 	ReplacedHolder bool `json:"replaced_holder,omitempty"`
+	// ReadersMark is the mount mark that the disk had when it was last mounted as a read-only device.
+	ReadersMark string `json:"readers_mark,omitempty"`
 }
 
 // Route is one way to the LUN.

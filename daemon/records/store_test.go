@@ -23,6 +23,8 @@ func whole() Record {
 	record.UnmountedFrom = "/srv/old"
 	record.OwnKeys = []fencing.Key{0x6c40000800000002, record.Presence.Key}
 	record.Presence.ReplacedHolder = true
+	record.Presence.ReadersMark = "an earlier mark"
+	record.Mounts[0].WasDormant = true
 	return record
 }
 

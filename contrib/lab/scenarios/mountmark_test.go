@@ -94,7 +94,7 @@ func TestFilesystemsOfAHostThatLostPower(t *testing.T) {
 		contains(t, "why "+moved+" is not mounted", crasher.waitMount(moved, "failed").LastError, "another host")
 		crasher.checkRefusesWrites(place + "/" + moved)
 		survivor.unmount(survivorPlace + "/" + fs)
-		crasher.waitMount(moved, "mounted")
+		crasher.mount(moved, place+"/"+moved)
 		checkLastFile(crasher, place+"/"+moved)
 	}
 }
