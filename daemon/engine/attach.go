@@ -215,13 +215,14 @@ func (c *attachCall) lay(w *worker, a *assessment) error {
 	if !c.satisfied(w, a) {
 		return nil
 	}
-	if c.mounting != nil {
+	switch {
+	case c.mounting != nil:
 		if done, err := c.mounting.ask(w, a); done {
 			return err
 		}
-	} else if a.rec.Unneeded {
+	case a.rec.Unneeded:
 		return w.save(func(r *records.Record) { r.Unneeded = false })
-	} else if a.rec.UnmountedFrom != "" && !c.unattended {
+	case a.rec.UnmountedFrom != "" && !c.unattended:
 		// The caller asks for the device with no mount, so the volume's unit may start on that.
 		return w.save(func(r *records.Record) { r.UnmountedFrom = "" })
 	}

@@ -38,7 +38,8 @@ func (m *machine) serve(target *fakeTarget, answering ...int) {
 }
 
 func TestScanOfAHighLUNKeepsOnlyAListedAddress(t *testing.T) {
-	many := make([]uint64, 2000)
+	longList := make([]uint64, 2000)
+	longList[len(longList)-1] = plain300
 	for name, c := range map[string]struct {
 		answering []int
 		target    fakeTarget
@@ -51,7 +52,7 @@ func TestScanOfAHighLUNKeepsOnlyAListedAddress(t *testing.T) {
 		"flat addresses":       {answering: []int{flat300}, target: fakeTarget{listed: []uint64{flat300}}, want: "sd16684"},
 		"LUN 44 answers too":   {answering: []int{plain300, flat300}, target: fakeTarget{listed: []uint64{44, flat300}}, want: "sd16684"},
 		"only LUN 44 answers":  {answering: []int{plain300}, target: fakeTarget{listed: []uint64{44}}, kind: volume.NoSuchLun},
-		"a long list":          {answering: []int{plain300}, target: fakeTarget{listed: append(many, plain300)}, want: "sd300"},
+		"a long list":          {answering: []int{plain300}, target: fakeTarget{listed: longList}, want: "sd300"},
 		"pinned to LUN 44": {
 			answering: []int{plain300, flat300}, target: fakeTarget{listed: []uint64{44, flat300}}, knownWWID: wwid, want: "sd300", unlisted: true,
 		},

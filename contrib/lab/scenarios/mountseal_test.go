@@ -216,7 +216,7 @@ func TestRemovingThePackageLeavesOrdinaryDirectories(t *testing.T) {
 	db, _ := array.used("db", "ext4")
 	for _, f := range []family{
 		{pattern: "lund_*.deb", install: `dpkg --install "$1"`, remove: "dpkg --purge lund"},
-		{pattern: "lund-[0-9]*.rpm", install: `rpm --force-debian --nodeps --install "$1"`, remove: "rpm --force-debian --erase lund"},
+		{pattern: "lund-[0-9]*.rpm", install: `rpm --nodeps --install "$1"`, remove: "rpm --erase lund"},
 	} {
 		u.Shell(f.install, u.receive(checkout(t), "dist", f.pattern))
 		u.attach(db, "--directory", data)

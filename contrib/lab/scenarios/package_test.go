@@ -120,8 +120,8 @@ func TestDEBIsInstalledUpgradedAndPurgedUnderIO(t *testing.T) {
 // Debian's rpm knows nothing of Debian's packages, so the dependencies go unchecked.
 func TestRPMIsInstalledUpgradedAndRemovedUnderIO(t *testing.T) {
 	lifeOfAPackage(t, family{
-		pattern: "lund-[0-9]*.rpm", install: `rpm --force-debian --nodeps --install "$1"`, upgrade: `rpm --force-debian --nodeps --upgrade "$1"`,
-		remove: "rpm --force-debian --erase lund", verify: "rpm --nodeps --verify lund",
+		pattern: "lund-[0-9]*.rpm", install: `rpm --nodeps --install "$1"`, upgrade: `rpm --nodeps --upgrade "$1"`,
+		remove: "rpm --erase lund", verify: "rpm --nodeps --verify lund",
 	})
 }
 
@@ -144,9 +144,9 @@ func TestAFreshCloneGivesAPackageThatAttaches(t *testing.T) {
 	const state = "set +e; systemctl is-active lund-csi; ls /etc/systemd/system/*/lund-csi.service 2>/dev/null; true"
 	u.Must("apt", "purge", "--yes", "lund-kubernetes")
 	equal(t, "the driver", u.Shell(state), "inactive")
-	u.Must("rpm", "--force-debian", "--nodeps", "--install", u.receive(clone, "dist/lund-kubernetes-*.rpm"))
+	u.Must("rpm", "--nodeps", "--install", u.receive(clone, "dist/lund-kubernetes-*.rpm"))
 	equal(t, "the driver", u.Shell(state), "active\n/etc/systemd/system/multi-user.target.wants/lund-csi.service")
-	u.Must("rpm", "--force-debian", "--erase", "lund-kubernetes")
+	u.Must("rpm", "--erase", "lund-kubernetes")
 	equal(t, "the driver", u.Shell(state), "inactive")
 	equal(t, "its socket", u.Glob("/var/lib/kubelet/plugins_registry/*"), nil)
 }

@@ -52,24 +52,26 @@ func TestRideOutIsInForceWhenAttachReturns(t *testing.T) {
 	u.waitHealthy("first")
 	u.detach("first")
 	u.detach("second")
-	u.CheckClean(tgt)
+	// tgt itself keeps the sessions whose connections were lost while the links were down.
+	equal(t, "what the host has left", u.Leftovers(tgt), nil)
 }
 
 // The overrides stand in for multipathd's built-in entry for NetApp arrays.
 func TestRideOutOutlastsTheDeletionOfTheLastPath(t *testing.T) {
 	s, u := begin(t)
-	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1}})
-	db, disk := volumeOf("db", target, 0), target.Disk(0)
+	// LIO answers for an unmapped LUN 0 with a write-protected stand-in, which fails writes for good.
+	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1}, LUNs: []int{1}})
+	db, disk := volumeOf("db", target, 1), target.Disk(1)
 	s.Defer(func() { u.restart("multipathd") })
 	u.WriteFile("/etc/multipath.conf", "overrides {\n\tflush_on_last_del yes\n}\n", 0o644)
 	u.restart("multipathd")
 	writer := u.StartWriter(u.attachWhole(db))
 	u.waitRideOut("db", "120s")
 
-	target.Unmap(0)
+	target.Unmap(1)
 	u.Must("lunctl", "repair", "db")
 	s.Until("the path to be deleted", func() bool { return len(u.Maps()[disk.WWID].Disks) == 0 })
-	target.Map(0, disk)
+	target.Map(1, disk)
 
 	u.waitWhole(db, disk)
 	writer.Finish()
