@@ -150,6 +150,8 @@ func TestUpgradeFromTheReleaseKeepsEveryKindOfVolume(t *testing.T) {
 	u.promptly(parked.attachCommand(exclusive...))
 	u.CheckIO(parked.device(), target.Disk(parked.lun))
 
+	u.unmount("/srv/declared")
+	u.unmount("/srv/mounted")
 	for _, name := range []string{"plain", "held", "parked", "declared", "mounted", "dormant"} {
 		u.detach(name)
 	}
@@ -187,6 +189,7 @@ func TestUpgradedMountsComeBackAfterAPowerLoss(t *testing.T) {
 	for fs, disk := range disks {
 		u.waitMountedAfterBoot(fs)
 		equal(t, "the file on "+fs, u.ReadFile("/srv/"+fs+"/written"), "released\n")
+		u.unmount("/srv/" + fs)
 		u.detach(fs)
 		checkSound(t, s, disk, fs)
 	}
