@@ -15,9 +15,9 @@ import (
 func TestWhatEachAccessModeAttaches(t *testing.T) {
 	for want, c := range map[string]*spec.VolumeCapability{
 		"true if-dead false {xfs true [noatime] false false true true}": filesystem(once),
-		"false  true {xfs false [noatime] false false true}":            filesystem(readers),
+		"false  true {xfs false [noatime] false false true true}":       filesystem(readers),
 		"true if-dead false { false [] false false false false}":        block(oncePod),
-		"false  false { false [] false false false}":                    block(writers),
+		"false  false { false [] false false false false}":              block(writers),
 	} {
 		f := start(t)
 		f.expect(f.stage(c), codes.OK, "Attach")
