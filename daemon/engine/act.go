@@ -72,7 +72,7 @@ func (w *worker) action(a *assessment, s step, at *attempt) action {
 	case opRescan:
 		return plain(func(ctx context.Context) error { return h.Rescan(ctx, *p.disk) })
 	case opHold:
-		m.hold = holdUnknown // a command that times out may still take effect
+		m.hold = holdOrdered
 		return noting(func(ctx context.Context) error { return h.HoldPath(ctx, *p.disk) }, func() { m.hold = holdOn })
 	case opUnhold:
 		return noting(func(ctx context.Context) error { return h.ReleasePath(ctx, *p.disk) }, func() {

@@ -175,7 +175,7 @@ func (s *situation) diagnoseUse(p path) diagnosis {
 			failure: s.attempts.failure(wholeVolume, opAdmit), next: step{op: opAdmit, path: p},
 			waiting: "multipathd to add disk " + p.disk.Name,
 		})
-	case p.hold == holdOn || p.hold == holdUnknown && !entry.Active:
+	case s.onHold(p):
 		return s.afresh(p, s.needs(opUnhold, p, "multipathd to reinstate disk "+p.disk.Name))
 	case !entry.Active && !d.standby:
 		return s.faulty(volume.Unreachable, "multipathd has failed disk %s", p.disk.Name)

@@ -52,7 +52,8 @@ func (w *worker) fenceAction(a *assessment, s step) action {
 			for _, c := range claimants {
 				// One of lund's own may have come since the look.
 				if slices.Contains(s.names, c.Disk) && !w.e.onRoute(a, c) {
-					err = errors.Join(err, h.HoldPath(ctx, host.Disk{Name: c.Disk, Serial: c.Serial}))
+					// With no MapWWID only multipathd can fail it. One that is away would reinstate it on its return.
+					err = errors.Join(err, h.HoldPath(ctx, host.Disk{Name: c.Disk, Serial: c.Serial, WWID: a.wwid}))
 				}
 			}
 			return err

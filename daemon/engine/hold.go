@@ -20,7 +20,7 @@ func (a *assessment) mustHold(p path) bool {
 // onHold reports whether multipathd may have lund's order to keep a path out of use.
 func (s *situation) onHold(p path) bool {
 	entry, inMap := s.inMap(p)
-	return inMap && (p.hold == holdOn || p.hold == holdUnknown && !entry.Active)
+	return inMap && (p.hold == holdOn || p.hold == holdOrdered || p.hold == holdUnknown && !entry.Active)
 }
 
 // suspect reports whether a path is held, and not known to lead to the volume.

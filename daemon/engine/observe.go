@@ -79,7 +79,7 @@ func (w *worker) observeDevices(s *situation) error {
 			continue
 		}
 		p.wanted = indexOf(wanted, p.key) >= 0
-		// Without the map, the path would seem to have left it, and its hold to have ended.
+		// Without the map, the path would seem to have left it.
 		if mapErr == nil {
 			p.pathMemory = w.remember(s, p)
 		}
@@ -121,11 +121,16 @@ func (w *worker) remember(s *situation, p path) pathMemory {
 		m.identity = nil
 		m.doubts++
 	}
-	if m.serial = 0; p.disk != nil {
+	earlier := m.serial
+	m.serial = 0
+	if p.disk != nil {
 		m.serial = p.disk.Serial
 	}
 	entry, inMap := s.inMap(p)
-	if !inMap || entry.Active && m.hold == holdUnknown && m.identity != nil {
+	// A hold of this process lasts as long as its disk, also while that is outside the map.
+	diskHasGone := earlier != 0 && earlier != m.serial
+	noEarlierHold := m.hold == holdUnknown && (!inMap || entry.Active && m.identity != nil)
+	if diskHasGone || noEarlierHold {
 		m.hold = holdOff
 	}
 	if !p.answering() {

@@ -99,6 +99,7 @@ type holdState int
 
 const (
 	holdUnknown holdState = iota // an earlier process may have been
+	holdOrdered                  // the order stands, but may not have reached multipathd
 	holdOn
 	holdOff
 )

@@ -78,7 +78,7 @@ func (g *Guard) Run(ctx context.Context) {
 func (g *Guard) Release(ctx context.Context) {
 	for _, v := range g.volumes {
 		for _, p := range v.paths() {
-			if v.held[p.disk.Serial] && !p.sessionUp {
+			if v.held[p.disk.Serial] && !p.sessionUp && p.mayWrite {
 				v.release(ctx, p)
 			}
 		}
@@ -102,6 +102,8 @@ type path struct {
 	disk      host.Disk
 	sessionUp bool
 	active    bool
+	// mayWrite is false for a path of an exclusive volume that has no key, whose writes the target would refuse.
+	mayWrite bool
 }
 
 func (p path) answers() bool { return p.sessionUp && p.disk.State == host.DiskRunning }
@@ -150,7 +152,7 @@ func (v *guarded) check(ctx context.Context) (settled bool) {
 		}
 	}
 	for _, p := range paths {
-		if v.held[p.disk.Serial] && p.answers() {
+		if v.held[p.disk.Serial] && p.answers() && p.mayWrite {
 			v.confirm(ctx, p)
 		}
 	}
@@ -173,7 +175,7 @@ func (v *guarded) paths() (paths []path) {
 			}
 			entry, inMap := mp.Paths[disk.Name]
 			if inMap {
-				paths = append(paths, path{*disk, session.Up, entry.Active})
+				paths = append(paths, path{*disk, session.Up, entry.Active, v.mayWrite(session)})
 				ids = append(ids, session.ID)
 			}
 		}
@@ -182,6 +184,11 @@ func (v *guarded) paths() (paths []path) {
 	defer v.mu.Unlock()
 	v.sessions = ids
 	return paths
+}
+
+func (v *guarded) mayWrite(session host.Session) bool {
+	hasKey := func(route records.Route) bool { return route.Admitted == session.ID && !route.Registering }
+	return !v.rec.Spec.Exclusive || slices.ContainsFunc(v.rec.Presence.Routes, hasKey)
 }
 
 // hold counts the path as held even if the command fails, so that it is confirmed all the same.

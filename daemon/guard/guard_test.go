@@ -122,6 +122,31 @@ func TestAGuardThatIsStoppedLetsPathsReturn(t *testing.T) {
 	})
 }
 
+func TestAPathWithoutTheKeyIsNeverReinstated(t *testing.T) {
+	for name, end := range map[string]func(*machine, *Guard, func()){
+		"on its return": func(*machine, *Guard, func()) {},
+		"when the guard is stopped": func(m *machine, g *Guard, stop func()) {
+			stop()
+			g.Release(m.t.Context())
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onMachine(t, func(m *machine) {
+				sessions, _ := m.Process().Sessions(iqn)
+				m.rec.Spec.Exclusive = true
+				m.rec.Presence.Routes[0].Admitted = sessions[0].ID
+				g, stop := m.guard()
+				m.setPortals(hosttest.Refusing)
+
+				end(m, g, stop)
+				m.setPortals(hosttest.Serving)
+
+				m.checkActive(1)
+			})
+		})
+	}
+}
+
 func TestNothingOfAnEarlierBootIsGuarded(t *testing.T) {
 	onMachine(t, func(m *machine) {
 		m.Reboot()

@@ -113,6 +113,7 @@ type Maps interface {
 	// multipathd may finish after the return. A blacklisted disk is Unsupported.
 	AddPaths(ctx context.Context, wwid string, disks []Disk) error
 	// HoldPath fails a path and keeps multipathd from bringing it back by itself.
+	// The order stands until ReleasePath, also if the disk leaves the map and joins it again.
 	// While multipathd is away it returns an error, but still fails a disk that has a MapWWID.
 	HoldPath(ctx context.Context, disk Disk) error
 	// ReleasePath undoes HoldPath and puts the path in use. It does not need multipathd.

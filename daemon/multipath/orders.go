@@ -27,8 +27,10 @@ const (
 // orders are what multipathd has been told and would forget at a reconfigure or a restart.
 type orders struct {
 	// turn is held for reading by whoever gives or withdraws an order, and for writing while they are given again.
-	turn          sync.RWMutex
-	reconfiguring bool // covered by turn
+	turn sync.RWMutex
+	// revivals is held for reading while a held disk is brought online, which can take long.
+	revivals      sync.RWMutex
+	reconfiguring bool // covered by revivals
 
 	mu      sync.Mutex
 	held    map[uint64]host.Disk // by serial
@@ -98,7 +100,7 @@ func (m *Maps) setHeld(disk host.Disk, held bool) {
 func (m *Maps) forgetHolds(wwid string) {
 	m.orders.mu.Lock()
 	defer m.orders.mu.Unlock()
-	maps.DeleteFunc(m.orders.held, func(_ uint64, disk host.Disk) bool { return disk.MapWWID == wwid })
+	maps.DeleteFunc(m.orders.held, func(_ uint64, disk host.Disk) bool { return disk.MapWWID == wwid || disk.WWID == wwid })
 }
 
 // heldDisks lists the held disks that are still in a map.
@@ -141,9 +143,9 @@ func (m *Maps) heldAndRunning() (names []string) {
 // beginReconfigure sets the held disks offline, since a reconfigure reinstates every path that answers.
 func (m *Maps) beginReconfigure(ctx context.Context) error {
 	sysfs.Until(ctx, verdictPatience, func() bool { return len(m.heldAndRunning()) == 0 })
+	m.setReconfiguring(true)
 	m.orders.turn.Lock()
 	defer m.orders.turn.Unlock()
-	m.orders.reconfiguring = true
 	for _, name := range m.heldAndRunning() {
 		err := m.gate.Do(ctx, "offline "+name, func() error { return sysfs.Write("offline\n", m.sys, "block", name, "device/state") })
 		if err != nil && !sysfs.Gone(err) {
@@ -153,20 +155,25 @@ func (m *Maps) beginReconfigure(ctx context.Context) error {
 	return nil
 }
 
-func (m *Maps) endReconfigure() {
-	m.orders.turn.Lock()
-	defer m.orders.turn.Unlock()
-	m.orders.reconfiguring = false
+func (m *Maps) endReconfigure() { m.setReconfiguring(false) }
+
+func (m *Maps) setReconfiguring(reconfiguring bool) {
+	m.orders.revivals.Lock()
+	defer m.orders.revivals.Unlock()
+	m.orders.reconfiguring = reconfiguring
 }
 
 // UnlessReconfiguring calls revive, which brings a disk online, unless a reconfigure would then undo the disk's hold.
 func (m *Maps) UnlessReconfiguring(disk host.Disk, revive func() error) error {
-	m.orders.turn.RLock()
-	defer m.orders.turn.RUnlock()
 	m.orders.mu.Lock()
 	_, held := m.orders.held[disk.Serial]
 	m.orders.mu.Unlock()
-	if held && m.orders.reconfiguring {
+	if !held {
+		return revive()
+	}
+	m.orders.revivals.RLock()
+	defer m.orders.revivals.RUnlock()
+	if m.orders.reconfiguring {
 		return volume.Errorf(volume.Unreachable, "the disk stays offline while multipathd is reconfigured")
 	}
 	return revive()
@@ -174,10 +181,10 @@ func (m *Maps) UnlessReconfiguring(disk host.Disk, revive func() error) error {
 
 // repeatOrders follows a reconfigure or a restart, which puts held paths back in use and turns queueing on.
 func (m *Maps) repeatOrders(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, briefLimit) // HoldPath waits meanwhile
-	defer cancel()
 	m.orders.turn.Lock()
 	defer m.orders.turn.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, briefLimit) // HoldPath waits meanwhile
+	defer cancel()
 	for _, disk := range m.heldDisks() {
 		_ = m.orderPath(ctx, "fail path", disk) // the engine sees an active path, and acts
 	}

@@ -36,6 +36,9 @@ func TestOrdersEndWithTheirVolume(t *testing.T) {
 	m.addMap(0)
 	m.serve(always("ok"))
 	m.setHeld(m.addPathOfTheMap("sdb"), true)
+	barred := m.addDisk("sdc")
+	barred.WWID = theMap.WWID
+	m.setHeld(barred, true)
 	m.setStopped(theMap.WWID, true)
 
 	err := m.ClearRideOut(theMap.WWID)
@@ -99,6 +102,21 @@ func TestAHeldDiskIsOfflineThroughoutAReconfigure(t *testing.T) {
 		m.endReconfigure()
 		m.check(m.UnlessReconfiguring(held, revive), "")
 	})
+}
+
+func TestOrdersAreRepeatedDuringASlowRevival(t *testing.T) {
+	m := newMachine(t)
+	m.addMap(0)
+	m.serve(always("ok"))
+	disk := m.addPathOfTheMap("sdb")
+	m.setHeld(disk, true)
+
+	err := m.UnlessReconfiguring(disk, func() error {
+		m.repeatOrders(t.Context())
+		return nil
+	})
+
+	m.check(err, "", "fail path sdb")
 }
 
 func TestHeldPathsAreForgottenOnlyWhenTheyHaveGone(t *testing.T) {

@@ -121,13 +121,19 @@ func (r *rideOuts) clear(wwid string) error {
 	})
 }
 
-// has is also true of an earlier process's entry.
+// has reports whether a map holds I/O, or is asked not to. Until the outcome is known, an earlier process's entry counts.
 func (r *rideOuts) has(wwid string) bool {
+	var applied *host.AppliedRideOut
 	r.mu.Lock()
 	q := r.requests[wwid]
-	applied := q != nil && q.applied != nil
+	if q != nil {
+		applied = q.applied
+	}
 	r.mu.Unlock()
-	return applied || r.file.inherited(wwid)
+	if applied == nil {
+		return r.file.inherited(wwid)
+	}
+	return applied.InForce > 0 || applied.Asked == 0
 }
 
 // report returns what is known of a map's ride-out, and has multipathd asked again if the map is news.
@@ -156,6 +162,7 @@ func (r *rideOuts) run(ctx context.Context, notify func(host.Event)) {
 	for {
 		select {
 		case <-ctx.Done():
+			r.unloadAtExit(ctx)
 			return
 		case <-r.wakeUp:
 			_ = sysfs.Sleep(ctx, gatherTime) // apply fails at once if ctx has ended
@@ -182,7 +189,7 @@ func (r *rideOuts) run(ctx context.Context, notify func(host.Event)) {
 func (r *rideOuts) apply(ctx context.Context, notify func(host.Event)) (settled bool, err error) {
 	if len(r.snapshot()) == 0 {
 		r.finishReconfigure()
-		return true, r.unload(ctx)
+		return true, r.unload(ctx, unloadDelay)
 	}
 	r.lastNeeded = time.Now()
 	config, askErr := r.loadedConfig(ctx)
@@ -331,9 +338,19 @@ func (r *rideOuts) finishReconfigure() {
 	}
 }
 
-// unload has multipathd drop the host-wide settings, some time after lund's last volume has gone.
-func (r *rideOuts) unload(ctx context.Context) error {
-	if r.lastNeeded.IsZero() || time.Since(r.lastNeeded) < unloadDelay || !r.file.empty() {
+// unloadAtExit does not wait out the delay, since no later process would know of the settings.
+func (r *rideOuts) unloadAtExit(ended context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ended), briefLimit)
+	defer cancel()
+	err := r.unload(ctx, 0)
+	if err != nil && !errors.Is(err, errAway) {
+		r.log.Warn("multipathd keeps lund's settings until its next reconfigure", "error", err)
+	}
+}
+
+// unload has multipathd drop the host-wide settings, once lund's last volume has been gone for the delay.
+func (r *rideOuts) unload(ctx context.Context, delay time.Duration) error {
+	if r.lastNeeded.IsZero() || time.Since(r.lastNeeded) < delay || !r.file.empty() {
 		return nil
 	}
 	r.lastNeeded = time.Time{}

@@ -224,6 +224,35 @@ func TestAFileThatCannotBeWrittenIsReportedAtOnce(t *testing.T) {
 	})
 }
 
+func TestAMapThatDoesNotQueueHasNoRideOutUnlessNoneIsAsked(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := startDaemon(t, map[string]string{"a": "2,-", "b": "2,-", "c": "2,3 chk"})
+		ok(t, os.MkdirAll(d.path+".new/full", 0o700))
+		d.set("a", minute)
+		d.set("b", 0)
+		d.set("c", minute)
+		d.after(moment, 0, "c", "12s")
+		for wwid, want := range map[string]bool{"a": false, "b": true, "c": true} {
+			if d.has(wwid) != want {
+				t.Errorf("has(%s) is not %t", wwid, want)
+			}
+		}
+	})
+}
+
+func TestHostWideSettingsEndWhenLundStopsWithNoVolume(t *testing.T) {
+	var d *fakeDaemon
+	synctest.Test(t, func(t *testing.T) {
+		d = startDaemon(t, map[string]string{"a": "2,-"})
+		d.set("a", minute)
+		d.after(moment, 1, "a", "60s")
+		ok(t, d.clear("a"))
+	})
+	if d.loaded != "" {
+		t.Errorf("multipathd still has:\n%s", d.loaded)
+	}
+}
+
 func TestRequestWaitsForMultipathd(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := startDaemon(t, map[string]string{"a": "2,-"})

@@ -1,0 +1,33 @@
+package engine_test
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/lund-storage/lund/daemon/host/hosttest"
+	"github.com/lund-storage/lund/daemon/volume"
+)
+
+// The host repeats a hold until it is released, so one that the engine forgot would fail a sound path for good.
+func TestHoldIsReleasedAfterItsDiskHasLeftTheMap(t *testing.T) {
+	for _, multipathdAnswers := range []bool{true, false} {
+		t.Run(fmt.Sprint("multipathd answers: ", multipathdAnswers), func(t *testing.T) {
+			inWorld(t, func(w *world) {
+				w.attach(spec(0, p1, p2))
+				w.settle()
+				w.SetMultipathd(multipathdAnswers, false)
+				w.SetPortal(p1, hosttest.Silent)
+				time.Sleep(time.Minute)
+				w.AdminFlush(disk(0).WWID)
+				time.Sleep(time.Minute)
+
+				w.SetMultipathd(true, false)
+				w.SetPortal(p1, hosttest.Serving)
+
+				w.becomes(time.Minute, "v0", volume.Healthy, 2)
+				w.check(w.Count("HoldPath") > 0 && w.Count("ReleasePath") == 1, "%d holds and %d releases", w.Count("HoldPath"), w.Count("ReleasePath"))
+			})
+		})
+	}
+}
