@@ -32,7 +32,10 @@ func TestDoctorFindsWhatIsWrongWithARealHost(t *testing.T) {
 	s, u := begin(t)
 	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1, lab.Portal2}})
 	u.attachWhole(volumeOf("db", target, 0))
-	contains(t, "a sound host", u.diagnosis(0), "open-iscsi 2.1.8, multipath-tools 0.9.4", u.Initiator(), "2 portals of 1 volume")
+	version := func(name string) string {
+		return name + " " + u.Must("dpkg-query", "--show", "--showformat=${source:Upstream-Version}", name)
+	}
+	contains(t, "a sound host", u.diagnosis(0), version("open-iscsi"), version("multipath-tools"), u.Initiator(), "2 portals of 1 volume")
 	t.Log(u.Must("lunctl", "doctor"))
 	contains(t, "what a user is told", u.Exec(lab.Command{Args: []string{"lunctl", "doctor"}, Unprivileged: true}).Stdout, "as root", "Errors: 0")
 

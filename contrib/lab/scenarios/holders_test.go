@@ -24,23 +24,28 @@ func TestMountInAnotherNamespaceIsBusy(t *testing.T) {
 	u.proveAndDetach(db, target)
 }
 
+// waitForLVM waits for the activations that udev's rules start in the background.
+func (u user) waitForLVM() {
+	u.t.Helper()
+	u.Must("udevadm", "settle")
+	u.scene.Until("LVM to be done", func() bool {
+		return u.Shell(`systemctl list-jobs --quiet "$1"; systemctl list-units --quiet --state=running "$1"`, "lvm-activate-*") == ""
+	})
+}
+
 func TestGuestsPartitionsAndVolumeGroupDoNotPinTheDevice(t *testing.T) {
 	s, u := begin(t)
 	target := s.NewTarget(lab.TargetSpec{})
 	s.Defer(func() { u.Run("dmsetup", "remove", "--retry", "guest-root") })
+	loop := u.Shell(`echo type=8e | sfdisk --quiet "$1"; losetup --find --show --offset 1M "$1"`, target.Disk(0).File)
+	u.Shell(`vgcreate guest "$1"; lvcreate --activate n --zero n --size 8M --name root guest`, loop)
+	u.waitForLVM()
 	// LVM activates a group only the first time that it sees it, so it is made to forget this one.
-	u.Shell(`echo type=8e | sfdisk --quiet "$1"
-		loop=$(losetup --find --show --offset 1M "$1")
-		vgcreate guest "$loop"; lvcreate --activate n --zero n --size 8M --name root guest
-		udevadm settle; vgchange --activate n guest; losetup --detach "$loop"
-		rm -f /run/lvm/*_online/* /run/lvm/pvs_lookup/*`, target.Disk(0).File)
+	u.Shell(`vgchange --activate n guest; losetup --detach "$1"; rm -f /run/lvm/*_online/* /run/lvm/pvs_lookup/*`, loop)
 
 	u.attachWhole(volumeOf("vm", target, 0))
 
-	u.Must("udevadm", "settle")
-	s.Until("LVM to be done", func() bool {
-		return u.Must("systemctl", "list-units", "--quiet", "--state=running", "lvm-activate-*") == ""
-	})
+	u.waitForLVM()
 	if devices := u.Must("dmsetup", "ls"); strings.Contains(devices, "guest-root") {
 		t.Fatalf("the host has activated the guest's volume:\n%s", devices)
 	}
