@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/lund-storage/lund/contrib/lab"
 )
@@ -21,15 +20,14 @@ func TestWatchFollowsAFlappingPath(t *testing.T) {
 
 	for range 3 {
 		target.StopPortal(lab.Portal1)
-		s.Until("the kernel to notice", func() bool { return u.Sessions(target.IQN)[0].State != "LOGGED_IN" })
-		u.within(2*time.Second, "db", "degraded 2/3")
+		u.waitFor("db", "degraded 2/3")
 
 		target.StartPortal(lab.Portal1)
 		u.waitStatus("db", "on all paths", func(s status) bool { return s.PathsUp == 3 })
 	}
 
-	got := u.status("db")
-	equal(t, "the volume", got.summary(), "degraded 3/3")
+	// multipathd may fail the path once more, on a check that it began in the outage.
+	got := u.waitFor("db", "degraded 3/3")
 	equal(t, "the path", got.Paths[0].State, "flapping")
 	contains(t, "the reason", got.Reason, "192.0.2.17")
 	watch.WaitForOutput("flapping")

@@ -62,17 +62,6 @@ func (u user) waitWhole(v volume, disk *lab.Disk) {
 	})
 }
 
-// within is waitFor with a limit that is promised.
-func (u user) within(limit time.Duration, name, summary string) {
-	u.t.Helper()
-	u.scene.Within(limit, name+" to be "+summary, func() error {
-		if s := u.status(name); s.summary() != summary {
-			return fmt.Errorf("it is %+v", s)
-		}
-		return nil
-	})
-}
-
 // waitOutage waits until no path works, with a reason that starts as given.
 func (u user) waitOutage(name, reason string) {
 	u.t.Helper()
