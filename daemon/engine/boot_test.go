@@ -126,10 +126,7 @@ func TestDamagedRecordLeavesItsDeviceAlone(t *testing.T) {
 		w.attach(spec(0, p1, p2))
 		w.attach(spec(1, p1, p2))
 		w.settle()
-		w.kill()
-		delete(w.records, "v0")
-		w.unreadable = []records.Unreadable{{File: "v0", Path: "/aside/v0.json", Err: errors.New("torn")}}
-		w.start()
+		w.restartUnableToRead(records.Unreadable{File: "v0", Path: "/aside/v0.json", Err: errors.New("torn")})
 		s := w.status("v0")
 		w.check(s.Health == volume.Broken && strings.Contains(s.Reason, "/aside/v0.json"), "got %+v", s)
 		w.fails(w.detach("v0"), volume.Failed, "damaged")

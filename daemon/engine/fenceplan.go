@@ -14,7 +14,7 @@ func (s *situation) held() bool { return s.rec.Presence.Key != 0 }
 func (s *situation) fenced() bool { return s.rec.Fenced != "" }
 
 func (p path) admitted() bool {
-	return p.session != nil && p.Admitted == p.session.ID && !p.Registering
+	return p.session != nil && p.HasKeyOn(p.session.ID)
 }
 
 // intrudes reports whether a disk that has no key may be put in the map, by multipathd if not by

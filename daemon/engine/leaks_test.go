@@ -130,10 +130,7 @@ func TestAttachDuringARemovalLosesNothing(t *testing.T) {
 func TestVolumeWithAnUnreadableRecordIsNoLeak(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.attach(spec(0, p1))
-		w.kill()
-		delete(w.records, "v0")
-		w.unreadable = []records.Unreadable{{File: "v0", Newer: true}}
-		w.start()
+		w.restartUnableToRead(records.Unreadable{File: "v0", Newer: true})
 		w.leaking("")
 		w.fails(w.adopt("db", disk(0).WWID), volume.Unsupported, "lund's own")
 

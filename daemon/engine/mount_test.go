@@ -323,10 +323,7 @@ func TestPodWhoseMountFailsAfterARebootCanStillBeCleanedUp(t *testing.T) {
 func TestUnmountDoesNotClaimSuccessForAnUnreadableRecord(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.attach(pod(0, "/a"))
-		w.kill()
-		delete(w.records, "v0")
-		w.unreadable = []records.Unreadable{{File: "v0", Path: "/aside/v0.json"}}
-		w.start()
+		w.restartUnableToRead(records.Unreadable{File: "v0", Path: "/aside/v0.json"})
 		w.fails(w.unmount("/a"), volume.Failed, "cannot be read")
 		w.ok(w.unmount("/b"))
 	})

@@ -115,10 +115,7 @@ func TestDormantDirectoryStaysSealedWhenItsMountFails(t *testing.T) {
 func TestSealOutlastsDamageToItsRecord(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.attach(withDirectory(0, "/a"))
-		w.kill()
-		delete(w.records, "v0")
-		w.unreadable = []records.Unreadable{{File: "v0", Path: "/aside/v0.json", Err: errors.New("torn")}}
-		w.start()
+		w.restartUnableToRead(records.Unreadable{File: "v0", Path: "/aside/v0.json", Err: errors.New("torn")})
 		w.settle()
 		w.sealedAre("/a")
 	})

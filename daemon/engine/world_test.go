@@ -183,6 +183,14 @@ func (w *world) restart() { w.kill(); w.start() }
 
 func (w *world) powerCut() { w.kill(); w.Reboot(); w.start() }
 
+// restartUnableToRead restarts lund, which finds one record unreadable.
+func (w *world) restartUnableToRead(record records.Unreadable) {
+	w.kill()
+	delete(w.records, record.File)
+	w.unreadable = []records.Unreadable{record}
+	w.start()
+}
+
 func (w *world) configure(change func(*engine.Settings)) {
 	change(&w.settings)
 	w.lund.Configure(w.settings)

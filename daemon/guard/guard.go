@@ -187,7 +187,7 @@ func (v *guarded) paths() (paths []path) {
 }
 
 func (v *guarded) mayWrite(session host.Session) bool {
-	hasKey := func(route records.Route) bool { return route.Admitted == session.ID && !route.Registering }
+	hasKey := func(route records.Route) bool { return route.HasKeyOn(session.ID) }
 	return !v.rec.Spec.Exclusive || slices.ContainsFunc(v.rec.Presence.Routes, hasKey)
 }
 

@@ -125,6 +125,9 @@ type Route struct {
 	Registering bool `json:"registering,omitempty"`
 }
 
+// HasKeyOn reports whether the target has confirmed the route's reservation key for this session.
+func (r Route) HasKeyOn(session int) bool { return r.Admitted == session && !r.Registering }
+
 // Clone returns a copy whose routes and lists can be changed freely.
 func (r Record) Clone() Record {
 	r.Spec.Labels = maps.Clone(r.Spec.Labels)
