@@ -58,7 +58,7 @@ func layMountsDormant(rec *records.Record) {
 	}
 }
 
-// restoreDormantMounts ends the withdrawal of the mounts that had taken a dormant one's place.
+// restoreDormantMounts puts back each dormant mount whose replacement has failed.
 func restoreDormantMounts(rec *records.Record) {
 	for i, m := range rec.Mounts {
 		if m.Leaving && m.WasDormant {

@@ -52,7 +52,8 @@ func (w *worker) fenceAction(a *assessment, s step) action {
 			for _, c := range claimants {
 				// One of lund's own may have come since the look.
 				if slices.Contains(s.names, c.Disk) && !w.e.onRoute(a, c) {
-					// With no MapWWID only multipathd can fail it. One that is away would reinstate it on its return.
+					// MapWWID is left out, so that the path is not failed behind a stopped multipathd's back.
+					// The gate would then open, and multipathd would reinstate the path when it starts.
 					err = errors.Join(err, h.HoldPath(ctx, host.Disk{Name: c.Disk, Serial: c.Serial, WWID: a.wwid}))
 				}
 			}

@@ -184,9 +184,9 @@ func (c *mountCall) overrules(err error) bool {
 	return c.mount.AssumeUnmounted && errors.Is(err, errMountedElsewhere)
 }
 
-// awaitsCaller reports whether a mount has been refused for another host's, and nobody has asked
-// again. lund does not watch for that mark to go: it also goes while the other host reboots, or
-// freezes the filesystem for a snapshot.
+// awaitsCaller reports whether a mount was refused because another host had the filesystem, and
+// nobody has asked again. lund does not retry by itself, since the disk also looks unmounted while
+// the other host reboots, or freezes the filesystem for a snapshot.
 func (a *assessment) awaitsCaller(p place) bool {
 	refused := errors.Is(a.attempts.of(p.key(opMount)).err, errMountedElsewhere)
 	return refused && !slices.Contains(a.mountsAsked, p.Directory)

@@ -79,7 +79,7 @@ func (w *worker) observeDevices(s *situation) error {
 			continue
 		}
 		p.wanted = indexOf(wanted, p.key) >= 0
-		// Without the map, the path would seem to have left it.
+		// If the map cannot be read, the path would wrongly be remembered as outside it.
 		if mapErr == nil {
 			p.pathMemory = w.remember(s, p)
 		}

@@ -69,7 +69,7 @@ func (m *Maps) Run(ctx context.Context, notify func(host.Event)) {
 	group.Wait()
 }
 
-// HasRideOut reports whether this WWID's map is lund's and holds I/O, unless its volume asks for none to be held.
+// HasRideOut reports whether this WWID's map is lund's, and either queues I/O or has a ride_out of 0.
 func (m *Maps) HasRideOut(wwid string) bool { return m.rideOuts.has(wwid) }
 
 // SetRideOut implements host.Maps.

@@ -121,7 +121,7 @@ func (r *rideOuts) clear(wwid string) error {
 	})
 }
 
-// has reports whether a map holds I/O, or is asked not to. Until the outcome is known, an earlier process's entry counts.
+// has implements HasRideOut. Until multipathd has answered, it goes by the entry that an earlier process left in the drop-in.
 func (r *rideOuts) has(wwid string) bool {
 	var applied *host.AppliedRideOut
 	r.mu.Lock()
