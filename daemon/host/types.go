@@ -69,7 +69,7 @@ type Disk struct {
 	WWID     string
 	Size     uint64
 	ReadOnly bool
-	Withheld bool   // udev waits, for a minute at most, until it is vouched for or removed
+	Withheld bool   // udev waits until it is vouched for or removed, and deletes it after a minute
 	Settled  bool   // udev has finished with it
 	MapWWID  string // of the multipath map that holds it, if one does
 }

@@ -153,6 +153,46 @@ func TestATwinIsKeptFromMultipathdHoweverLateLundIs(t *testing.T) {
 	u.CheckClean(other)
 }
 
+func TestATwinIsDeletedIfLundStaysAway(t *testing.T) {
+	s, u := begin(t)
+	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1}})
+	other := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal2}, LUNs: []int{}})
+	db, twin := volumeOf("db", target, 0), s.NewDisk(lab.DiskSpec{Serial: target.Disk(0).Serial})
+	other.Map(0, twin)
+	untouched := twin.Checksum()
+	writer := u.StartWriter(u.attachWhole(db))
+	dm := u.Maps()
+	// Long enough a scan to stop lund in it.
+	u.Link(2).Delay(time.Second)
+	attach := u.Start(volumeOf("twin", other, 0).attachCommand()...)
+	s.Until("the scan", func() bool { return strings.Count(u.Journal("_TRANSPORT=kernel"), "Direct-Access") == 2 })
+	u.Must("systemctl", "kill", "--signal=STOP", "lund")
+	u.Link(2).Delay(0)
+	s.Until("udev to wait", func() bool { return u.Run("pgrep", "lund-wait").Code == 0 })
+
+	// Masked, it can be neither restarted nor activated.
+	comeBack := func() {
+		u.Must("systemctl", "unmask", "--runtime", "lund")
+		u.restart("lund")
+	}
+	s.Defer(comeBack)
+	pid := u.daemonPID()
+	u.Must("systemctl", "mask", "--runtime", "lund")
+	u.Must("kill", "-KILL", pid)
+	u.StartCommand(lab.Command{Args: []string{"udevadm", "settle"}, Timeout: 3 * time.Minute}).Wait()
+
+	equal(t, "lund has looked at the twin", strings.Contains(u.Journal("--unit=lund"), "twin: attach failed"), false)
+	equal(t, "the twin's disks", len(u.Sessions(other.IQN)[0].Disks), 0)
+	equal(t, "maps", u.Maps(), dm)
+	comeBack()
+	attach.Wait()
+	s.Until("the twin's session to be gone", func() bool { return len(u.Sessions(other.IQN)) == 0 })
+	writer.Finish()
+	equal(t, "the twin's checksum", twin.Checksum(), untouched)
+	u.proveAndDetach(db, target)
+	u.CheckClean(other)
+}
+
 func TestLatePathToAnotherDiskNeverJoins(t *testing.T) {
 	s, u := begin(t)
 	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1, lab.Portal2}})

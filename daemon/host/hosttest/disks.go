@@ -95,7 +95,11 @@ func (f *Fake) scan(s *session, number uint64, withheld bool) error {
 	}}
 	f.disks[d.Name], f.disksAt[diskPlace{s.ID, number}], f.disksOf[d.WWID] = d, d, append(f.disksOf[d.WWID], d)
 	if f.diskChanged(d); withheld {
-		f.settle(d, udevWait)
+		f.later(udevWait, func() {
+			if f.live(d.Disk) != nil && d.Withheld {
+				f.dropDisk(d)
+			}
+		})
 	} else {
 		f.settle(d, udevTime)
 	}
