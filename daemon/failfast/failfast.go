@@ -3,7 +3,7 @@
 // The kernel otherwise keeps that I/O for the session's recovery_tmo, and sends it when the session
 // is back, to whatever disk the LUN is by then. In the map it waits until lund has confirmed the WWID.
 // multipathd has no such setting for iSCSI, and it writes its fast_io_fail_tmo to the session at
-// every reload and reconfigure, so the timer must be set again and again.
+// every reload and reconfigure. So the timer's file is made read-only, which sysfs enforces for root too.
 package failfast
 
 import (
@@ -23,12 +23,14 @@ import (
 	"github.com/lund-storage/lund/daemon/sysfs"
 )
 
-// checkInterval bounds how long a timer stays wrong after a reconfigure, of which the kernel sends no event.
-const checkInterval = time.Second
+// checkInterval is how soon a failed pass is repeated if no event comes.
+const checkInterval = 10 * time.Second
 
 const (
 	timerFile = "recovery_tmo"
 	atOnce    = "0"
+
+	locked, unlocked os.FileMode = 0o444, 0o644
 )
 
 // Machine is what a Keeper needs to know of the host.
@@ -132,44 +134,79 @@ func (k *Keeper) check() error {
 func (k *Keeper) checkSession(id int, name string, changed bool) error {
 	dir := sysfs.SessionDir(k.sys, id)
 	timer := sysfs.Text(dir, timerFile)
-	if timer == "" || timer == atOnce && !changed {
+	wanted := k.servesOnlyMaps(id)
+	switch {
+	case timer == "":
+		return nil
+	case !wanted && changed:
+		return k.restore(dir, name, timer)
+	case !wanted, timer == atOnce && isLocked(dir):
 		return nil
 	}
-	if !k.servesOnlyMaps(id) {
-		if changed {
-			return k.restore(dir, name, timer)
+	if timer != atOnce || !changed {
+		err := errors.Join(os.MkdirAll(k.saved, 0o755), os.WriteFile(filepath.Join(k.saved, name), []byte(timer), 0o644))
+		if err != nil {
+			return err
 		}
-		return nil
 	}
-	if timer == atOnce {
-		return nil
-	}
-	err := errors.Join(os.MkdirAll(k.saved, 0o755), os.WriteFile(filepath.Join(k.saved, name), []byte(timer), 0o644))
-	if err != nil {
-		return err
-	}
-	_, err = setTimer(dir, atOnce)
+	_, err := setTimer(dir, atOnce, locked)
 	return err
 }
 
 // restore gives a session its timer back, unless someone has set another meanwhile.
 func (k *Keeper) restore(dir, name, timer string) error {
 	if timer == atOnce {
-		done, err := setTimer(dir, sysfs.Text(k.saved, name))
-		if !done {
-			return err
-		}
+		timer = sysfs.Text(k.saved, name)
+	}
+	done, err := setTimer(dir, timer, unlocked)
+	if !done {
+		return err
 	}
 	return os.Remove(filepath.Join(k.saved, name))
 }
 
+// Unlock lets multipathd set the timers again. It is for when no Keeper will follow this one.
+func (k *Keeper) Unlock() {
+	changed, _ := sysfs.List(k.saved) // absent until a session is changed
+	for _, name := range changed {
+		_ = os.Chmod(filepath.Join(k.sys, "class/iscsi_session", name, timerFile), unlocked) // the session may have gone
+	}
+}
+
+// FailsFast reports whether the session's timer is 0 now.
+func (k *Keeper) FailsFast(session int) bool {
+	return sysfs.Text(sysfs.SessionDir(k.sys, session), timerFile) == atOnce
+}
+
+func isLocked(dir string) bool {
+	info, err := os.Stat(filepath.Join(dir, timerFile))
+	return err == nil && info.Mode() == locked
+}
+
 // setTimer reports false, with no error, for a session that is down or gone. The kernel takes no timer then.
-func setTimer(dir, value string) (done bool, _ error) {
-	err := sysfs.Write(value, dir, timerFile)
+func setTimer(dir, value string, mode os.FileMode) (done bool, _ error) {
+	err := writeAs(filepath.Join(dir, timerFile), value, mode)
 	if errors.Is(err, unix.EBUSY) || sysfs.Gone(err) {
 		return false, nil
 	}
 	return err == nil, err
+}
+
+// writeAs sets the mode before the value, so that no other writer can come in between.
+func writeAs(path, value string, mode os.FileMode) error {
+	err := os.Chmod(path, unlocked)
+	if err != nil {
+		return err
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_TRUNC, 0)
+	if err != nil {
+		return err
+	}
+	err = file.Chmod(mode)
+	if err == nil {
+		_, err = file.WriteString(value)
+	}
+	return errors.Join(err, file.Close())
 }
 
 func (k *Keeper) servesOnlyMaps(id int) bool {

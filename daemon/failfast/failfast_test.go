@@ -49,6 +49,9 @@ func (m *machine) checkTimer(k *Keeper, want string) {
 	if err != nil || got != want {
 		m.t.Errorf("the timer is %q, want %q; error: %v", got, want, err)
 	}
+	if isLocked(m.Path(m.dir)) != (want == "0") {
+		m.t.Errorf("a timer of %s is locked: %v", got, isLocked(m.Path(m.dir)))
+	}
 }
 
 func TestOnlyASessionOfLundsMapsFailsFast(t *testing.T) {
@@ -72,12 +75,22 @@ func TestOnlyASessionOfLundsMapsFailsFast(t *testing.T) {
 	}
 }
 
-func TestTheTimerIsSetAgainAfterMultipathdHasChangedIt(t *testing.T) {
-	m := newMachine(t, host.PlainLabel, inLundsMap)
-	k := m.start()
-	m.checkTimer(k, "0")
-	m.Put(m.dir, sysfstest.Files{timerFile: "5"})
-	m.checkTimer(k, "0")
+func TestATimerThatWasUnlockedIsSetAgain(t *testing.T) {
+	for _, meanwhile := range []string{"0", "5"} {
+		m := newMachine(t, host.PlainLabel, inLundsMap)
+		k := m.start()
+		m.checkTimer(k, "0")
+
+		k.Unlock()
+
+		if isLocked(m.Path(m.dir)) {
+			t.Error("it is still locked")
+		}
+		m.Put(m.dir, sysfstest.Files{timerFile: meanwhile})
+		m.checkTimer(m.start(), "0")
+		m.disks = nil
+		m.checkTimer(m.start(), "5")
+	}
 }
 
 func TestTheTimerComesBackWhenTheSessionServesAnythingElse(t *testing.T) {

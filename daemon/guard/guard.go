@@ -1,7 +1,8 @@
 // Package guard keeps writes off the wrong disk while lund is stopped.
 //
 // multipathd reinstates a path as soon as anything answers there. While lund runs, it holds a path
-// that has been away until the target has confirmed the WWID. The guard does that, and no other repair.
+// that has been away until the target has confirmed the WWID. The guard does that, and scans again
+// for a disk that its hold has deleted. It makes no other repair.
 package guard
 
 import (
@@ -29,6 +30,7 @@ type Host interface {
 	Sessions(target string) ([]host.Session, error)
 	Disk(session host.Session, lun uint64) (*host.Disk, error)
 	Map(wwid string) (*host.Map, error)
+	Scan(ctx context.Context, session host.Session, lun uint64, knownWWID string) error
 	Identify(ctx context.Context, disk host.Disk) (host.Identity, error)
 	Silence(ctx context.Context, disk host.Disk) error
 	HoldPath(ctx context.Context, disk host.Disk) error
@@ -49,7 +51,7 @@ func New(h Host, stored []records.Record, log *slog.Logger) *Guard {
 		if hasMap {
 			g.volumes = append(g.volumes, &guarded{
 				host: h, rec: rec, log: log.With("volume", rec.Spec.Name),
-				wakeUp: make(chan struct{}, 1), held: map[uint64]bool{},
+				wakeUp: make(chan struct{}, 1), held: map[uint64]path{},
 			})
 		}
 	}
@@ -78,7 +80,7 @@ func (g *Guard) Run(ctx context.Context) {
 func (g *Guard) Release(ctx context.Context) {
 	for _, v := range g.volumes {
 		for _, p := range v.paths() {
-			if v.held[p.disk.Serial] && !p.sessionUp && p.mayWrite {
+			if v.holds(p) && !p.session.Up {
 				v.release(ctx, p)
 			}
 		}
@@ -91,7 +93,7 @@ type guarded struct {
 	rec    records.Record
 	log    *slog.Logger
 	wakeUp chan struct{}
-	held   map[uint64]bool // by the disk's serial
+	held   map[uint64]path // by the disk's serial
 
 	mu       sync.Mutex
 	sessions []int // that its paths were last seen on
@@ -99,14 +101,19 @@ type guarded struct {
 
 // path is a disk in the volume's map.
 type path struct {
-	disk      host.Disk
-	sessionUp bool
-	active    bool
+	disk    host.Disk
+	session host.Session
+	active  bool
 	// mayWrite is false for a path of an exclusive volume that has no key, whose writes the target would refuse.
 	mayWrite bool
 }
 
-func (p path) answers() bool { return p.sessionUp && p.disk.State == host.DiskRunning }
+func (p path) answers() bool { return p.session.Up && p.disk.State == host.DiskRunning }
+
+func (v *guarded) holds(p path) bool {
+	_, held := v.held[p.disk.Serial]
+	return held
+}
 
 func (v *guarded) notify(event host.Event) {
 	v.mu.Lock()
@@ -141,22 +148,52 @@ func (v *guarded) run(ctx context.Context) {
 	}
 }
 
-// check reports whether every path is in multipathd's hands.
+// check reports whether it has nothing to wait for.
 func (v *guarded) check(ctx context.Context) (settled bool) {
 	paths := v.paths()
 	// Every hold comes first, since a question to the target may take long.
 	for _, p := range paths {
-		held := v.held[p.disk.Serial]
+		held := v.holds(p)
 		if !p.answers() && !held || held && p.active {
 			v.hold(ctx, p)
 		}
 	}
 	for _, p := range paths {
-		if v.held[p.disk.Serial] && p.answers() && p.mayWrite {
+		if v.holds(p) && p.answers() {
 			v.confirm(ctx, p)
 		}
 	}
-	return !slices.ContainsFunc(paths, func(p path) bool { return v.held[p.disk.Serial] })
+	for _, p := range v.held {
+		v.regain(ctx, p)
+	}
+	return len(v.held) == 0
+}
+
+// regain scans for a held disk that has been deleted, once its session is back.
+// The kernel asks the new disk for its WWID, and multipathd goes by the answer.
+func (v *guarded) regain(ctx context.Context, p path) {
+	ctx, cancel := context.WithTimeout(ctx, commandLimit)
+	defer cancel()
+	sessions, err := v.host.Sessions(p.session.Target)
+	if err != nil {
+		return
+	}
+	i := slices.IndexFunc(sessions, func(s host.Session) bool { return s.ID == p.session.ID })
+	if i < 0 {
+		delete(v.held, p.disk.Serial)
+		return
+	}
+	disk, err := v.host.Disk(sessions[i], p.disk.LUN)
+	switch {
+	case err != nil:
+	case disk != nil && disk.Serial != p.disk.Serial:
+		delete(v.held, p.disk.Serial)
+	case disk == nil && sessions[i].Up && p.mayWrite:
+		err = v.host.Scan(ctx, sessions[i], p.disk.LUN, v.rec.WWID)
+		if err != nil {
+			v.log.Debug("cannot scan for a path yet", "session", p.session.ID, "error", err)
+		}
+	}
 }
 
 // paths leaves out what cannot be read. That is a disk or a map that is going.
@@ -175,7 +212,7 @@ func (v *guarded) paths() (paths []path) {
 			}
 			entry, inMap := mp.Paths[disk.Name]
 			if inMap {
-				paths = append(paths, path{*disk, session.Up, entry.Active, v.mayWrite(session)})
+				paths = append(paths, path{*disk, session, entry.Active, v.mayWrite(session)})
 				ids = append(ids, session.ID)
 			}
 		}
@@ -195,14 +232,18 @@ func (v *guarded) mayWrite(session host.Session) bool {
 func (v *guarded) hold(ctx context.Context, p path) {
 	ctx, cancel := context.WithTimeout(ctx, commandLimit)
 	defer cancel()
-	v.held[p.disk.Serial] = true
+	v.held[p.disk.Serial] = p
 	err := v.host.HoldPath(ctx, p.disk)
 	if err != nil {
 		v.log.Warn("cannot hold a path", "disk", p.disk.Name, "error", err)
 	}
 }
 
+// release leaves a path that has no key held, for lund to register it.
 func (v *guarded) release(ctx context.Context, p path) {
+	if !p.mayWrite {
+		return
+	}
 	err := v.host.ReleasePath(ctx, p.disk)
 	if err != nil {
 		v.log.Warn("cannot release a path", "disk", p.disk.Name, "error", err)

@@ -147,6 +147,41 @@ func TestAPathWithoutTheKeyIsNeverReinstated(t *testing.T) {
 	}
 }
 
+func TestAPathWithoutTheKeyThatReturnsToAnotherDiskIsSetOffline(t *testing.T) {
+	onMachine(t, func(m *machine) {
+		m.rec.Spec.Exclusive = true
+		m.guard()
+		m.setPortals(hosttest.Refusing)
+		m.SetLUN(iqn, 0, theirs)
+		m.setPortals(hosttest.Serving)
+
+		err := m.Process().AddPaths(m.t.Context(), ours.WWID, []host.Disk{})
+
+		if err != nil || m.Count("astray") > 0 {
+			t.Errorf("the reload (%v) put %d paths to the other disk in use", err, m.Count("astray"))
+		}
+	})
+}
+
+func TestAHeldDiskThatWasDeletedIsScannedAgainIfItsPathMayWrite(t *testing.T) {
+	for exclusive, want := range map[bool]int{false: 2, true: 0} {
+		onMachine(t, func(m *machine) {
+			m.rec.Spec.Exclusive = exclusive
+			mp, _ := m.Process().Map(ours.WWID)
+			m.Use(mp.Device, "a database")
+			m.guard()
+			m.setPortals(hosttest.Refusing)
+			for name := range mp.Paths {
+				m.AdminDelete(name)
+			}
+
+			m.setPortals(hosttest.Serving)
+
+			m.checkActive(want)
+		})
+	}
+}
+
 func TestNothingOfAnEarlierBootIsGuarded(t *testing.T) {
 	onMachine(t, func(m *machine) {
 		m.Reboot()

@@ -115,6 +115,7 @@ type Maps interface {
 	// HoldPath fails a path and keeps multipathd from bringing it back by itself.
 	// The order stands until ReleasePath, also if the disk leaves the map and joins it again.
 	// While multipathd is away it returns an error, but still fails a disk that has a MapWWID.
+	// If the disk's session is down and keeps I/O for it, the disk is deleted instead, and needs a new scan.
 	HoldPath(ctx context.Context, disk Disk) error
 	// ReleasePath undoes HoldPath and puts the path in use. It does not need multipathd.
 	ReleasePath(ctx context.Context, disk Disk) error

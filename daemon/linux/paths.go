@@ -54,6 +54,27 @@ func (h *Host) Vouch(disk host.Disk) error {
 // IsPath implements failfast.Machine.
 func (h *Host) IsPath(disk host.Disk) bool { return h.hints.IsPath(disk.Session, disk.LUN) }
 
+// UnlockTimers hands the sessions' recovery_tmo back to multipathd, for when lund is not coming back.
+func (h *Host) UnlockTimers() { h.timers.Unlock() }
+
+// HoldPath implements host.Maps.
+//
+// A session that does not fail fast keeps its I/O while it is down, and would send it to whatever
+// disk is there on its return. Only deleting the disk takes that I/O back into the map.
+func (h *Host) HoldPath(ctx context.Context, disk host.Disk) error {
+	sessionKeepsIO := h.HasRideOut(disk.MapWWID) && !h.timers.FailsFast(disk.Session) && h.Blocked(ctx, disk)
+	if !sessionKeepsIO {
+		return h.Maps.HoldPath(ctx, disk)
+	}
+	h.FailPath(ctx, disk)
+	// A map that nobody has open has no I/O, and multipathd would remove it with its last disk.
+	if !h.MapIsOpen(disk.MapWWID) {
+		return h.Maps.HoldPath(ctx, disk)
+	}
+	h.log.Info("deleting a disk whose session is down, so that its I/O waits in the map", "disk", disk.Name, "wwid", disk.MapWWID)
+	return h.Delete(ctx, disk)
+}
+
 // Revive implements host.Disks.
 func (h *Host) Revive(ctx context.Context, disk host.Disk) error {
 	return h.UnlessReconfiguring(disk, func() error { return h.Disks.Revive(ctx, disk) })

@@ -117,6 +117,12 @@ func (m *Maps) Map(wwid string) (*host.Map, error) {
 	return found, nil
 }
 
+// MapIsOpen reports whether anything has the WWID's map open.
+func (m *Maps) MapIsOpen(wwid string) bool {
+	status, err := m.dm.Status(devmapper.MapPrefix + wwid)
+	return err == nil && status.Opens > 0
+}
+
 // AllMaps implements host.Inventory.
 func (m *Maps) AllMaps() (all []host.Map, _ error) {
 	names, err := sysfs.List(m.sys, "block")

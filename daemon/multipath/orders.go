@@ -41,11 +41,16 @@ type orders struct {
 // HoldPath implements host.Maps.
 func (m *Maps) HoldPath(ctx context.Context, disk host.Disk) error {
 	// The kernel comes first, since multipathd may be away, or stuck on this very path until it is back.
-	_ = m.tellKernel(ctx, "fail_path", disk) // multipathd does the same, and its failure counts
+	m.FailPath(ctx, disk)
 	m.orders.turn.RLock()
 	defer m.orders.turn.RUnlock()
 	m.setHeld(disk, true)
 	return m.orderPath(ctx, "fail path", disk)
+}
+
+// FailPath keeps new I/O off a path until multipathd next checks it. It does not wait for multipathd.
+func (m *Maps) FailPath(ctx context.Context, disk host.Disk) {
+	_ = m.tellKernel(ctx, "fail_path", disk) // a hold follows, and its failure counts
 }
 
 // ReleasePath implements host.Maps.

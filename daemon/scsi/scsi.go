@@ -98,6 +98,13 @@ func (d *Disks) changeState(ctx context.Context, disk host.Disk, from, to string
 	return d.set(ctx, disk, "state", to+"\n")
 }
 
+// Blocked reports whether the disk's I/O waits for its session to return.
+func (d *Disks) Blocked(ctx context.Context, disk host.Disk) bool {
+	// The kernel marks the session as down just before it blocks its disks.
+	sysfs.Until(ctx, time.Second, func() bool { return sysfs.SessionUp(d.sys, disk.Session) || !d.inState(disk, "running") })
+	return d.inState(disk, "blocked")
+}
+
 // Silence implements host.Disks.
 func (d *Disks) Silence(ctx context.Context, disk host.Disk) error {
 	return d.changeState(ctx, disk, "running", "offline")

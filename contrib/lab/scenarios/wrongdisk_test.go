@@ -3,6 +3,7 @@
 package scenarios
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -115,13 +116,71 @@ func TestBorrowedSessionFailsFastOnlyWhileItServesLundAlone(t *testing.T) {
 	u.attachWhole(db)
 	waitTimer("0")
 
+	// lund is frozen, so it cannot be putting the timer back.
+	u.Must("systemctl", "kill", "--signal=STOP", "lund")
 	u.Must("multipathd", "reconfigure")
 	u.Must("multipathd", "reload", "map", target.Disk(0).WWID)
-	waitTimer("0")
+	timers := u.sessionTimers()
+	u.Must("systemctl", "kill", "--signal=CONT", "lund")
+	equal(t, "the timer after a reload", timers, []string{"0"})
 
 	target.Map(1, s.NewDisk(lab.DiskSpec{}))
 	u.Must("iscsiadm", "-m", "session", "--rescan")
 	waitTimer("5")
 	u.detach("db")
 	equal(t, "the timer after the detach", u.sessionTimers(), []string{"5"})
+}
+
+// A session that also serves somebody else's disk keeps its recovery_tmo, and with it the queued writes.
+func TestSwapOnASharedSessionTakesNoWrites(t *testing.T) {
+	s, u := begin(t)
+	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1, lab.Portal2}, LUNs: []int{1, 2}})
+	db, ours, theirs := volumeOf("db", target, 1), target.Disk(1), s.NewDisk(lab.DiskSpec{})
+	untouched := theirs.Checksum()
+	for _, portal := range target.Portals {
+		u.loginByHand(target.IQN, portal)
+	}
+	writer := u.StartWriter(u.attachWhole(db))
+	equal(t, "the timers", u.sessionTimers(), []string{"5", "5"})
+
+	target.SwapInAReset(1, theirs)
+
+	u.waitRefusingAll("db", theirs)
+	equal(t, "the other disk's checksum", theirs.Checksum(), untouched)
+	target.Map(1, ours)
+	u.Must("lunctl", "repair")
+	u.waitWhole(db, ours)
+	writer.Finish()
+	u.CheckIO(db.device(), ours)
+	u.detach("db")
+	equal(t, "the administrator's sessions", u.sessionPortals(target.IQN), target.Portals)
+}
+
+// A rescan by hand puts a stray disk on lund's own sessions. Nothing scans those when they return, so the guard must.
+func TestSwapOnASharedSessionWhileLundIsStoppedTakesNoWrites(t *testing.T) {
+	s, u := begin(t)
+	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1}, LUNs: []int{1, 2, 3}})
+	db, ours, theirs := volumeOf("db", target, 1), target.Disk(1), s.NewDisk(lab.DiskSpec{})
+	untouched := theirs.Checksum()
+	writer := u.StartWriter(u.attachWhole(db))
+	neighbour := u.StartWriter(u.attachWhole(volumeOf("neighbour", target, 2)))
+	u.Must("iscsiadm", "-m", "session", "--rescan")
+	s.Until("the session to keep its I/O", func() bool { return slices.Equal(u.sessionTimers(), []string{"5"}) })
+	u.stop("lund")
+	s.Until("the guard", func() bool { return strings.Contains(u.Journal("--unit=lund-guard"), "guarding paths") })
+
+	target.SwapInAReset(1, theirs)
+
+	neighbour.Finish()
+	equal(t, "the other disk's checksum", theirs.Checksum(), untouched)
+	u.restart("lund")
+	u.waitRefusingAll("db", theirs)
+	target.Map(1, ours)
+	u.Must("lunctl", "repair")
+	u.waitWhole(db, ours)
+	writer.Finish()
+	equal(t, "the other disk's checksum", theirs.Checksum(), untouched)
+	u.Shell(`echo 1 >"/sys/block/$1/device/delete"`, u.Sessions(target.IQN)[0].Disks[3])
+	u.detach("neighbour")
+	u.proveAndDetach(db, target)
 }
