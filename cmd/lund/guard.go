@@ -55,7 +55,7 @@ func runGuard(log *slog.Logger) error {
 		ctx, cancel := context.WithTimeout(context.Background(), releaseTimeout)
 		defer cancel()
 		g.Release(ctx)
-		machine.UnlockTimers()
+		machine.RestoreTimers()
 	}
 	return nil
 }

@@ -141,7 +141,7 @@ func (s *stack) coveredBy(spec volume.Spec) bool {
 		for _, iface := range interfacesOf(spec) {
 			route := records.Route{Portal: p.Portal, Address: p.Portal.Address(), Target: p.Target, Interface: iface}
 			i := slices.IndexFunc(s.disks, func(d sessionDisk) bool {
-				return d.LUN == p.LUN && mayBorrow(d.session, route, spec)
+				return d.LUN == p.LUN && route.MayBorrow(d.session, spec)
 			})
 			if i < 0 || taken[i] {
 				return false

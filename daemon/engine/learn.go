@@ -81,7 +81,7 @@ func (w *worker) newRoutes(rec records.Record, a *assessment, adopted []host.Ses
 		if indexOf(rec.Presence.Routes, keyOf(route)) >= 0 {
 			continue
 		}
-		if i := slices.IndexFunc(adopted, func(s host.Session) bool { return mayBorrow(s, route, rec.Spec) }); i >= 0 {
+		if i := slices.IndexFunc(adopted, func(s host.Session) bool { return route.MayBorrow(s, rec.Spec) }); i >= 0 {
 			route.Adopted = adopted[i].ID
 		}
 		p, err := l.path(route)

@@ -30,7 +30,7 @@ func (l looker) path(route records.Route) (p path, err error) {
 		}
 		l.sessions[p.key.target] = sessions
 	}
-	if p.session = sessionFor(sessions, route, l.spec); p.session != nil {
+	if p.session = route.SessionAmong(sessions, l.spec); p.session != nil {
 		if p.disk, err = l.e.host.Disk(*p.session, route.LUN); err != nil {
 			return p, fmt.Errorf("cannot read the disk at %s: %w", route.Portal, err)
 		}

@@ -85,31 +85,3 @@ func ownSession(sessions []host.Session, key sessionKey) *host.Session {
 	}
 	return nil
 }
-
-// sessionFor finds the session that a route runs on: an adopted one, lund's own, or else one to borrow. An
-// exclusive volume borrows none, since one that scans by itself would bring in paths with no key.
-func sessionFor(sessions []host.Session, route records.Route, spec volume.Spec) *host.Session {
-	if !route.Address.IsValid() {
-		return nil
-	}
-	if i := slices.IndexFunc(sessions, func(s host.Session) bool { return route.Adopted != 0 && s.ID == route.Adopted }); i >= 0 {
-		return &sessions[i]
-	}
-	if own := ownSession(sessions, keyOf(route).sessionKey); own != nil || spec.Exclusive {
-		return own
-	}
-	if i := slices.IndexFunc(sessions, func(s host.Session) bool { return mayBorrow(s, route, spec) }); i >= 0 {
-		return &sessions[i]
-	}
-	return nil
-}
-
-// mayBorrow reports whether a session is a foreign one that would do for a route.
-func mayBorrow(s host.Session, route records.Route, spec volume.Spec) bool {
-	initiator := spec.InitiatorName
-	samePortal := s.Portal == route.Portal || route.Address.IsValid() && s.Portal.Address() == route.Address
-	sameInterface := route.Interface == "" || route.Interface == s.Label || route.Interface == s.NetDevice
-	// An open-iscsi iface may bring an initiator name of its own.
-	sameInitiator := volume.SameTarget(initiator, s.Initiator) || initiator == "" && (s.HostInitiator || route.Interface == s.Label)
-	return !host.OwnLabel(s.Label) && volume.SameTarget(s.Target, route.Target) && samePortal && sameInterface && sameInitiator
-}

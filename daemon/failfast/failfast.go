@@ -165,12 +165,14 @@ func (k *Keeper) restore(dir, name, timer string) error {
 	return os.Remove(filepath.Join(k.saved, name))
 }
 
-// Unlock lets multipathd set the timers again. It is for when no Keeper will follow this one.
-func (k *Keeper) Unlock() {
+// RestoreAll gives every session its timer back. It is for when no Keeper will follow this one.
+func (k *Keeper) RestoreAll() (err error) {
 	changed, _ := sysfs.List(k.saved) // absent until a session is changed
 	for _, name := range changed {
-		_ = os.Chmod(filepath.Join(k.sys, "class/iscsi_session", name, timerFile), unlocked) // the session may have gone
+		dir := filepath.Join(k.sys, "class/iscsi_session", name)
+		err = errors.Join(err, k.restore(dir, name, sysfs.Text(dir, timerFile)))
 	}
+	return err
 }
 
 // FailsFast reports whether the session's timer is 0 now.

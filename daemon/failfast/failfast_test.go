@@ -75,22 +75,18 @@ func TestOnlyASessionOfLundsMapsFailsFast(t *testing.T) {
 	}
 }
 
-func TestATimerThatWasUnlockedIsSetAgain(t *testing.T) {
-	for _, meanwhile := range []string{"0", "5"} {
-		m := newMachine(t, host.PlainLabel, inLundsMap)
-		k := m.start()
-		m.checkTimer(k, "0")
+func TestTheLastKeeperGivesEveryTimerBack(t *testing.T) {
+	m := newMachine(t, host.PlainLabel, inLundsMap)
+	k := m.start()
+	m.checkTimer(k, "0")
 
-		k.Unlock()
+	err := k.RestoreAll()
 
-		if isLocked(m.Path(m.dir)) {
-			t.Error("it is still locked")
-		}
-		m.Put(m.dir, sysfstest.Files{timerFile: meanwhile})
-		m.checkTimer(m.start(), "0")
-		m.disks = nil
-		m.checkTimer(m.start(), "5")
+	timer := sysfs.Text(m.Root, m.dir, timerFile)
+	if err != nil || timer != "5" || isLocked(m.Path(m.dir)) {
+		t.Errorf("the timer is %s, locked: %v; error: %v", timer, isLocked(m.Path(m.dir)), err)
 	}
+	m.checkTimer(m.start(), "0")
 }
 
 func TestTheTimerComesBackWhenTheSessionServesAnythingElse(t *testing.T) {

@@ -2,7 +2,7 @@
 //
 // multipathd reinstates a path as soon as anything answers there. While lund runs, it holds a path
 // that has been away until the target has confirmed the WWID. The guard does that, and scans again
-// for a disk that its hold has deleted. It makes no other repair.
+// for a disk that a hold has deleted. It makes no other repair.
 package guard
 
 import (
@@ -21,6 +21,8 @@ const (
 	retryInterval = time.Second
 	// commandLimit outlasts the 15 s or so in which the kernel gives up on a dead connection.
 	commandLimit = 30 * time.Second
+
+	anotherDisk = "a path has returned with another disk, and stays out of use until lund is started"
 )
 
 // Host is the part of host.Host that the guard uses.
@@ -30,7 +32,9 @@ type Host interface {
 	Sessions(target string) ([]host.Session, error)
 	Disk(session host.Session, lun uint64) (*host.Disk, error)
 	Map(wwid string) (*host.Map, error)
-	Scan(ctx context.Context, session host.Session, lun uint64, knownWWID string) error
+	ScanPath(ctx context.Context, session host.Session, lun uint64, knownWWID string) error
+	Vouch(disk host.Disk) error
+	RemoveDisk(ctx context.Context, disk host.Disk) error
 	Identify(ctx context.Context, disk host.Disk) (host.Identity, error)
 	Silence(ctx context.Context, disk host.Disk) error
 	HoldPath(ctx context.Context, disk host.Disk) error
@@ -51,7 +55,7 @@ func New(h Host, stored []records.Record, log *slog.Logger) *Guard {
 		if hasMap {
 			g.volumes = append(g.volumes, &guarded{
 				host: h, rec: rec, log: log.With("volume", rec.Spec.Name),
-				wakeUp: make(chan struct{}, 1), held: map[uint64]path{},
+				wakeUp: make(chan struct{}, 1), held: map[uint64]bool{}, refused: map[records.Route]bool{},
 			})
 		}
 	}
@@ -93,7 +97,9 @@ type guarded struct {
 	rec    records.Record
 	log    *slog.Logger
 	wakeUp chan struct{}
-	held   map[uint64]path // by the disk's serial
+	held   map[uint64]bool // by the disk's serial
+	// refused has the routes on which a scan has found another disk.
+	refused map[records.Route]bool
 
 	mu       sync.Mutex
 	sessions []int // that its paths were last seen on
@@ -110,10 +116,7 @@ type path struct {
 
 func (p path) answers() bool { return p.session.Up && p.disk.State == host.DiskRunning }
 
-func (v *guarded) holds(p path) bool {
-	_, held := v.held[p.disk.Serial]
-	return held
-}
+func (v *guarded) holds(p path) bool { return v.held[p.disk.Serial] }
 
 func (v *guarded) notify(event host.Event) {
 	v.mu.Lock()
@@ -163,40 +166,25 @@ func (v *guarded) check(ctx context.Context) (settled bool) {
 			v.confirm(ctx, p)
 		}
 	}
-	for _, p := range v.held {
-		v.regain(ctx, p)
+	settled = !slices.ContainsFunc(paths, v.holds)
+	for _, route := range v.rec.Presence.Routes {
+		done := v.regain(ctx, route)
+		settled = settled && done
 	}
-	return len(v.held) == 0
+	return settled
 }
 
-// regain scans for a held disk that has been deleted, once its session is back.
-// The kernel asks the new disk for its WWID, and multipathd goes by the answer.
-func (v *guarded) regain(ctx context.Context, p path) {
-	ctx, cancel := context.WithTimeout(ctx, commandLimit)
-	defer cancel()
-	sessions, err := v.host.Sessions(p.session.Target)
-	if err != nil {
-		return
+// look returns nil for what is absent or cannot be read. The latter is a session or a disk that is going.
+func (v *guarded) look(route records.Route) (*host.Session, *host.Disk) {
+	sessions, _ := v.host.Sessions(route.Target)
+	session := route.SessionAmong(sessions, v.rec.Spec)
+	if session == nil {
+		return nil, nil
 	}
-	i := slices.IndexFunc(sessions, func(s host.Session) bool { return s.ID == p.session.ID })
-	if i < 0 {
-		delete(v.held, p.disk.Serial)
-		return
-	}
-	disk, err := v.host.Disk(sessions[i], p.disk.LUN)
-	switch {
-	case err != nil:
-	case disk != nil && disk.Serial != p.disk.Serial:
-		delete(v.held, p.disk.Serial)
-	case disk == nil && sessions[i].Up && p.mayWrite:
-		err = v.host.Scan(ctx, sessions[i], p.disk.LUN, v.rec.WWID)
-		if err != nil {
-			v.log.Debug("cannot scan for a path yet", "session", p.session.ID, "error", err)
-		}
-	}
+	disk, _ := v.host.Disk(*session, route.LUN)
+	return session, disk
 }
 
-// paths leaves out what cannot be read. That is a disk or a map that is going.
 func (v *guarded) paths() (paths []path) {
 	mp, err := v.host.Map(v.rec.WWID)
 	if err != nil || mp == nil {
@@ -204,17 +192,17 @@ func (v *guarded) paths() (paths []path) {
 	}
 	var ids []int
 	for _, route := range v.rec.Presence.Routes {
-		sessions, _ := v.host.Sessions(route.Target)
-		for _, session := range sessions {
-			disk, _ := v.host.Disk(session, route.LUN)
-			if disk == nil || slices.ContainsFunc(paths, func(p path) bool { return p.disk.Serial == disk.Serial }) {
-				continue
-			}
-			entry, inMap := mp.Paths[disk.Name]
-			if inMap {
-				paths = append(paths, path{*disk, session, entry.Active, v.mayWrite(session)})
-				ids = append(ids, session.ID)
-			}
+		session, disk := v.look(route)
+		if session != nil {
+			ids = append(ids, session.ID)
+		}
+		// Two routes can borrow one session, and so share a disk.
+		if disk == nil || slices.ContainsFunc(paths, func(p path) bool { return p.disk.Serial == disk.Serial }) {
+			continue
+		}
+		entry, inMap := mp.Paths[disk.Name]
+		if inMap {
+			paths = append(paths, path{*disk, *session, entry.Active, v.mayWrite(*session)})
 		}
 	}
 	v.mu.Lock()
@@ -232,7 +220,7 @@ func (v *guarded) mayWrite(session host.Session) bool {
 func (v *guarded) hold(ctx context.Context, p path) {
 	ctx, cancel := context.WithTimeout(ctx, commandLimit)
 	defer cancel()
-	v.held[p.disk.Serial] = p
+	v.held[p.disk.Serial] = true
 	err := v.host.HoldPath(ctx, p.disk)
 	if err != nil {
 		v.log.Warn("cannot hold a path", "disk", p.disk.Name, "error", err)
@@ -264,8 +252,7 @@ func (v *guarded) confirm(ctx context.Context, p path) {
 	case identity.WWID == v.rec.WWID:
 		v.release(ctx, p)
 	default:
-		v.log.Error("a path has returned with another disk, and stays out of use until lund is started",
-			"disk", p.disk.Name, "wwid", identity.WWID)
+		v.log.Error(anotherDisk, "disk", p.disk.Name, "wwid", identity.WWID)
 		err = v.host.Silence(ctx, p.disk)
 		if err != nil {
 			v.log.Warn("cannot set a disk offline", "disk", p.disk.Name, "error", err)

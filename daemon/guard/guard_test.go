@@ -35,10 +35,15 @@ func onMachine(t *testing.T, story func(*machine)) {
 		m := &machine{Fake: hosttest.New(), t: t}
 		m.AddTarget(iqn, portals...)
 		m.SetLUN(iqn, 0, ours)
-		m.rec = records.Record{Boot: m.Process().BootID(), WWID: ours.WWID, Mapped: true, Presence: records.Presence{Surveyed: true}}
+		m.rec = records.Record{Boot: m.Process().BootID(), WWID: ours.WWID, Mapped: true, Phase: records.Attached}
+		m.rec.Presence.Surveyed = true
 		for _, portal := range portals {
 			m.AdminLogin(iqn, portal, 0)
-			m.rec.Presence.Routes = append(m.rec.Presence.Routes, records.Route{Portal: portal, Target: iqn})
+		}
+		sessions, _ := m.Process().Sessions(iqn)
+		for _, s := range sessions {
+			route := records.Route{Portal: s.Portal, Address: s.Portal.Address(), Target: iqn, Adopted: s.ID}
+			m.rec.Presence.Routes = append(m.rec.Presence.Routes, route)
 		}
 		m.AdminMap(ours.WWID)
 		time.Sleep(time.Minute)
@@ -163,21 +168,42 @@ func TestAPathWithoutTheKeyThatReturnsToAnotherDiskIsSetOffline(t *testing.T) {
 	})
 }
 
-func TestAHeldDiskThatWasDeletedIsScannedAgainIfItsPathMayWrite(t *testing.T) {
-	for exclusive, want := range map[bool]int{false: 2, true: 0} {
-		onMachine(t, func(m *machine) {
-			m.rec.Spec.Exclusive = exclusive
-			mp, _ := m.Process().Map(ours.WWID)
-			m.Use(mp.Device, "a database")
-			m.guard()
-			m.setPortals(hosttest.Refusing)
-			for name := range mp.Paths {
-				m.AdminDelete(name)
-			}
+func TestADiskThatLundDeletedInAnOutageIsRegainedIfItMayBeUsed(t *testing.T) {
+	for name, c := range map[string]struct {
+		meanwhile     func(*machine)
+		active, disks int
+	}{
+		"the same disk":   {func(*machine) {}, 2, 2},
+		"another disk":    {func(m *machine) { m.SetLUN(iqn, 0, theirs) }, 0, 0},
+		"with no key":     {func(m *machine) { m.rec.Spec.Exclusive = true }, 0, 0},
+		"during a detach": {func(m *machine) { m.rec.Phase = records.Detaching }, 0, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onMachine(t, func(m *machine) {
+				mp, _ := m.Process().Map(ours.WWID)
+				m.Use(mp.Device, "a database")
+				m.setPortals(hosttest.Refusing)
+				for name := range mp.Paths {
+					m.AdminDelete(name)
+				}
+				c.meanwhile(m)
 
-			m.setPortals(hosttest.Serving)
+				g, stop := m.guard()
+				m.setPortals(hosttest.Serving)
 
-			m.checkActive(want)
+				stop()
+				m.checkActive(c.active)
+				disks := 0
+				for _, route := range m.rec.Presence.Routes {
+					_, disk := g.volumes[0].look(route)
+					if disk != nil {
+						disks++
+					}
+				}
+				if disks != c.disks || m.Count("Scan") > len(portals) {
+					t.Errorf("%d scans left %d disks, want %d disks", m.Count("Scan"), disks, c.disks)
+				}
+			})
 		})
 	}
 }

@@ -54,8 +54,13 @@ func (h *Host) Vouch(disk host.Disk) error {
 // IsPath implements failfast.Machine.
 func (h *Host) IsPath(disk host.Disk) bool { return h.hints.IsPath(disk.Session, disk.LUN) }
 
-// UnlockTimers hands the sessions' recovery_tmo back to multipathd, for when lund is not coming back.
-func (h *Host) UnlockTimers() { h.timers.Unlock() }
+// RestoreTimers gives the sessions their recovery_tmo back, for when lund is not coming back.
+func (h *Host) RestoreTimers() {
+	err := h.timers.RestoreAll()
+	if err != nil {
+		h.log.Warn("cannot give a session its recovery_tmo back", "error", err)
+	}
+}
 
 // HoldPath implements host.Maps.
 //
@@ -68,7 +73,7 @@ func (h *Host) HoldPath(ctx context.Context, disk host.Disk) error {
 	}
 	h.FailPath(ctx, disk)
 	// A map that nobody has open has no I/O, and multipathd would remove it with its last disk.
-	if !h.MapIsOpen(disk.MapWWID) {
+	if h.MapIsClosed(disk.MapWWID) {
 		return h.Maps.HoldPath(ctx, disk)
 	}
 	h.log.Info("deleting a disk whose session is down, so that its I/O waits in the map", "disk", disk.Name, "wwid", disk.MapWWID)

@@ -117,10 +117,10 @@ func (m *Maps) Map(wwid string) (*host.Map, error) {
 	return found, nil
 }
 
-// MapIsOpen reports whether anything has the WWID's map open.
-func (m *Maps) MapIsOpen(wwid string) bool {
+// MapIsClosed reports whether it is certain that nothing has the WWID's map open.
+func (m *Maps) MapIsClosed(wwid string) bool {
 	status, err := m.dm.Status(devmapper.MapPrefix + wwid)
-	return err == nil && status.Opens > 0
+	return sysfs.Gone(err) || err == nil && status.Opens == 0
 }
 
 // AllMaps implements host.Inventory.

@@ -172,6 +172,9 @@ func TestSwapOnASharedSessionWhileLundIsStoppedTakesNoWrites(t *testing.T) {
 	target.SwapInAReset(1, theirs)
 
 	neighbour.Finish()
+	s.Until("the guard to refuse the other disk", func() bool {
+		return theirs.Checksum() != untouched || strings.Contains(u.Journal("--unit=lund-guard"), "another disk")
+	})
 	equal(t, "the other disk's checksum", theirs.Checksum(), untouched)
 	u.restart("lund")
 	u.waitRefusingAll("db", theirs)
@@ -182,5 +185,28 @@ func TestSwapOnASharedSessionWhileLundIsStoppedTakesNoWrites(t *testing.T) {
 	equal(t, "the other disk's checksum", theirs.Checksum(), untouched)
 	u.Shell(`echo 1 >"/sys/block/$1/device/delete"`, u.Sessions(target.IQN)[0].Disks[3])
 	u.detach("neighbour")
+	u.proveAndDetach(db, target)
+}
+
+func TestGuardRegainsADiskThatLundDeletedBeforeItStopped(t *testing.T) {
+	s, u := begin(t)
+	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1}, LUNs: []int{1, 2}})
+	db := volumeOf("db", target, 1)
+	writer := u.StartWriter(u.attachWhole(db, "--exclusive"))
+	u.Must("iscsiadm", "-m", "session", "--rescan")
+	s.Until("the session to keep its I/O", func() bool { return slices.Equal(u.sessionTimers(), []string{"5"}) })
+	stopPortals(target)
+	s.Until("the disk to be deleted", func() bool { return u.Sessions(target.IQN)[0].Disks[1] == "" })
+	u.stop("lund")
+
+	startPortals(target)
+
+	writer.Finish()
+	u.Shell(`echo 1 >"/sys/block/$1/device/delete"`, u.Sessions(target.IQN)[0].Disks[2])
+	s.Until("the session to fail fast again", func() bool { return slices.Equal(u.sessionTimers(), []string{"0"}) })
+	u.Must("systemctl", "stop", "lund-guard")
+	equal(t, "the timer once nobody keeps it", u.sessionTimers(), []string{"5"})
+	u.restart("lund")
+	u.waitWhole(db, target.Disk(1))
 	u.proveAndDetach(db, target)
 }

@@ -188,6 +188,10 @@ func (p *Process) AddPaths(ctx context.Context, wwid string, disks []host.Disk) 
 func (p *Process) hold(ctx context.Context, name string, asked host.Disk, held bool) error {
 	return p.change(ctx, name, func(f *Fake) error {
 		d := f.live(asked)
+		if held && d != nil && f.sessionKeepsIO(d) {
+			f.dropDisk(d)
+			return nil
+		}
 		if d != nil && (!f.noMultipathd || asked.MapWWID != "") {
 			d.held = held
 			f.setActive(d, !held)
@@ -197,6 +201,20 @@ func (p *Process) hold(ctx context.Context, name string, asked host.Disk, held b
 		}
 		return nil
 	})
+}
+
+// sessionKeepsIO reports whether a path of an open map is down, on a session that also serves a disk outside any map.
+func (f *Fake) sessionKeepsIO(d *disk) bool {
+	m := f.maps[d.MapWWID]
+	if m == nil || !m.Queueing || !f.isOpen(m.Device) || f.sessions[d.Session].Up {
+		return false
+	}
+	for _, other := range f.disks {
+		if other.Session == d.Session && other.MapWWID == "" && !other.Withheld {
+			return true
+		}
+	}
+	return false
 }
 
 // HoldPath implements host.Host.
