@@ -132,8 +132,7 @@ func TestWithoutMultipathd(t *testing.T) {
 	s, u := begin(t)
 	target := s.NewTarget(lab.TargetSpec{})
 	db := volumeOf("db", target, 0)
-	u.stop("multipathd.service")
-	u.stop("multipathd.socket") // or the first question would start it again
+	u.stopWithSocket("multipathd")
 
 	refused(t, u.tryAttach(db), "HostNotReady", "multipathd")
 	u.CheckClean(target)

@@ -53,9 +53,8 @@ func TestDoctorWorksWhileAllIsDownAndStartsNothing(t *testing.T) {
 	s, u := begin(t)
 	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1}})
 	u.attach(volumeOf("db", target, 0))
-	for _, unit := range []string{"lund", "multipathd"} {
-		u.stop(unit)
-	}
+	u.stop("lund")
+	u.stopWithSocket("multipathd")
 	target.StopPortal(lab.Portal1)
 	u.WriteFile("/etc/multipath.conf", `defaults {
 		reservation_key 0x1

@@ -167,6 +167,15 @@ func (u user) stop(unit string) {
 	u.Must("systemctl", "stop", unit)
 }
 
+// stopWithSocket is stop for a daemon that its socket would start again at the first question.
+func (u user) stopWithSocket(daemon string) {
+	u.t.Helper()
+	u.scene.Defer(func() {
+		u.Shell(`systemctl reset-failed "$1" || true; systemctl is-active "$1" || systemctl start "$1.socket" "$1"`, daemon)
+	})
+	u.Must("systemctl", "stop", daemon+".socket", daemon+".service")
+}
+
 func (u user) daemonPID() string {
 	u.t.Helper()
 	pid := u.Must("systemctl", "show", "--property=MainPID", "--value", "lund")
