@@ -9,6 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lund-storage/lund/daemon/doctor"
+	"github.com/lund-storage/lund/daemon/volume"
+	"github.com/lund-storage/lund/dbus/client"
 )
 
 // doctorTimeout is for a systemd or a resolver that hangs; a sound host takes a second or so.
@@ -20,8 +22,8 @@ func (a *app) doctorCommand() *cobra.Command {
 		Use:   "doctor",
 		Short: "Look for what would keep lund from working",
 		Long: `Check the kernel, the programs and daemons that lund needs, their versions and
-settings, lund's unit and files, and each known volume's portals. Every finding
-says what to do. It changes nothing, and does not need lund to be running.
+settings, lund's unit and files, and each volume's portals and health. Every
+finding says what to do. It changes nothing, and does not need lund to run.
 
 The exit status is 0 with notes at most, 3 with a warning, and 4 with an error.`,
 		Example: `  lunctl doctor
@@ -30,7 +32,9 @@ The exit status is 0 with notes at most, 3 with a warning, and 4 with an error.`
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx, cancel := context.WithTimeout(cmd.Context(), doctorTimeout)
 			defer cancel()
-			findings := doctor.Examine(ctx, a.machine())
+			machine := a.machine()
+			machine.Volumes = a.healths
+			findings := doctor.Examine(ctx, machine)
 			rows := make([]diagnosisJSON, len(findings))
 			for i, f := range findings {
 				rows[i], a.status = diagnosisJSON(f), max(a.status, verdictConcerns[f.Verdict].exitStatus())
@@ -43,6 +47,18 @@ The exit status is 0 with notes at most, 3 with a warning, and 4 with an error.`
 	}
 	jsonFlag(cmd.Flags(), &asJSON)
 	return cmd
+}
+
+// healths lists no volumes if lund is stopped, which another check reports.
+func (a *app) healths(ctx context.Context) (healths []doctor.Health, _ error) {
+	volumes, err := a.readVolumes(ctx, nil, false)
+	if client.KindOf(err) == client.Unavailable {
+		return nil, nil
+	}
+	for _, v := range volumes {
+		healths = append(healths, doctor.Health{Name: v.Name, State: volume.State(v.State), Health: volume.Health(v.Health), Reason: v.Reason})
+	}
+	return healths, err
 }
 
 var verdictConcerns = map[doctor.Verdict]concern{doctor.OK: fine, doctor.Warning: warning, doctor.Error: critical}

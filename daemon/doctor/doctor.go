@@ -1,5 +1,5 @@
-// Package doctor looks for what would keep lund from working on a host. It changes nothing, and
-// so calls neither lund, iscsid nor multipathd, which a call would start.
+// Package doctor looks for what would keep lund from working on a host. It changes nothing, so it
+// calls neither iscsid nor multipathd, which a call would start, and lund only if that is running.
 package doctor
 
 import (
@@ -45,6 +45,8 @@ type Machine struct {
 	HasRoom func(dir string) bool
 	// Reach opens and closes a TCP connection.
 	Reach func(ctx context.Context, portal volume.Portal, iface string) error
+	// Volumes asks a running lund how its volumes are. It never starts one, and returns none if lund is stopped.
+	Volumes func(ctx context.Context) ([]Health, error)
 }
 
 func (m Machine) path(elem ...string) string { return filepath.Join(m.Root, filepath.Join(elem...)) }
@@ -83,6 +85,7 @@ var checks = []struct {
 	{"configuration", true, (*exam).configuration},
 	{"records", true, (*exam).records},
 	{"portals", true, (*exam).portals},
+	{"volumes", false, (*exam).volumes},
 }
 
 // Examine runs every check, and returns at least one finding for each.

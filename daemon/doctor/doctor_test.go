@@ -29,6 +29,7 @@ type patient struct {
 	stranger, full           bool
 	iscsiadm, multipathTools string
 	missing, unreachable     []string
+	volumes                  []Health
 	sections                 map[string]string // of multipath -t
 	units                    map[string]string // lines that follow, and so override, the sound ones
 }
@@ -98,6 +99,7 @@ func (p *patient) examine() (codes []string, text string) {
 	findings := Examine(p.t.Context(), Machine{
 		Root: p.Root, Privileged: !p.stranger, Run: p.run,
 		Has:     func(program string) bool { return !slices.Contains(p.missing, program) },
+		Volumes: func(context.Context) ([]Health, error) { return p.volumes, nil },
 		HasRoom: func(string) bool { return !p.full },
 		Reach: func(_ context.Context, portal volume.Portal, _ string) error {
 			if slices.Contains(p.unreachable, portal.Host) {
@@ -130,6 +132,10 @@ func openISCSI(v string) func(*patient)         { return func(p *patient) { p.is
 func multipathTools(v string) func(*patient)    { return func(p *patient) { p.multipathTools = v } }
 func unload(p *patient)                         { p.Remove("sys/module/iscsi_tcp") }
 
+func said(state volume.State, health volume.Health) func(*patient) {
+	return func(p *patient) { p.volumes = []Health{{"db", state, health, "lund's reason"}} }
+}
+
 func both(a, b func(*patient)) func(*patient) { return func(p *patient) { a(p); b(p) } }
 
 func TestEachProblemIsFoundAndNoOther(t *testing.T) {
@@ -140,6 +146,13 @@ func TestEachProblemIsFoundAndNoOther(t *testing.T) {
 		codes, words string
 	}{
 		{without(), "", ""},
+		{said(volume.Attached, volume.Healthy), "", ""},
+		{said(volume.Dormant, volume.Down), "", ""},
+		{said(volume.Attached, volume.Degraded), "volume-degraded", "lund's reason"},
+		{said(volume.Attaching, volume.Down), "volume-degraded", "attaching"},
+		{said(volume.Attached, volume.Down), "volume-failed", "down"},
+		{said(volume.Attached, volume.Evicted), "volume-failed", "fenced"},
+		{said(volume.Dormant, volume.Broken), "volume-failed", "lund's reason"},
 		{func(p *patient) { p.stranger = true }, "not-root", "root"},
 		{without("systemctl"), "cannot-look", "systemctl"},
 		{unload, "module-unloaded", "iscsi_tcp"},

@@ -81,4 +81,7 @@ var (
 
 	portalDown = define("portal-down", Warning, "%s, a portal of %s: %v", "mend the way to it, or take it out with lunctl update")
 	noPortal   = define("no-portal", Error, "no portal of %s answers", "see to the network and the array; I/O is held only for ride_out")
+
+	volumeDegraded = define("volume-degraded", Warning, "volume %s is %s: %s", "see lunctl status %[1]s")
+	volumeFailed   = define("volume-failed", Error, "volume %s is %s: %s", "see lunctl status %[1]s")
 )

@@ -233,8 +233,13 @@ func (w *worker) identify(a *assessment, p path, m *pathMemory) action {
 	m.recheck = false
 	return func(ctx context.Context) (func(), error) {
 		identity, err := w.e.host.Identify(ctx, *p.disk)
-		if err == nil && identity.WWID == p.disk.WWID && (a.wwid == "" || identity.WWID == a.wwid) {
+		isOurs := err == nil && identity.WWID == p.disk.WWID && (a.wwid == "" || identity.WWID == a.wwid)
+		if isOurs {
 			err = w.e.checkStanding(ctx, a, p)
+		}
+		var barrier writeBarrier
+		if isOurs && err == nil && !identity.Standby {
+			barrier = w.e.askWriteBarrier(ctx, a, p)
 		}
 		return func() {
 			// After a notice this may be the only path that was asked.
@@ -253,7 +258,8 @@ func (w *worker) identify(a *assessment, p path, m *pathMemory) action {
 				return
 			}
 			// Most checks find nothing, and a pass after each would be most of an idle host's work.
-			w.noNews = w.calm != nil && !m.recheck && m.identity != nil && *m.identity == identity
+			w.noNews = w.calm != nil && !m.recheck && m.identity != nil && *m.identity == identity && m.barrier == barrier
+			m.barrier = barrier
 			// All paths must agree on a new size.
 			if identity.Size > w.rec.Size && w.rec.Size != 0 && (m.identity == nil || m.identity.Size != identity.Size) {
 				w.recheckOthers(m)

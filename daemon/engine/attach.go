@@ -50,7 +50,7 @@ type request struct {
 }
 
 func (e *Engine) newRequest(ctx context.Context, spec volume.Spec, wait volume.Wait) request {
-	r := request{spec: spec, wait: wait, multipathd: e.host.Multipathd(ctx)}
+	r := request{spec: spec, wait: wait, multipathd: e.checkMultipathd(ctx)}
 	for _, name := range interfacesOf(spec) {
 		if name != "" && r.unfit == nil {
 			r.unfit = e.host.CheckInterface(name)

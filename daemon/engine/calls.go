@@ -145,6 +145,7 @@ func naming(verb, name string, err error) error {
 
 // Repair looks at a volume again now, and ends its back-off. "" means every volume.
 func (e *Engine) Repair(name string) error {
+	e.daemons.checkSoon()
 	if name == "" {
 		e.nudgeAll(repair)
 		e.chores.sweepSoon()

@@ -52,6 +52,7 @@ func (e *Engine) startChores() {
 	e.running.Go(e.sweep)
 	e.running.Go(e.watchForShutdown)
 	e.running.Go(e.rouseIscsid)
+	e.running.Go(e.watchDaemons)
 }
 
 // pause waits, and reports whether the engine is still running.

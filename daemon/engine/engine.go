@@ -68,6 +68,7 @@ type Engine struct {
 	removals removals
 	events   dispatcher
 	chores   chores
+	daemons  daemons
 	clearing chan struct{} // full while leaks are being removed
 
 	mountPoints mountPoints
@@ -88,6 +89,7 @@ func New(h host.Host, store Store, settings Settings, log *slog.Logger, tally Ta
 		removals: removals{host: h, unheard: map[lunKey]removal{}},
 		events:   dispatcher{exact: map[topic]map[*worker]bool{}, network: map[topic]map[*worker]bool{}},
 		chores:   chores{sweepDue: make(chan struct{}, 1)},
+		daemons:  daemons{checkDue: make(chan struct{}, 1)},
 		clearing: make(chan struct{}, 1),
 		workers:  map[string]*worker{}, statuses: map[string]volume.Status{},
 		unreadable: map[string]records.Unreadable{},
@@ -132,6 +134,7 @@ func (e *Engine) Start(ctx context.Context, declared Declarations, changed func(
 func (e *Engine) Configure(settings Settings) {
 	e.settings.Store(&settings)
 	e.nudgeAll(retry)
+	e.daemons.checkSoon()
 }
 
 // HostID names this host.

@@ -43,6 +43,7 @@ func (l looker) path(route records.Route) (p path, err error) {
 func (w *worker) observe() (situation, lookErrors) {
 	w.hopeless = w.e.chores.hopeless.Load()
 	s := situation{now: time.Now(), revision: w.revision, rec: *w.rec, memory: w.memory, attempts: w.attempts}
+	s.stopped = w.e.daemons.stopped()
 	var unread lookErrors
 	if s.rec.Phase != records.Dormant {
 		unread.devices = w.observeDevices(&s)

@@ -24,6 +24,7 @@ type situation struct {
 	veiled   bool
 	sighting sighting
 	places   []place
+	stopped  stoppedDaemons
 	linked   string // the device that the volume's link leads to
 
 	mountsAsked []string // the directories that callers are waiting for
@@ -77,6 +78,8 @@ type pathMemory struct {
 	identified time.Time
 	doubts     int  // rises at each drop, which voids the answers then under way
 	recheck    bool // identity stands, but should be asked for again
+
+	barrier writeBarrier // as of the last identity
 
 	unmapped uint64 // the serial of a disk whose LUN the target no longer has
 

@@ -142,7 +142,9 @@ func (w *worker) status(a *assessment) volume.Status {
 			status.RideOutInForce = p.session.HoldIO.String()
 		}
 	}
-	if mp := a.liveMap(); mp != nil && mp.RideOut != nil {
+	status.PathsUp += a.standIns()
+	mp := a.liveMap()
+	if mp != nil && mp.RideOut != nil && !a.stopped.multipathd {
 		status.RideOutInForce = mp.RideOut.String()
 	}
 	status.Health, status.Reason = w.health(a, status, flapping)
@@ -157,6 +159,13 @@ func (w *worker) status(a *assessment) volume.Status {
 		status.Health, status.Reason, status.PathsUp = volume.Evicted, fencedReason(a.rec), 0
 	}
 	return status
+}
+
+// standIns counts the old paths that still work in place of new ones, while an update brings those up.
+func (a *assessment) standIns() int {
+	coming := a.count(func(p path, d diagnosis) bool { return p.wanted && p.Incoming && !d.works && d.err == nil })
+	going := a.count(func(p path, d diagnosis) bool { return !p.wanted && d.works })
+	return min(coming, going)
 }
 
 func (w *worker) health(a *assessment, status volume.Status, flapping []string) (volume.Health, string) {
@@ -183,10 +192,18 @@ func (w *worker) health(a *assessment, status volume.Status, flapping []string) 
 		return volume.Down, a.deviceReason()
 	}
 	var problems []string
+	barrier := a.writeBarrier()
+	switch barrier.health {
+	case volume.Broken:
+		return barrier.health, barrier.reason
+	case volume.Degraded:
+		problems = append(problems, barrier.reason)
+	default:
+	}
 	if status.PathsUp < status.PathsWanted {
 		problems = append(problems, fmt.Sprintf("%d of %d paths work: %s", status.PathsUp, status.PathsWanted, a.pathReasons()))
 	}
-	problems = slices.Concat(problems, flapping, a.fenceProblems())
+	problems = slices.Concat(problems, flapping, a.fenceProblems(), a.daemonProblems())
 	if reason := a.deviceReason(); reason != "" {
 		problems = append(problems, reason)
 	}

@@ -258,9 +258,10 @@ func (w *worker) heed(u urge) {
 		u |= reidentify | retry
 	}
 	now := time.Now()
-	if !now.Before(w.nextCheck) {
+	interval := w.e.settings.Load().CheckInterval
+	shortened := w.nextCheck.After(now.Add(interval))
+	if shortened || !now.Before(w.nextCheck) {
 		// Jitter keeps volumes that were loaded together from being checked together.
-		interval := w.e.settings.Load().CheckInterval
 		w.nextCheck = now.Add(interval - rand.N(interval/5+1)) //nolint:gosec // jitter is no secret
 		u |= reidentify
 	}

@@ -31,6 +31,8 @@ type Filesystems struct {
 	mu      sync.Mutex
 	changes changes
 	table   map[string][]*mountinfo.Info // by mount point
+
+	counters map[string]ioCounters // by device, as of its filesystem's last check; mu covers it too
 }
 
 var (
@@ -41,7 +43,7 @@ var (
 // New returns the machine's filesystems.
 func New() (*Filesystems, error) {
 	changes, err := openChanges()
-	return &Filesystems{sys: "/sys", dev: "/dev", markers: sealMarkers, changes: changes}, err
+	return &Filesystems{sys: "/sys", dev: "/dev", markers: sealMarkers, changes: changes, counters: map[string]ioCounters{}}, err
 }
 
 // changes is a descriptor that tells, once each time, that the mount table has changed. It is

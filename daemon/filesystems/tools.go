@@ -88,25 +88,3 @@ func (f *Filesystems) Grow(ctx context.Context, m host.Mounted) error {
 	}
 	return run(ctx, volume.Ext4, 0, "resize2fs", filepath.Join(f.dev, m.Device))
 }
-
-// Dead implements host.Filesystems. The mount table is no witness: recent kernels leave an
-// ext4 whose journal has aborted listed as writable.
-func (f *Filesystems) Dead(ctx context.Context, m host.Mounted, thorough bool) (string, error) {
-	return sysfs.Call(ctx, &f.gate, fmt.Sprint("check ", m.ID), func() (string, error) {
-		var stat unix.Stat_t
-		err := unix.Lstat(m.Directory, &stat)
-		suspect := thorough || sysfs.Number(f.sys, "fs/ext4", m.Device, "errors_count") > 0
-		if err == nil && m.FS == volume.Ext4 && !m.ReadOnly && suspect {
-			// This changes nothing, but must open a journal transaction to find that out. The
-			// commit that follows could kill an idle filesystem in an outage, hence the restraint.
-			err = unix.Lremovexattr(m.Directory, "trusted.lund.absent")
-		}
-		switch {
-		case errors.Is(err, unix.EROFS):
-			return "the filesystem has gone read-only after an error", nil
-		case errors.Is(err, unix.EIO):
-			return "the filesystem has shut down after an error", nil
-		}
-		return "", nil
-	})
-}

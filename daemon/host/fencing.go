@@ -18,6 +18,8 @@ type Reservations interface {
 	Keys(ctx context.Context, disk Disk) ([]uint64, error)
 	// Reservation is READ RESERVATION.
 	Reservation(ctx context.Context, disk Disk) (Reservation, error)
+	// Registrants is READ FULL STATUS.
+	Registrants(ctx context.Context, disk Disk) ([]Registrant, error)
 	// Order is PERSISTENT RESERVE OUT. After any error but ErrConflict and Unsupported, it may
 	// have taken effect, or may yet until a later command on that path has been answered.
 	Order(ctx context.Context, disk Disk, order Order) error
@@ -42,6 +44,12 @@ const RegistrantsOnly = 5
 type Reservation struct {
 	Type int // 0 if nobody does
 	Key  uint64
+}
+
+// Registrant is one registered I_T nexus.
+type Registrant struct {
+	Initiator string // empty if it is not iSCSI's
+	Holds     bool
 }
 
 // Verb is what an order does.

@@ -50,6 +50,8 @@ type Initiator interface {
 	PendingLogins() []Session
 	// RemoveRemnants removes the sessions that iscsid died in making or ending, and that no later one can mend.
 	RemoveRemnants(ctx context.Context) (removed []int, _ error)
+	// Iscsid reports whether iscsid is running. It says yes when in doubt.
+	Iscsid() bool
 	// RouseIscsid has iscsid started, if it has died and the host starts it on demand.
 	RouseIscsid(ctx context.Context)
 	// CheckInterface returns InvalidArgs unless name is an open-iscsi iface or a network device.
@@ -92,6 +94,8 @@ type Disks interface {
 	Disown(disk Disk)
 	// Identify asks the target what is behind a disk now. It returns NoSuchLun if nothing is.
 	Identify(ctx context.Context, disk Disk) (Identity, error)
+	// WriteProtected asks the target, by MODE SENSE, whether it refuses writes to the disk now.
+	WriteProtected(ctx context.Context, disk Disk) (bool, error)
 	// Silence sets a running disk offline, so that nothing reaches it.
 	Silence(ctx context.Context, disk Disk) error
 	// Revive sets an offline disk running.

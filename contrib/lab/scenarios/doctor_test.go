@@ -40,10 +40,12 @@ func TestDoctorFindsWhatIsWrongWithARealHost(t *testing.T) {
 	contains(t, "what a user is told", u.Exec(lab.Command{Args: []string{"lunctl", "doctor"}, Unprivileged: true}).Stdout, "as root", "Errors: 0")
 
 	target.StopPortal(lab.Portal2)
-	contains(t, "the finding", u.diagnosis(3, "portal-down"), lab.Portal2, "refused")
+	u.waitFor("db", "degraded 1/2")
+	contains(t, "the finding", u.diagnosis(3, "portal-down", "volume-degraded"), lab.Portal2, "refused")
 	target.StartPortal(lab.Portal2)
 
 	u.amendUnit("[Unit]\nRequires=iscsid.service\n[Service]\nPrivateTmp=yes\n")
+	u.waitHealthy("db")
 	s.Defer(func() { u.Must("systemctl", "enable", "lund") })
 	u.Shell(`systemctl disable lund; cp /usr/sbin/lund /usr/sbin/lund.new; mv /usr/sbin/lund.new /usr/sbin/lund`)
 	u.diagnosis(4, "not-enabled", "old-process", "bound", "namespace-setting", "own-namespace")

@@ -236,6 +236,16 @@ func (p *Process) Identify(ctx context.Context, asked host.Disk) (identity host.
 	return identity, err
 }
 
+// WriteProtected implements host.Host.
+func (p *Process) WriteProtected(_ context.Context, asked host.Disk) (protected bool, err error) {
+	p.look(func(f *Fake) {
+		var lun LUN
+		_, lun, err = f.ask(asked)
+		protected = lun.ReadOnly
+	})
+	return protected, err
+}
+
 // Silence implements host.Host.
 func (p *Process) Silence(ctx context.Context, asked host.Disk) error {
 	return p.change(ctx, "Silence", func(f *Fake) error {

@@ -70,6 +70,7 @@ type Fake struct {
 	deadFS       map[string]bool           // by device
 	failFormat   func()
 	noMultipathd bool
+	noIscsid     bool
 	lags         map[string]time.Duration // by change
 	greedy       bool                     // multipathd makes a map of every disk
 	unheard      map[string]*mpMap        // by device, the removed maps that udev still knows; nil while it keeps up

@@ -81,7 +81,16 @@ func (p *Process) PendingLogins() (pending []host.Session) {
 	return pending
 }
 
-// RouseIscsid implements host.Host. This iscsid never dies, so it only counts.
+// SetIscsid changes what the machine says of iscsid. Logins and reconnections go on regardless.
+func (f *Fake) SetIscsid(running bool) { f.do(func() { f.noIscsid = !running }) }
+
+// Iscsid implements host.Host.
+func (p *Process) Iscsid() (yes bool) {
+	p.look(func(f *Fake) { yes = !f.noIscsid })
+	return yes
+}
+
+// RouseIscsid implements host.Host. It only counts.
 func (p *Process) RouseIscsid(context.Context) { p.look(func(f *Fake) { f.counts["RouseIscsid"]++ }) }
 
 // RemoveRemnants implements host.Host. This iscsid leaves none.

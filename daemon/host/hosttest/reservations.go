@@ -17,6 +17,7 @@ type Quirks struct {
 	NoReservations bool
 	NoPersistence  bool
 	NoAbort        bool
+	NoFullStatus   bool
 	Lax            bool // all of a host's paths may write if one is registered, as within a portal group of LIO's
 	Full           bool // there is no room for another registration
 	Forgetful      bool // a registration ends with its connection
@@ -79,6 +80,15 @@ func (f *Fake) Reserve(wwid string, key uint64, kind int) {
 		r.keys, r.holder, r.kind, r.owner = map[nexus]uint64{other: key}, &other, kind, key
 		if key == 0 {
 			r.keys, r.holder = map[nexus]uint64{}, nil
+		}
+	})
+}
+
+// Register has other software on this machine register each of its sessions.
+func (f *Fake) Register(wwid string, key uint64) {
+	f.do(func() {
+		for _, s := range f.sessions {
+			f.lun(wwid).keys[f.nexusOf(s)] = key
 		}
 	})
 }
@@ -249,6 +259,24 @@ func (p *Process) Keys(ctx context.Context, d host.Disk) (keys []uint64, _ error
 func (p *Process) Reservation(ctx context.Context, d host.Disk) (found host.Reservation, _ error) {
 	err := p.send(ctx, d, "", func(_ *Fake, r *reserved, _ nexus) error {
 		found = r.reservation()
+		return nil
+	})
+	return found, err
+}
+
+// Registrants implements host.Host.
+func (p *Process) Registrants(ctx context.Context, d host.Disk) (found []host.Registrant, _ error) {
+	err := p.send(ctx, d, "", func(f *Fake, r *reserved, _ nexus) error {
+		if f.quirks.NoFullStatus {
+			return errUnknownCommand
+		}
+		for n := range r.keys {
+			registrant := host.Registrant{Initiator: "iqn.2026-01.org.example:another-host", Holds: r.holder != nil && *r.holder == n}
+			if n.machine == f {
+				registrant.Initiator = f.sessions[d.Session].Initiator
+			}
+			found = append(found, registrant)
+		}
 		return nil
 	})
 	return found, err
