@@ -26,7 +26,8 @@ func (a *app) attachCommand() *cobra.Command {
 		Short: "Attach a volume and print its device",
 		Long: `Attach a LUN under a name of your choice, and print the device once it can do
 I/O. One working path is enough unless --min-paths says otherwise; lund regains
-the others in the background. Repeating the command is safe.
+the others in the background. Repeating the command is safe: it gives the volume
+the portals and the flags that it names, and leaves the rest as it is.
 
 With --exclusive the storage refuses other hosts' writes, and the LUN stays
 reserved after a detach. --takeover if-dead evicts a holder that does not defend
@@ -75,6 +76,9 @@ the defaults.`,
 		}
 		r.name, o.WWID, o.CHAP, o.DiscoveryCHAP, o.Discover = args[0], c.WWID, c.CHAP, c.DiscoveryCHAP, c.Discover
 		o.Interfaces, o.InitiatorName, o.ExtraPaths = c.Interfaces, c.InitiatorName, c.ExtraPaths
+		o.NoDiscover = flags.Changed("discover") && !o.Discover
+		o.NoPersistent = flags.Changed("persistent") && !o.Persistent
+		o.NoAutoDetach = flags.Changed("auto-detach") && !o.AutoDetach
 		if o.Takeover == client.TakeoverForce {
 			a.sayf(forceWarning)
 		}

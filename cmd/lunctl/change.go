@@ -55,16 +55,18 @@ func (a *app) updateCommand() *cobra.Command {
 		Long: `Change a volume's portals, credentials, ride-out, persistence or labels under
 I/O. What you leave out stays as it is. What you give replaces the old value
 whole: all portals, all labels, all four CHAP values. An empty --label,
---extra-path or --chap-user clears them.`,
+--extra-path or --chap-user clears them. --portal also drops the portals that
+were discovered, unless you give --discover with it.`,
 		Example: `  lunctl update db --portal 192.0.2.33 --portal 192.0.2.49
   lunctl update db --chap-user db --chap-secret-file /root/new.secret
   lunctl update db --ride-out forever --persistent=false --label ''`,
 		Args: needs("the volume's name"),
 	}
 	var o client.UpdateOptions
-	var persistent bool
+	var persistent, discover bool
 	flags := newFlags(cmd)
 	flags.StringArrayVar(&o.Portals, "portal", nil, "`ADDRESS`[:PORT]; repeatable")
+	flags.BoolVar(&discover, "discover", false, "add the portals the target lists;\nor =false")
 	extraPathFlag(flags, &o.ExtraPaths)
 	flags.BoolVar(&persistent, "persistent", false, "return after a reboot; or =false")
 	rideOutFlag(flags, &o.RideOut)
@@ -75,6 +77,9 @@ whole: all portals, all labels, all four CHAP values. An empty --label,
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if flags.Changed("persistent") {
 			o.Persistent = &persistent
+		}
+		if flags.Changed("discover") {
+			o.Discover = &discover
 		}
 		if o.CHAP, err = a.readCHAP(chap); err != nil {
 			return err

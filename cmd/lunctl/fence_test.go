@@ -24,6 +24,7 @@ func TestFencingFlagsReachLund(t *testing.T) {
 		}
 	}
 	exclusive := volume.Spec{Name: "db", Target: target, Portals: plain.Portals, LUN: 3, RideOut: defaults.RideOut, Exclusive: true}
+	exclusive.Given.Portals = true
 	waitWith := func(takeover volume.Takeover) volume.Wait {
 		wait := defaults.Wait
 		wait.Takeover = takeover

@@ -27,12 +27,24 @@ func (v flagValue) Set(text string) error { return v.set(text) }
 func (v flagValue) Type() string          { return v.kind }
 func (flagValue) String() string          { return "" }
 
-func optional[T any](to **T, kind string, parse func(string) (T, error)) flagValue {
+// single is a flag that has one value, so that a second would silently replace the first.
+func single(kind string, set func(string) error) flagValue {
+	var first *string
 	return flagValue{kind, func(text string) error {
+		if first != nil && *first != text {
+			return fmt.Errorf("it takes one value, and %q was given already", *first)
+		}
+		first = &text
+		return set(text)
+	}}
+}
+
+func optional[T any](to **T, kind string, parse func(string) (T, error)) flagValue {
+	return single(kind, func(text string) error {
 		value, err := parse(text)
 		*to = &value
 		return err
-	}}
+	})
 }
 
 func duration(to **time.Duration) flagValue {
@@ -42,12 +54,13 @@ func duration(to **time.Duration) flagValue {
 // nonEmpty refuses "", which is usually an unset shell variable: --wwid "" must not quietly
 // accept any disk.
 func nonEmpty(to *string, kind string) flagValue {
-	return flagValue{kind, func(text string) error {
-		if *to = text; text == "" {
+	return single(kind, func(text string) error {
+		if text == "" {
 			return errors.New("it is empty")
 		}
+		*to = text
 		return nil
-	}}
+	})
 }
 
 // parseLUN is decimal only; pflag would read 010 as 8.
@@ -120,11 +133,11 @@ func (a *app) readConnection(flags *connectionFlags) (c client.Connection, err e
 }
 
 func takeoverFlag(flags *pflag.FlagSet, to *client.Takeover) {
-	flags.Var(flagValue{"WHEN", func(text string) error {
+	flags.Var(single("WHEN", func(text string) error {
 		takeover, err := volume.ParseTakeover(text)
 		*to = client.Takeover(takeover.String())
 		return err
-	}}, "takeover", "evict its holder: never (default),\nif-dead or force")
+	}), "takeover", "evict its holder: never (default),\nif-dead or force")
 }
 
 func timeoutFlag(flags *pflag.FlagSet, to **time.Duration) {
@@ -152,9 +165,13 @@ func labelFlag(flags *pflag.FlagSet, to *map[string]string) {
 			*to = map[string]string{}
 		}
 		key, value, ok := strings.Cut(text, "=")
-		if ok {
+		earlier, repeated := (*to)[key]
+		switch {
+		case ok && repeated && earlier != value:
+			return fmt.Errorf("%q was given the value %q already", key, earlier)
+		case ok:
 			(*to)[key] = value
-		} else if text != "" {
+		case text != "":
 			return errors.New("expected KEY=VALUE")
 		}
 		return nil

@@ -20,8 +20,14 @@ func TestOnlyGivenFlagsReachLund(t *testing.T) {
 	}
 	portals := []volume.Portal{first, second}
 	for command, want := range map[string][]any{
-		attachDB: {volume.Spec{Name: "db", Target: target, Portals: portals, LUN: 3, RideOut: defaults.RideOut}, defaults.Wait},
-		attachDB + ` --lun 010 --min-paths 1 --grace 0 --timeout 90 --read-only --wwid 36001405abcdef0123 --discover
+		attachDB + " --lun 3": {volume.Spec{
+			Name: "db", Target: target, Portals: portals, LUN: 3, RideOut: defaults.RideOut, Given: volume.Given{Portals: true},
+		}, defaults.Wait},
+		attachDB + " --discover=false --persistent=false --auto-detach=false": {volume.Spec{
+			Name: "db", Target: target, Portals: portals, LUN: 3, RideOut: defaults.RideOut,
+			Given: volume.Given{Portals: true, Discover: true, Persistent: true, AutoDetach: true},
+		}, defaults.Wait},
+		strings.TrimSuffix(attachDB, " --lun 3") + ` --lun 010 --min-paths 1 --grace 0 --timeout 90 --read-only --wwid 36001405abcdef0123 --discover
 			--interface eth1 --interfaces eth2,eth3 --initiator-name iqn.me --ride-out forever --persistent
 			--extra-path portal=192.0.2.17,1,target=iqn.b --extra-paths lun=0,portal=192.0.2.33 --label a=b,c=d --labels e=
 			--chap-user u --chap-secret-file - --chap-user-in v --chap-secret-in-file FILE
@@ -33,9 +39,14 @@ func TestOnlyGivenFlagsReachLund(t *testing.T) {
 				Labels:        map[string]string{"a": "b,c=d", "e": ""},
 				CHAP:          volume.CHAP{User: "u", Secret: "from-stdin", UserIn: "v", SecretIn: "from-a-file"},
 				DiscoveryCHAP: volume.CHAP{User: "w", Secret: "from-a-file", UserIn: "x", SecretIn: "from-a-file"},
+				Given: volume.Given{
+					Portals: true, ExtraPaths: true, Discover: true, CHAP: true, DiscoveryCHAP: true,
+					RideOut: true, Persistent: true, Labels: true, Interfaces: true, InitiatorName: true,
+				},
 			},
 			volume.Wait{MinPaths: 1, Timeout: 90 * time.Second},
 		},
+		"update db --discover=false":      {"db", volume.Change{Discover: new(false), Timeout: time.Hour}},
 		"update db --portal 192.0.2.33,1": {"db", volume.Change{Portals: &[]volume.Portal{second}, Timeout: time.Hour}},
 		"update db --persistent=false --label= --extra-path= --chap-user= --ride-out 0": {"db", volume.Change{
 			Persistent: new(false), Labels: &map[string]string{}, ExtraPaths: new([]volume.ExtraPath),
@@ -61,31 +72,35 @@ func TestWrongUsageExitsWith2AndAsksNothing(t *testing.T) {
 	f := start(t, degraded())
 	f.stdin = "hunter2"
 	for command, words := range map[string]string{
-		"explode":                                          "unknown command",
-		"resize":                                           "the volume's name",
-		"adopt db":                                         "two arguments",
-		"leaks session:3":                                  "go together",
-		"leaks --remove":                                   "go together",
-		"attach db --target t --portal p":                  `"lun" not set`,
-		attachDB + " --lun -1":                             "decimal",
-		attachDB + " --wwid=":                              "empty",
-		attachDB + " --grace soon":                         "not a duration",
-		attachDB + " --label pod":                          "KEY=VALUE",
-		attachDB + " --extra-path lun=1":                   "no portal",
-		attachDB + " --extra-path iqn=x":                   "iqn=x",
-		attachDB + " --chap-secret=hunter2":                "unknown flag",
-		attachDB + " --takeover always":                    "not never, if-dead or force",
-		"fence --target t --portal p":                      `"lun" not set`,
-		"fence db" + lun3:                                  "unknown command",
-		"fence --expected-holder=" + lun3:                  "empty",
-		"fence --lun 4 --wwid 3600" + lun3:                 "name one disk",
-		"fence --lun 4 --extra-path portal=p,lun=1" + lun3: "name one disk",
-		"release --lun 4" + lun3:                           "one --lun at a time",
-		"qualify --lun 4" + lun3:                           "one --lun at a time",
-		"mount db":                                         "two arguments",
-		attachDB + " --directory=":                         "empty",
-		"update db --timeout 1":                            "what to change",
-		"discover p --chap-user a --discovery-chap-user b": "only one set",
+		"explode":                         "unknown command",
+		"resize":                          "the volume's name",
+		"adopt db":                        "two arguments",
+		"leaks session:3":                 "go together",
+		"leaks --remove":                  "go together",
+		"attach db --target t --portal p": `"lun" not set`,
+		attachDB + " --lun 4":             "takes one value",
+		attachDB + " --target iqn.b":      "takes one value",
+		attachDB + " --directory /a --directory /b":                "takes one value",
+		attachDB + " --label a=b --label a=c":                      "already",
+		"attach db --lun -1":                                       "decimal",
+		attachDB + " --wwid=":                                      "empty",
+		attachDB + " --grace soon":                                 "not a duration",
+		attachDB + " --label pod":                                  "KEY=VALUE",
+		attachDB + " --extra-path lun=1":                           "no portal",
+		attachDB + " --extra-path iqn=x":                           "iqn=x",
+		attachDB + " --chap-secret=hunter2":                        "unknown flag",
+		attachDB + " --takeover always":                            "not never, if-dead or force",
+		"fence --target t --portal p":                              `"lun" not set`,
+		"fence db" + lun3:                                          "unknown command",
+		"fence --expected-holder=" + lun3:                          "empty",
+		"fence --lun 4 --wwid 3600" + lun3:                         "name one disk",
+		"fence --lun 4 --extra-path portal=p,lun=1" + lun3:         "name one disk",
+		"release --lun 4" + lun3:                                   "one --lun at a time",
+		"qualify --lun 4" + lun3:                                   "one --lun at a time",
+		"mount db":                                                 "two arguments",
+		attachDB + " --directory=":                                 "empty",
+		"update db --timeout 1":                                    "what to change",
+		"discover p --chap-user a --discovery-chap-user b":         "only one set",
 		attachDB + " --chap-secret-file - --chap-secret-in-file -": "only one secret",
 	} {
 		got := f.run(command)

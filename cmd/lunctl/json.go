@@ -20,6 +20,7 @@ type volumeJSON struct {
 	Target         string            `json:"target"`
 	LUN            uint64            `json:"lun"`
 	Portals        []string          `json:"portals"`
+	Discover       bool              `json:"discover"`
 	WWID           string            `json:"wwid"`
 	Device         string            `json:"device"`
 	Size           uint64            `json:"size"`
@@ -128,7 +129,7 @@ func newVolumeJSON(v client.Volume) volumeJSON {
 		RideOut: v.RideOut, RideOutInForce: v.RideOutInForce,
 		State: v.State, Health: v.Health, Reason: v.Reason,
 		PathsUp: v.PathsUp, PathsWanted: v.PathsWanted, Paths: paths,
-		Mounts: mounts, AutoDetach: v.AutoDetach, UnmountedFrom: v.UnmountedFrom,
+		Mounts: mounts, Discover: v.Discover, AutoDetach: v.AutoDetach, UnmountedFrom: v.UnmountedFrom,
 	}
 }
 

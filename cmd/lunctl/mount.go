@@ -22,7 +22,7 @@ func (a *app) mountCommand() *cobra.Command {
 		Short: "Mount an attached volume",
 		Long: `Mount a volume's ext4 or XFS filesystem on a directory. A volume may have
 several mounts. Nothing is formatted without --format, and then only a blank
-disk. Repeating the command is safe.
+disk. Repeating the command is safe, and applies the options that it gives.
 
 A filesystem whose disk shows a mount by another host is refused as Busy. If
 that host is dead, or the LUN is a snapshot, give --assume-unmounted.`,
@@ -65,7 +65,8 @@ func (a *app) unmountCommand() *cobra.Command {
 		Aliases: []string{"umount"},
 		Short:   "Undo a mount",
 		Long: `Undo one of lund's mounts. One that is in use is refused as Busy. A directory
-that lund does not know is success. A volume that was attached with
+where nothing is mounted is success. A mount that lund did not make, a device
+and a symbolic link to a mount are refused. A volume that was attached with
 --auto-detach is detached with its last mount.`,
 		Example: "  lunctl unmount /srv/db",
 		Args:    needs("the directory"),
@@ -75,12 +76,18 @@ that lund does not know is success. A volume that was attached with
 				return err
 			}
 			// Most commands take a name, and this slip would pass for success.
-			if v, err := a.lund.Volume(cmd.Context(), args[0]); err == nil && !hasMount(v, directory) {
-				a.sayf("warning: %s is a volume's name, but unmount takes a directory", args[0])
-			} else if a.progress && !a.mayHaveMount(cmd.Context(), directory) {
-				a.sayf("lund has no mount on %s; if it is yours, use umount", directory)
+			v, err := a.lund.Volume(cmd.Context(), args[0])
+			if err == nil && len(v.Mounts) > 0 && !hasMount(v, directory) {
+				return fmt.Errorf("%s is a volume's name, but unmount takes a directory, such as %s; for the directory of that name, give ./%[1]s",
+					args[0], v.Mounts[0].Directory)
 			}
-			return a.lund.Unmount(cmd.Context(), directory, o)
+			// A script may well unmount twice, but a person has more likely mistyped.
+			unknown := a.progress && !a.mayHaveMount(cmd.Context(), directory)
+			err = a.lund.Unmount(cmd.Context(), directory, o)
+			if err == nil && unknown {
+				a.sayf("nothing is mounted on %s", directory)
+			}
+			return err
 		},
 	}
 	flags := newFlags(cmd)
@@ -99,10 +106,10 @@ func mountFlags(flags *pflag.FlagSet, to *client.MountSettings) {
 }
 
 func directoryFlag(to *string) flagValue {
-	return flagValue{"DIR", func(text string) (err error) {
+	return single("DIR", func(text string) (err error) {
 		*to, err = absolute(text)
 		return err
-	}}
+	})
 }
 
 // absolute is not filepath.Abs, which takes "" for the working directory, believes $PWD with

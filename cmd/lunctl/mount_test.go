@@ -33,6 +33,7 @@ func TestMountFlagsReachLund(t *testing.T) {
 		attachDB + " --directory /srv/db --auto-detach --format -o noatime": {volume.Spec{
 			Name: "db", Target: target, Portals: []volume.Portal{first, second}, LUN: 3, RideOut: defaults.RideOut, AutoDetach: true,
 			Mount: &volume.Mount{Directory: "/srv/db", Format: true, Options: []string{"noatime"}},
+			Given: volume.Given{Portals: true, AutoDetach: true},
 		}, defaults.Wait},
 	} {
 		got := f.run(command)
@@ -60,13 +61,22 @@ func TestRelativeDirectoriesStartWhereTheProcessReallyIs(t *testing.T) {
 func TestSlipsThatWouldPassForSuccessAreWarnedOf(t *testing.T) {
 	f := start(t, degraded())
 	for command, want := range map[string]string{
-		"unmount db": "unmount takes a directory", "detach gone --release": "nothing is released",
-		"unmount /srv/db": "", "detach db --release": "", "detach gone": "",
+		"detach gone --release": "nothing is released",
+		"unmount /srv/db":       "", "detach db --release": "", "detach gone": "",
 	} {
 		if got := f.run(command); got.status != 0 || !strings.Contains(got.stderr, want) || want == "" && got.stderr != "" {
 			t.Errorf("lunctl %s: %+v", command, got)
 		}
 	}
+}
+
+func TestUnmountRefusesTheNameOfAMountedVolume(t *testing.T) {
+	f := start(t, withMounts(volume.Mounted))
+	got := f.run("unmount db")
+	if got.status != exitUsage || !strings.Contains(got.stderr, "such as /srv/a") || f.take() != nil {
+		t.Errorf("got %+v", got)
+	}
+	f.expect("unmount ./db", result{})
 }
 
 func TestMountsAreShown(t *testing.T) {

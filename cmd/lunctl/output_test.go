@@ -77,7 +77,7 @@ func TestJSON(t *testing.T) {
 	f.set(degraded())
 	const db = `{"name": "db", "target": "iqn.2026-01.org.example:db", "lun": 3, "portals": ["192.0.2.17:3260", "192.0.2.33:3260"],
 		"wwid": "36001405abcdef0123", "device": "/dev/mapper/db", "size": 1610612736, "read_only": false, "persistent": false,
-		"mounts": [], "auto_detach": false, "unmounted_from": "", "exclusive": false, "holder": "", "keys": [],
+		"mounts": [], "discover": false, "auto_detach": false, "unmounted_from": "", "exclusive": false, "holder": "", "keys": [],
 		"labels": {}, "ride_out": "forever", "ride_out_in_force": "120s", "state": "attached", "health": "degraded",
 		"reason": "192.0.2.33:3260 does not answer", "paths_up": 1, "paths_wanted": 2, "paths": [
 		{"portal": "192.0.2.17:3260", "current_portal": "192.0.2.18:3260", "target": "iqn.2026-01.org.example:db", "lun": 3,

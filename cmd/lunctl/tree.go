@@ -48,6 +48,9 @@ func (a *app) formatVolume(v client.Volume, now time.Time) string {
 		field("Target", fmt.Sprintf("%s LUN %d", v.Target, v.LUN))
 		field("Portals", strings.Join(v.Portals, " "))
 	}
+	if v.Discover {
+		field("Discover", "yes, from "+strings.Join(v.Portals, " "))
+	}
 	field("Read-only", yesNo(v.ReadOnly))
 	field("Exclusive", yesNo(v.Exclusive))
 	field("Holder", v.Holder)

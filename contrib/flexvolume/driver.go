@@ -135,7 +135,9 @@ func (d *Driver) join(ctx context.Context, r mountRequest, conflict error) error
 	case v.State != client.StateDormant:
 		// Not an exclusive Attach, which would reserve the LUN if the writer left meanwhile.
 		err = d.call(ctx, *o.Timeout, func(ctx context.Context) error {
-			return d.lund.Mount(ctx, nameOf(r.Disk), o.Directory, client.MountOptions{MountSettings: o.Mount, ReadOnly: true, Timeout: o.Timeout})
+			return d.lund.Mount(ctx, nameOf(r.Disk), o.Directory, client.MountOptions{
+				MountSettings: o.Mount, ReadOnly: true, Timeout: o.Timeout, KeepExisting: true,
+			})
 		})
 	default:
 		// Only a writer may wake it. The record goes with its last mount, which may be this pod's own.

@@ -28,7 +28,7 @@ func TestCallsThatNeedNoLund(t *testing.T) {
 func TestAReadOnlyPodNeverFormatsAndMayJoinAWriter(t *testing.T) {
 	f := start(t)
 	readOnly := opts{"kubernetes.io/readwrite": "ro", "format": "true"}
-	if got := f.mount(readOnly); !got.ReadOnly || !reflect.DeepEqual(*got.Mount, volume.Mount{Directory: f.dir, ReadOnly: true, Once: true, AssumeUnmounted: true}) {
+	if got := f.mount(readOnly); !got.ReadOnly || !reflect.DeepEqual(*got.Mount, volume.Mount{Directory: f.dir, ReadOnly: true, Once: true, AssumeUnmounted: true, KeepExisting: true}) {
 		t.Errorf("got %+v with mount %+v", got, got.Mount)
 	}
 	if f.mount(opts{"options": "ro"}).Mount.Format {
@@ -37,7 +37,7 @@ func TestAReadOnlyPodNeverFormatsAndMayJoinAWriter(t *testing.T) {
 	f.has(volume.Status{State: volume.Attached})
 	f.failOnce(volume.Conflict, "it is writable")
 	f.expect("Success", "", "mount", f.dir, kubelet(readOnly))
-	if got := f.take()[1].(attachment); got.ReadOnly || got.Exclusive || !reflect.DeepEqual(*got.Mount, volume.Mount{Directory: f.dir, Options: []string{"ro"}, Once: true, AssumeUnmounted: true}) {
+	if got := f.take()[1].(attachment); got.ReadOnly || got.Exclusive || !reflect.DeepEqual(*got.Mount, volume.Mount{Directory: f.dir, Options: []string{"ro"}, Once: true, AssumeUnmounted: true, KeepExisting: true}) {
 		t.Errorf("got %+v with mount %+v", got, got.Mount)
 	}
 	f.failOnce(volume.Conflict, "it is read-only")
@@ -88,7 +88,7 @@ func TestAReadOnlyPodJoinsAnExclusiveWriterAndNeverReserves(t *testing.T) {
 				case attachment:
 					call, harmless = "attach", asked.ReadOnly && !asked.Exclusive && asked.Takeover == volume.Never
 				case volume.Mount:
-					call, harmless = "mount", reflect.DeepEqual(asked, volume.Mount{Directory: f.dir, ReadOnly: true, Once: true, AssumeUnmounted: true})
+					call, harmless = "mount", reflect.DeepEqual(asked, volume.Mount{Directory: f.dir, ReadOnly: true, Once: true, AssumeUnmounted: true, KeepExisting: true})
 				}
 				if calls = append(calls, call); !harmless {
 					t.Errorf("lund was asked %+v", asked)

@@ -72,12 +72,13 @@ func (v Volume) CheckFence(readOnly bool) error {
 	return nil
 }
 
-// AttachOptions leaves the mount to the caller. A read-only attach reserves nothing.
+// AttachOptions leaves the mount to the caller. A read-only attach reserves nothing. kubelet repeats
+// its calls, and a repeat must not undo the administrator's lunctl update.
 func (v Volume) AttachOptions(readOnly bool) client.AttachOptions {
 	options := client.AttachOptions{
 		MinPaths: v.MinPaths, Grace: v.Grace, Timeout: v.Timeout, RideOut: v.RideOut, ReadOnly: readOnly,
 		WWID: v.WWID, CHAP: v.CHAP, DiscoveryCHAP: v.DiscoveryCHAP, Discover: v.Discover,
-		Interfaces: v.Interfaces, InitiatorName: v.InitiatorName, ExtraPaths: v.ExtraPaths,
+		Interfaces: v.Interfaces, InitiatorName: v.InitiatorName, ExtraPaths: v.ExtraPaths, KeepExisting: true,
 	}
 	if v.Exclusive && !readOnly {
 		options.Exclusive, options.Takeover = true, v.Takeover

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"net/netip"
@@ -25,16 +24,36 @@ func (e *Engine) Attach(ctx context.Context, spec volume.Spec, wait volume.Wait)
 		return volume.Status{}, volume.Errorf(volume.InvalidArgs, "takeover needs exclusive")
 	}
 	_, err := e.checkRecord(spec.Name)
-	if err == nil {
-		c := &attachCall{request: e.newRequest(ctx, spec, wait), clock: newClock(wait.Timeout)}
-		if spec.Mount != nil {
-			c.mounting = &mountCall{mount: *spec.Mount, clock: c.clock}
+	if err != nil {
+		return volume.Status{}, naming("attach", spec.Name, err)
+	}
+	status, err := e.attach(ctx, e.newRequest(ctx, spec, wait))
+	return status, naming("attach", spec.Name, err)
+}
+
+// attach first updates a volume that exists with other settings, since they may be what it needs to work.
+func (e *Engine) attach(ctx context.Context, r request) (volume.Status, error) {
+	clock := newClock(r.wait.Timeout)
+	for updated := false; ; {
+		c := &attachCall{request: r, clock: clock, updated: updated}
+		if r.spec.Mount != nil {
+			c.mounting = &mountCall{mount: *r.spec.Mount, clock: clock}
 		}
-		if err = e.submit(ctx, spec.Name, c, wait.Timeout); err == nil {
+		err := e.submit(ctx, r.spec.Name, c, r.wait.Timeout)
+		if err == nil {
 			return c.status, nil
 		}
+		if !errors.Is(err, errNeedsUpdate) {
+			return volume.Status{}, err
+		}
+		c.change.Timeout = max(time.Until(clock.deadline), time.Second)
+		err = e.Update(ctx, r.spec.Name, c.change)
+		updated = err == nil
+		hasGone := errors.Is(err, errNotFound) || errors.Is(err, errDetaching)
+		if !updated && !hasGone {
+			return volume.Status{}, err
+		}
 	}
-	return volume.Status{}, naming("attach", spec.Name, err)
 }
 
 // request is an attach, with what was learned about the host before the worker is involved.
@@ -68,16 +87,19 @@ func (w *worker) begin(r request) error {
 	case w.rec != nil && r.adopted != nil:
 		rec = w.rec.Clone()
 		rec.Spec, rec.Discovered = r.spec, nil
-	case w.rec != nil:
-		// The secret may have changed while the host was down.
-		rec = w.rec.Clone()
-		rec.Spec.CHAP, rec.Spec.DiscoveryCHAP = cmp.Or(r.spec.CHAP, rec.Spec.CHAP), cmp.Or(r.spec.DiscoveryCHAP, rec.Spec.DiscoveryCHAP)
+	case w.rec != nil && (r.unfit == nil || !r.spec.Given.Interfaces):
+		rec = woken(*w.rec, r.spec)
 	case r.unfit != nil:
 		return r.unfit
 	case w.e.full():
 		return volume.Errorf(volume.InvalidArgs, "the limit of %d volumes is reached", volume.MaxVolumes)
 	}
 	rec.Phase, rec.Boot, rec.Wait = records.Attaching, w.e.host.BootID(), r.wait
+	rec.Spec.Given = volume.Given{}
+	err := rec.Spec.Check()
+	if err != nil {
+		return err
+	}
 	// The mount is in the first record, so that after a crash its directory still finds the volume.
 	if rec.Spec.Mount = nil; r.spec.Mount != nil && !r.declared {
 		if _, err := withMount(&rec, *r.spec.Mount); err != nil {
@@ -126,21 +148,6 @@ func (e *Engine) full() bool {
 	return len(e.statuses) >= volume.MaxVolumes
 }
 
-// conflict says how spec asks for another volume than the one that has its name.
-func conflict(rec records.Record, wwid string, spec volume.Spec) error {
-	switch have := rec.Spec; {
-	case !volume.SameTarget(have.Target, spec.Target) || have.LUN != spec.LUN:
-		return volume.Errorf(volume.Conflict, "that name is LUN %d of %s; detach it first", have.LUN, have.Target)
-	case spec.WWID != "" && wwid != "" && spec.WWID != wwid:
-		return volume.Errorf(volume.Conflict, "that name is disk %s, not %s", wwid, spec.WWID)
-	case have.ReadOnly != spec.ReadOnly:
-		return volume.Errorf(volume.Conflict, "it exists with read_only=%t; detach it first", have.ReadOnly)
-	case have.Exclusive != spec.Exclusive:
-		return volume.Errorf(volume.Conflict, "it exists with exclusive=%t; detach it first", have.Exclusive)
-	}
-	return nil
-}
-
 // attachCall waits for a usable device. The last one to fail takes the attach back.
 type attachCall struct {
 	request
@@ -149,6 +156,10 @@ type attachCall struct {
 	mounting *mountCall // if it has a directory
 
 	unattended bool // lund made the call itself, at a start or for a declaration
+
+	change  volume.Change     // what the volume lacks, if the call ends with errNeedsUpdate
+	updated bool              // that change has been made
+	dormant *records.Previous // the settings that the volume had before this call woke it
 
 	joined   bool      // the record now is the one that it asked for
 	hadPaths bool      // min_paths was met, so only the mount is left
@@ -167,6 +178,9 @@ func (c *attachCall) advance(w *worker, a *assessment) (bool, error) {
 			if err := conflict(a.rec, w.wwid, c.spec); err != nil {
 				return true, err
 			}
+			c.dormant = &records.Previous{Spec: a.rec.Spec, Discovered: a.rec.Discovered}
+		} else {
+			c.dormant = nil
 		}
 		err := w.begin(c.request)
 		if c.joined, c.retried = true, true; c.mounting != nil {
@@ -185,7 +199,14 @@ func (c *attachCall) advance(w *worker, a *assessment) (bool, error) {
 	if err := conflict(a.rec, w.wwid, c.spec); err != nil {
 		return c.fail(w, err)
 	}
-	if c.joined = true; a.fenced() {
+	if !c.joined && !c.updated && !a.fenced() {
+		err := c.compareSettings(a.rec)
+		if err != nil {
+			return true, err
+		}
+	}
+	c.joined = true
+	if a.fenced() {
 		return c.fail(w, errFenced(a.rec))
 	}
 	if err := c.lay(w, a); err != nil {
@@ -362,6 +383,7 @@ func (c *attachCall) fail(w *worker, err error) (bool, error) {
 		return true, err
 	}
 	w.log.Error("attach failed", "error", err)
+	err = errors.Join(err, c.restoreDormantSpec(w))
 	w.undo()
 	c.err, c.lives, c.clock = err, w.lives, newClock(stepTimeout)
 	return false, nil

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lund-storage/lund/daemon/records"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -24,7 +23,7 @@ func (e lookErrors) join() error { return errors.Join(e.devices, e.mounts) }
 func (a *assessment) planDespite(unread lookErrors) []step {
 	gateOpen := a.gate != nil && !a.gate.Dead
 	switch {
-	case a.rec.Phase == records.Dormant:
+	case a.rec.Phase.OffHost():
 		return nil
 	case a.goingUp() && a.fenced():
 		return slices.DeleteFunc(a.planEviction(), func(s step) bool { return s.op != opKillGate })

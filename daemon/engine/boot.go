@@ -40,7 +40,7 @@ func (e *Engine) afterReboot(rec records.Record, declared Declarations) records.
 		rec.Phase = records.Detaching
 	}
 	switch {
-	case rec.Phase == records.Detaching, rec.Phase == records.Undoing && !rec.Established:
+	case rec.Phase == records.Detaching, rec.Phase == records.Releasing, rec.Phase == records.Undoing && !rec.Established:
 	case persistent && rec.Established:
 		rec.Phase, rec.Wait = records.Attaching, e.patiently()
 	case !persistent && rec.Phase != records.Dormant:

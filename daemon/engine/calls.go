@@ -58,8 +58,9 @@ func (c clock) String() string { return c.deadline.Sub(c.start).String() }
 func (c clock) refused(f failure) bool { return definite(f.err) && !f.at.Before(c.start) }
 
 var (
-	errStopping = volume.Errorf(volume.HostNotReady, "lund is stopping; it takes up unfinished work when it starts again")
-	errNotFound = volume.Errorf(volume.NotFound, "there is no such volume")
+	errStopping  = volume.Errorf(volume.HostNotReady, "lund is stopping; it takes up unfinished work when it starts again")
+	errNotFound  = volume.Errorf(volume.NotFound, "there is no such volume")
+	errDetaching = volume.Errorf(volume.Busy, "it is being detached")
 )
 
 // answer advances each call, and stops early if one changes the record.

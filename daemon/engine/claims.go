@@ -31,6 +31,9 @@ func newRegistry() *registry {
 // disksOf lists what a volume lays claim to. A dormant one claims only its WWID, because the
 // array may have given its LUN number to another disk since.
 func disksOf(rec records.Record, wwid string) []diskKey {
+	if rec.Phase == records.Releasing {
+		return nil
+	}
 	var keys []diskKey
 	if wwid != "" {
 		keys = append(keys, diskKey{wwid: wwid})

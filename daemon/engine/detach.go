@@ -18,11 +18,7 @@ func (e *Engine) Detach(ctx context.Context, name string, options volume.Detach)
 	damage, err := e.checkRecord(name)
 	if err == nil {
 		c := &detachCall{force: options.Force, release: options.Release, damage: damage, clock: newClock(options.Timeout)}
-		if err = e.submit(ctx, name, c, options.Timeout); err == nil && c.releasing != nil {
-			if err := e.Release(ctx, *c.releasing, options.Timeout); err != nil {
-				return fmt.Errorf("%s is detached, but its LUN is still reserved, so use lunctl release: %w", volume.Quote(name), err)
-			}
-		}
+		err = e.submit(ctx, name, c, options.Timeout)
 	}
 	return naming("detach", name, err)
 }
@@ -33,9 +29,8 @@ type detachCall struct {
 	clock
 	force     bool
 	release   bool
-	releasing *volume.Spec // the LUN to release afterwards
-	damage    error        // the name has a damaged record
-	automatic bool         // the last mount has gone; a new one calls it off
+	damage    error // the name has a damaged record
+	automatic bool  // the last mount has gone; a new one calls it off
 
 	asked   bool // the paths have been told to identify themselves
 	vetting context.CancelFunc
@@ -44,6 +39,8 @@ type detachCall struct {
 
 	committed bool
 	lives     int // the worker's, at that time
+
+	unreleased error // why the release has failed
 }
 
 func (c *detachCall) advance(w *worker, a *assessment) (done bool, err error) {
@@ -59,8 +56,8 @@ func (c *detachCall) advance(w *worker, a *assessment) (done bool, err error) {
 		}
 	}()
 	switch {
-	case c.committed && c.lives != w.lives:
-		return true, nil
+	case c.committed && c.lives != w.lives, c.unreleased != nil && (a == nil || a.rec.Release):
+		return true, c.unreleased
 	case a == nil && c.damage != nil && !c.force:
 		return true, c.damage
 	case a == nil:
@@ -74,6 +71,10 @@ func (c *detachCall) advance(w *worker, a *assessment) (done bool, err error) {
 	case a.rec.Phase == records.Undoing && !c.force:
 		// What the failed attach found is not this call's to remove.
 		w.cancelAttaches(c)
+		if c.releases(a.rec) && !a.rec.Release {
+			err := w.save(func(r *records.Record) { r.Release = true })
+			return err != nil, err
+		}
 		return c.watch(w, a)
 	case a.rec.Phase == records.Attached && !c.force && !c.vetted:
 		return c.vet(w, a)
@@ -143,10 +144,23 @@ func (e *Engine) vet(ctx context.Context, a *assessment, flushable bool, reason 
 	return nil
 }
 
+// releases reports whether the LUN is to be freed. A forced detach calls off the release that an earlier one has asked for.
+func (c *detachCall) releases(rec records.Record) bool {
+	return c.release && rec.Spec.Exclusive || rec.Release && !c.force
+}
+
 func (c *detachCall) commit(w *worker, a *assessment) (bool, error) {
-	if a.rec.Phase != records.Detaching || c.force && !a.rec.Force {
-		if err := w.save(func(r *records.Record) { r.Phase, r.Force = records.Detaching, c.force }); err != nil {
+	phase, force, release := records.Detaching, c.force || a.rec.Force, c.releases(a.rec)
+	if a.rec.Phase == records.Releasing {
+		phase = records.Releasing
+	}
+	if a.rec.Phase != phase || a.rec.Force != force || a.rec.Release != release {
+		err := w.save(func(r *records.Record) { r.Phase, r.Force, r.Release = phase, force, release })
+		if err != nil {
 			return true, err
+		}
+		if a.rec.Release && !release {
+			w.log.Warn("giving up the release; the LUN stays reserved")
 		}
 		if c.force {
 			w.log.Warn("forced detach: writes may be lost")
@@ -157,10 +171,7 @@ func (c *detachCall) commit(w *worker, a *assessment) (bool, error) {
 	if !c.automatic {
 		w.cancelAttaches(c)
 	}
-	if c.release && a.rec.Spec.Exclusive {
-		c.releasing = new(a.rec.Spec)
-		c.releasing.WWID = a.rec.WWID
-	}
+	w.release.last = failure{}
 	c.committed, c.lives, w.vetted = true, w.lives, c.vetted
 	w.heed(repair)
 	w.revision++
@@ -177,7 +188,7 @@ func (c *detachCall) watch(w *worker, a *assessment) (bool, error) {
 			continue
 		}
 		// Someone opened it after all. Nothing has been removed yet, so go back to caring for it.
-		if top := key.op == opRemoveGate || key.op == opRemoveMap && !a.rec.Spec.Exclusive; top && c.vetted && w.save(func(r *records.Record) { r.Phase = records.Attached }) == nil {
+		if top := key.op == opRemoveGate || key.op == opRemoveMap && !a.rec.Spec.Exclusive; top && c.vetted && w.save(func(r *records.Record) { r.Phase, r.Release = records.Attached, false }) == nil {
 			w.vetted = false
 		}
 		return true, at.err

@@ -120,6 +120,9 @@ func (a *assessment) deviceReason() string {
 
 // teardownReason says what a detach or a drain is doing.
 func (a *assessment) teardownReason() string {
+	if a.rec.Phase == records.Releasing {
+		return "its LUN is still to be released"
+	}
 	var parts []string
 	for _, s := range a.plan() {
 		if a.goingUp() && s.op != opDiscard && s.op != opLeave || s.op == opDefend {

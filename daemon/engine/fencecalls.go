@@ -21,8 +21,17 @@ func namingLUN(verb string, lun volume.Spec, err error) error {
 
 // Release frees a parked LUN for other software. One that is free already is success.
 func (e *Engine) Release(ctx context.Context, lun volume.Spec, timeout time.Duration) error {
+	return e.releaseIf(ctx, lun, timeout, func(context.Context, fencing.Path) error { return nil })
+}
+
+// releaseIf is Release, after a check that may refuse it.
+func (e *Engine) releaseIf(ctx context.Context, lun volume.Spec, timeout time.Duration, check func(context.Context, fencing.Path) error) error {
 	return namingLUN("release", lun, e.visit(ctx, lun, timeout, false, func(ctx context.Context, paths []fencing.Path) error {
-		if err := fencing.Release(ctx, paths[0]); err != nil {
+		err := check(ctx, paths[0])
+		if err == nil {
+			err = fencing.Release(ctx, paths[0])
+		}
+		if err != nil {
 			return err
 		}
 		e.log.Info("released", "target", lun.Target, "lun", lun.LUN)

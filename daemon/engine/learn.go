@@ -11,6 +11,9 @@ import (
 // learn writes into the record what must be there before the next step is taken. It stops at
 // the first change, since the assessment is then out of date.
 func (w *worker) learn(a *assessment) error {
+	if a.rec.Phase == records.Releasing {
+		return w.pursueRelease(a)
+	}
 	if a.tornDown() && w.jobs == 0 && !a.closing {
 		return w.finish()
 	}
@@ -230,14 +233,16 @@ func (w *worker) finish() error {
 	}
 	if w.rec.Phase == records.Undoing && w.rec.Established {
 		if err := w.save(func(r *records.Record) {
-			r.Phase, r.Presence, r.Unneeded = records.Dormant, records.Presence{}, false
+			r.Phase, r.Presence, r.Unneeded, r.Release = records.Dormant, records.Presence{}, false, false
 			layMountsDormant(r)
 		}); err != nil {
 			return err
 		}
 		w.log.Info("dormant")
+	} else if w.rec.Release {
+		return w.beginRelease()
 	} else {
-		if w.rec.Phase == records.Detaching {
+		if w.rec.Phase != records.Undoing {
 			if err := w.e.forgetDamage(w.name); err != nil {
 				return volume.Errorf(volume.Failed, "cannot delete its damaged record: %w", err)
 			}

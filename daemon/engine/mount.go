@@ -22,7 +22,7 @@ func (e *Engine) Mount(ctx context.Context, name string, mount volume.Mount, tim
 // withMount adds a mount to a record, unless it has it already.
 func withMount(rec *records.Record, mount volume.Mount) (added bool, err error) {
 	mount.ReadOnly = mount.ReadOnly || rec.Spec.ReadOnly
-	mount.AssumeUnmounted = false // it stays with the call
+	mount.AssumeUnmounted, mount.KeepExisting = false, false // they stay with the call
 	dormantHere := func(m records.Mount) bool { return m.Dormant && m.Directory == mount.Directory }
 	wasDormant := slices.ContainsFunc(rec.Mounts, dormantHere)
 	rec.Mounts = slices.DeleteFunc(rec.Mounts, dormantHere)
@@ -56,6 +56,10 @@ type mountCall struct {
 	clock
 	mount volume.Mount
 	asked bool // the mount is in the record
+
+	added        bool // by this call
+	foundInPlace bool // another call had added it, perhaps with other options
+	remount      remount
 }
 
 func (c *mountCall) advance(w *worker, a *assessment) (bool, error) {
@@ -65,7 +69,7 @@ func (c *mountCall) advance(w *worker, a *assessment) (bool, error) {
 	case a.rec.Phase == records.Dormant:
 		return true, volume.Errorf(volume.NotFound, "it is dormant; attach it first")
 	case !a.goingUp():
-		return true, volume.Errorf(volume.Busy, "it is being detached")
+		return true, errDetaching
 	case a.fenced():
 		return true, errors.Join(errFenced(a.rec), c.withdraw(w))
 	}
@@ -92,8 +96,14 @@ func (c *mountCall) ask(w *worker, a *assessment) (bool, error) {
 		if err := w.save(func(r *records.Record) { *r = rec }); err != nil {
 			return true, err
 		}
+		c.added = true
 		delete(w.refusals, c.mount.Directory)
 		return false, nil
+	}
+	c.foundInPlace = !c.added
+	err = c.amendFailedMount(w, a)
+	if err != nil {
+		return true, err
 	}
 	// The answer must be of now: the filesystem may have died, or the cause of a failure gone.
 	c.asked, w.doubt = true, max(w.doubt, routineDoubt)
@@ -122,7 +132,7 @@ func (c *mountCall) watch(w *worker, a *assessment) (bool, error) {
 	case p.mounted != nil && c.mount.FS != "" && c.mount.FS != p.mounted.FS:
 		return true, volume.Errorf(volume.Conflict, "it is mounted on %s as %s", directory, p.mounted.FS)
 	case state == volume.Mounted && checked && !p.Fresh:
-		return true, nil
+		return c.applyOptions(w, a, p)
 	case state == volume.MountFailed && fresh && !p.Fresh:
 		return true, volume.Errorf(volume.KindOf(err), "on %s: %w", directory, err)
 	case p.mounted == nil && a.dead != "":

@@ -89,7 +89,7 @@ func TestMountsThatCannotGoTogether(t *testing.T) {
 		w.fails(w.mount("v0", volume.Mount{Directory: "/b", FS: volume.XFS}), volume.NotBlank)
 		w.AdminMount("/theirs")
 		w.fails(w.mount("v0", on("/theirs")), volume.Conflict, "tmpfs")
-		w.ok(w.unmount("/theirs"))
+		w.fails(w.unmount("/theirs"), volume.Conflict, "tmpfs", "umount")
 		w.AdminMount("/a")
 		w.fails(w.unmount("/a"), volume.Busy, "tmpfs")
 		w.AdminUnmount("/a")

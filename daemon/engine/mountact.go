@@ -83,6 +83,7 @@ func (w *worker) mount(a *assessment, p place) func(context.Context) error {
 	dev, _ := a.device()
 	mount := p.Mount.Mount
 	mount.AssumeUnmounted = w.assumesUnmounted(p.Directory)
+	insists := w.insistsOnOptions(p)
 	return func(ctx context.Context) error {
 		if err := w.e.checkPlace(ctx, p); err != nil {
 			return err
@@ -93,14 +94,18 @@ func (w *worker) mount(a *assessment, p place) func(context.Context) error {
 		}
 		defer release()
 		var fs string
-		if other := a.filesystem(); other != nil && p.FS != "" && p.FS != other.FS {
-			return volume.Errorf(volume.NotBlank, "the disk holds %s, not %s", other.FS, p.FS)
-		} else if other != nil {
+		switch other := a.filesystem(); {
+		case other != nil && p.FS != "" && p.FS != other.FS:
+			err = volume.Errorf(volume.NotBlank, "the disk holds %s, not %s", other.FS, p.FS)
+		case other != nil && insists:
+			fs, err = other.FS, h.Reconfigure(ctx, *other, p.Options, a.optionsInForce())
+		case other != nil:
 			fs = other.FS
-		} else if !p.Block {
-			if fs, err = w.prepare(ctx, a, mount, dev); err != nil {
-				return err
-			}
+		case !p.Block:
+			fs, err = w.prepare(ctx, a, mount, dev)
+		}
+		if err != nil {
+			return err
 		}
 		w.e.claimMountPoint(a.rec.Spec, p.Mount)
 		w.e.applySeal(p.Directory)

@@ -45,7 +45,7 @@ func (w *worker) observe() (situation, lookErrors) {
 	s := situation{now: time.Now(), revision: w.revision, rec: *w.rec, memory: w.memory, attempts: w.attempts}
 	s.stopped = w.e.daemons.stopped()
 	var unread lookErrors
-	if s.rec.Phase != records.Dormant {
+	if !s.rec.Phase.OffHost() {
 		unread.devices = w.observeDevices(&s)
 	}
 	// Without the device, a mount of it would pass for someone else's.

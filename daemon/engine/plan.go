@@ -54,7 +54,7 @@ func (a *assessment) routine() bool {
 // is already running or backing off is the worker's concern.
 func (a *assessment) plan() []step {
 	switch {
-	case a.rec.Phase == records.Dormant:
+	case a.rec.Phase.OffHost():
 		return nil
 	case !a.goingUp():
 		return a.planTeardown()

@@ -73,10 +73,10 @@ func (a *assessment) rescanning() bool {
 	}) > 0
 }
 
-// growFilesystem waits for a filesystem that is mounted writable. Any other that lund knows of
-// grows at its next writable mount.
+// growFilesystem waits for a filesystem that is mounted writable. Any other grows at its next
+// writable mount, also one that lund has not seen yet.
 func (c *resizeCall) growFilesystem(w *worker, a *assessment) (bool, error) {
-	if a.rec.Filesystem.Type == "" || a.rec.Spec.ReadOnly {
+	if a.rec.Spec.ReadOnly {
 		return true, nil
 	}
 	if !c.noted {

@@ -28,7 +28,7 @@ type history struct {
 }
 
 func stateOf(phase records.Phase) volume.State {
-	if phase == records.Undoing {
+	if phase == records.Undoing || phase == records.Releasing {
 		return volume.Detaching
 	}
 	return volume.State(phase)
@@ -108,7 +108,7 @@ func (w *worker) outline() volume.Status {
 		mounts = append(mounts, volume.MountStatus{Directory: m.Directory, ReadOnly: m.IsReadOnly(), Block: m.Block, State: volume.Mounting})
 	}
 	return volume.Status{
-		Name: spec.Name, Target: spec.Target, LUN: spec.LUN, Portals: spec.Portals, WWID: w.rec.WWID,
+		Name: spec.Name, Target: spec.Target, LUN: spec.LUN, Portals: spec.Portals, Discover: spec.Discover, WWID: w.rec.WWID,
 		Size: w.rec.Size, ReadOnly: spec.ReadOnly, Exclusive: spec.Exclusive, Persistent: spec.Persistent, Labels: spec.Labels,
 		RideOut: spec.RideOut, State: stateOf(w.rec.Phase), Health: volume.Down,
 		AutoDetach: spec.AutoDetach, Mounts: mounts, UnmountedFrom: w.rec.UnmountedFrom,
@@ -173,6 +173,8 @@ func (w *worker) health(a *assessment, status volume.Status, flapping []string) 
 	switch {
 	case a.rec.Phase == records.Dormant:
 		return volume.Down, "not attached since the host restarted"
+	case a.rec.Phase == records.Releasing:
+		return volume.Down, w.releaseReason()
 	case !a.goingUp():
 		return volume.Down, a.teardownReason()
 	case a.stuck() != "":

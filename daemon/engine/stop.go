@@ -42,7 +42,7 @@ type partingCall struct {
 
 func (c *partingCall) advance(w *worker, a *assessment) (bool, error) {
 	switch {
-	case a == nil || a.rec.Phase == records.Dormant:
+	case a == nil || a.rec.Phase.OffHost():
 		return true, nil
 	case !w.halted:
 		w.halted = true

@@ -3,39 +3,82 @@ package engine
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
+	"time"
 
-	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/records"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
 // Unmount undoes the mount on a directory, and detaches a volume with auto_detach if that was its
-// last. A directory that is none of lund's is success.
+// last. A place where nothing is mounted is success.
 func (e *Engine) Unmount(ctx context.Context, directory string, options volume.Unmount) error {
-	if err := volume.CheckDirectory(directory); err != nil {
+	err := volume.CheckDirectory(directory)
+	if err != nil {
 		return err
 	}
-	var failed error
-	found, unreadable := false, false
 	// Dormant volumes may remember the directory beside the one that has it now.
-	for _, status := range e.Volumes() {
-		unreadable = unreadable || status.Target == ""
-		if slices.ContainsFunc(status.Mounts, func(m volume.MountStatus) bool { return m.Directory == directory }) {
-			found = true
-			c := &unmountCall{directory: directory, force: options.Force, clock: newClock(options.Timeout)}
-			failed = errors.Join(failed, e.submit(ctx, status.Name, c, options.Timeout))
-		}
+	owners := e.volumesOn(directory)
+	for _, name := range owners {
+		c := &unmountCall{directory: directory, force: options.Force, clock: newClock(options.Timeout)}
+		err = errors.Join(err, e.submit(ctx, name, c, options.Timeout))
 	}
-	if found {
+	if len(owners) > 0 {
 		e.applySeal(directory) // the worker does not wait for this if the volume is dormant
 	}
-	if !found && unreadable {
-		if there, _ := e.host.MountsAt(directory); slices.ContainsFunc(there, func(m host.Mounted) bool { return m.Device != "" }) {
-			failed = volume.Errorf(volume.Failed, "the mount there may be that of a volume whose record cannot be read; see lunctl list")
+	if err == nil {
+		err = e.checkNoForeignMount(directory)
+	}
+	if err == nil && len(owners) == 0 {
+		err = e.checkNoMountBehind(ctx, directory, options.Timeout)
+	}
+	return naming("unmount", directory, err)
+}
+
+// volumesOn names the volumes that have a mount on the directory, in any state.
+func (e *Engine) volumesOn(directory string) (names []string) {
+	for _, status := range e.Volumes() {
+		if slices.ContainsFunc(status.Mounts, func(m volume.MountStatus) bool { return m.Directory == directory }) {
+			names = append(names, status.Name)
 		}
 	}
-	return naming("unmount", directory, failed)
+	return names
+}
+
+// checkNoForeignMount refuses a directory that has a mount which lund did not make.
+func (e *Engine) checkNoForeignMount(directory string) error {
+	there, err := e.host.MountsAt(directory)
+	mountedAnew := e.registry.holderOf(diskKey{directory: directory}) != ""
+	if err != nil || len(there) == 0 || mountedAnew {
+		return err
+	}
+	top := there[len(there)-1]
+	if top.Device != "" && e.hasUnreadableRecords() {
+		return volume.Errorf(volume.Failed, "the mount there may be that of a volume whose record cannot be read; see lunctl list")
+	}
+	return volume.Errorf(volume.Conflict, "%s is mounted there, but not by lund; use umount", top.Source)
+}
+
+// checkNoMountBehind refuses a path that stands for a mount without being its directory. Such a
+// path is not followed, since the caller has been authorized for the directory that it named.
+func (e *Engine) checkNoMountBehind(ctx context.Context, path string, timeout time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	to, err := e.host.FollowLinks(ctx, path)
+	switch {
+	case err != nil:
+		return fmt.Errorf("cannot tell where it leads: %w", err)
+	case to.BlockDevice:
+		return volume.Errorf(volume.InvalidArgs, "it is a device; give the directory that it is mounted on, which lunctl status shows")
+	case to.Path == path:
+		return nil
+	}
+	there, err := e.host.MountsAt(to.Path)
+	if len(there) > 0 || len(e.volumesOn(to.Path)) > 0 {
+		return volume.Errorf(volume.InvalidArgs, "it leads through a symbolic link to the mount on %s; give that directory", volume.Quote(to.Path))
+	}
+	return err
 }
 
 type unmountCall struct {

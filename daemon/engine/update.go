@@ -58,7 +58,7 @@ func (w *worker) updating() bool {
 // learnUpdate stands in for the caller of an update that has neither proved itself nor been taken back.
 func (w *worker) learnUpdate(a *assessment) error {
 	if a.rec.Previous != nil && !w.updating() && !w.halted {
-		w.calls = append(w.calls, newPending(&updateCall{clock: newClock(w.e.Defaults().Wait.Timeout), started: true, lives: w.lives}))
+		w.calls = append(w.calls, newPending(&updateCall{clock: newClock(w.e.Defaults().Wait.Timeout), started: true, lives: w.lives, before: a.rec}))
 	}
 	return nil
 }
@@ -71,7 +71,7 @@ func (c *updateCall) advance(w *worker, a *assessment) (bool, error) {
 	case a == nil:
 		return true, errNotFound
 	case gone:
-		return true, volume.Errorf(volume.Busy, "it is being detached")
+		return true, errDetaching
 	case a.fenced():
 		return true, errFenced(a.rec)
 	case !c.started:
@@ -84,7 +84,8 @@ func (c *updateCall) advance(w *worker, a *assessment) (bool, error) {
 	unproven := a.count(func(p path, _ diagnosis) bool { return p.wanted && p.Incoming })
 	// Until every wanted route is in the record, the counts say nothing.
 	recorded := a.count(func(p path, _ diagnosis) bool { return p.wanted }) == len(w.wantedRoutes(a.rec))
-	done := recorded && unproven == 0 && leftovers == 0 && (a.discovered || !a.rec.Spec.Discover || c.change.Portals == nil)
+	discovering := a.rec.Spec.Discover && !a.discovered && discoversAnew(c.before.Spec, a.rec.Spec)
+	done := recorded && unproven == 0 && leftovers == 0 && !discovering
 	if a.rec.Previous != nil && (done || recorded && a.mayDrain()) {
 		err := w.save(func(r *records.Record) { r.Previous = nil })
 		return err != nil, err
@@ -146,12 +147,14 @@ func (w *worker) respecify(spec volume.Spec, also func(*records.Record)) error {
 		return err
 	}
 	rec := w.rec.Clone()
-	moved := !slices.Equal(spec.Portals, rec.Spec.Portals)
+	moved := discoversAnew(rec.Spec, spec)
 	spec.Mount = nil
-	if rec.Spec = spec; moved {
+	rec.Spec = spec
+	if moved {
 		rec.Discovered = nil
 	}
-	if !rec.Mapped && rec.Phase == records.Attached && !slices.Equal(w.wantedRoutes(rec), w.wantedRoutes(*w.rec)) {
+	pathsChange := moved && spec.Discover || !slices.Equal(w.wantedRoutes(rec), w.wantedRoutes(*w.rec))
+	if !rec.Mapped && rec.Phase == records.Attached && pathsChange {
 		return volume.Errorf(volume.Unsupported, "it is a plain disk, whose one path cannot change under I/O; start multipathd and attach it again")
 	}
 	if err := w.save(func(r *records.Record) { *r = rec; also(r) }); err != nil {

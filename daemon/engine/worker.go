@@ -60,7 +60,8 @@ type life struct {
 	wasMounted map[string]bool     // by directory
 	refusals   map[string]error    // why a mount was given up, until its callers have heard
 	unmet      *volume.MountStatus // a declared mount that could not even be recorded
-	autoDetach failure             // of the last detach that nobody called for
+	release    releaseAttempt
+	autoDetach failure // of the last detach that nobody called for
 }
 
 func newWorker(e *Engine, name string) *worker {

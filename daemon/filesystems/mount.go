@@ -153,18 +153,27 @@ func configure(fs string, options []string) (int, error) {
 	if err != nil {
 		return 0, volume.Errorf(volume.HostNotReady, "the kernel cannot mount %s: %w", fs, err)
 	}
+	err = setOptions(config, fs, options)
+	if err != nil {
+		sysfs.Close(config)
+		return 0, err
+	}
+	return config, nil
+}
+
+func setOptions(config int, fs string, options []string) (err error) {
 	for _, option := range options {
-		if key, value, has := strings.Cut(option, "="); has {
+		key, value, hasValue := strings.Cut(option, "=")
+		if hasValue {
 			err = unix.FsconfigSetString(config, key, strings.Trim(value, `"`))
 		} else {
 			err = unix.FsconfigSetFlag(config, key)
 		}
 		if err != nil {
-			sysfs.Close(config)
-			return 0, volume.Errorf(volume.InvalidArgs, "options: %s does not take %s", fs, volume.Quote(option))
+			return volume.Errorf(volume.InvalidArgs, "options: %s does not take %s", fs, volume.Quote(option))
 		}
 	}
-	return config, nil
+	return nil
 }
 
 // source is the name that df and findmnt will show.

@@ -37,6 +37,13 @@ type Mounter interface {
 	// It checks the path again. The filesystem is writable exactly if the device is, and the
 	// host's first writable mount gives the disk a new mark.
 	Mount(ctx context.Context, device, fs string, mount volume.Mount) error
+	// Reconfigure puts those of the options that are the filesystem's own in force for all its mounts.
+	// It returns Conflict for one that cannot change while it is mounted, unless that is among givenBefore.
+	Reconfigure(ctx context.Context, mounted Mounted, options, givenBefore []string) error
+	// SetMountFlags applies the other options, such as nodev, to one mount.
+	SetMountFlags(ctx context.Context, mounted Mounted, options []string) error
+	// FollowLinks says where a path leads. One that leads nowhere is its own destination.
+	FollowLinks(ctx context.Context, path string) (Destination, error)
 	// UnmountAt removes the visible mount from a path. It returns Busy unless that is idle or lazy is set.
 	UnmountAt(ctx context.Context, directory string, lazy bool) error
 	// Dead says why a mounted filesystem has stopped working, or "". To be thorough it may write.
@@ -74,6 +81,12 @@ type Mounted struct {
 	FS        string // empty if the device itself is bound
 	Source    string // for a person
 	ReadOnly  bool
+}
+
+// Destination is where a path ends.
+type Destination struct {
+	Path        string // with no symbolic link in it
+	BlockDevice bool
 }
 
 // MountMark is what a disk shows of the last writable mount of its filesystem, by any host.

@@ -26,6 +26,8 @@ const (
 	// Undoing takes back a failed attach, and leaves whatever that attach found.
 	Undoing Phase = "undoing"
 	Dormant Phase = "dormant"
+	// Releasing follows the teardown of a detach with release, until the LUN is free.
+	Releasing Phase = "releasing"
 )
 
 // Record is the intent for one volume, and what is needed to undo it.
@@ -38,10 +40,11 @@ type Record struct {
 	// Previous is set until an update has proved itself.
 	Previous *Previous `json:"previous,omitempty"`
 
-	Phase Phase       `json:"phase"`
-	Boot  string      `json:"boot"`            // the boot that Phase and Presence speak of
-	Wait  volume.Wait `json:"wait"`            // of the attach; with no timeout it never gives up
-	Force bool        `json:"force,omitempty"` // of the detach
+	Phase   Phase       `json:"phase"`
+	Boot    string      `json:"boot"`              // the boot that Phase and Presence speak of
+	Wait    volume.Wait `json:"wait"`              // of the attach; with no timeout it never gives up
+	Force   bool        `json:"force,omitempty"`   // of the detach
+	Release bool        `json:"release,omitempty"` // the detach is to free the LUN
 	// Established is set by the first attach that succeeds. From then on only a detach
 	// deletes the record.
 	Established bool `json:"established,omitempty"`
@@ -68,6 +71,9 @@ type Record struct {
 
 	Presence Presence `json:"presence,omitzero"`
 }
+
+// OffHost reports whether the phase is one in which the volume has nothing on the host.
+func (p Phase) OffHost() bool { return p == Dormant || p == Releasing }
 
 // Previous is what an update has replaced.
 type Previous struct {
@@ -139,7 +145,7 @@ func (r Record) Clone() Record {
 }
 
 func (r Record) check() error {
-	if !slices.Contains([]Phase{Attaching, Attached, Detaching, Undoing, Dormant}, r.Phase) {
+	if !slices.Contains([]Phase{Attaching, Attached, Detaching, Undoing, Dormant, Releasing}, r.Phase) {
 		return fmt.Errorf("unknown phase %s", volume.Quote(string(r.Phase)))
 	}
 	if r.WWID != "" {

@@ -21,6 +21,7 @@ func whole() Record {
 	record.Filesystem.Mark = "a mark"
 	record.Filesystem.MarkPending = true
 	record.UnmountedFrom = "/srv/old"
+	record.Release = true
 	record.OwnKeys = []fencing.Key{0x6c40000800000002, record.Presence.Key}
 	record.Presence.ReplacedHolder = true
 	record.Presence.ReadersMark = "an earlier mark"

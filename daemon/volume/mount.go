@@ -37,6 +37,8 @@ type Mount struct {
 	// AssumeUnmounted mounts a filesystem although its disk shows a mount by another host.
 	// It is for one call only, so that no crash or reboot repeats it.
 	AssumeUnmounted bool `json:"-"`
+	// KeepExisting leaves the options of a filesystem that is mounted already as they are. It too is for one call.
+	KeepExisting bool `json:"-"`
 }
 
 // Unmount holds the options of an unmount.

@@ -14,7 +14,8 @@ type Detach struct {
 
 // Change holds the options of an update. A nil field stays as it is.
 type Change struct {
-	Portals       *[]Portal
+	Portals       *[]Portal // also ends discovery, unless Discover says otherwise
+	Discover      *bool
 	ExtraPaths    *[]ExtraPath
 	CHAP          *CHAP // replaces all four values
 	DiscoveryCHAP *CHAP
@@ -27,6 +28,10 @@ type Change struct {
 // Apply returns s with the change made.
 func (c Change) Apply(s Spec) Spec {
 	set(&s.Portals, c.Portals)
+	if c.Portals != nil {
+		s.Discover = false
+	}
+	set(&s.Discover, c.Discover)
 	set(&s.ExtraPaths, c.ExtraPaths)
 	set(&s.CHAP, c.CHAP)
 	set(&s.DiscoveryCHAP, c.DiscoveryCHAP)

@@ -44,6 +44,8 @@ type Spec struct {
 
 	// Mount, if set, is made in the same step. A record keeps it with the volume's other mounts.
 	Mount *Mount `json:"-"`
+	// Given is for this call only.
+	Given Given `json:"-"`
 }
 
 // ExtraPath reaches the same disk under another target name or LUN.

@@ -44,6 +44,7 @@ type Status struct {
 	Target     string
 	LUN        uint64
 	Portals    []Portal
+	Discover   bool
 	WWID       string
 	Device     string // empty until the device exists
 	Size       uint64 // bytes

@@ -39,7 +39,7 @@
       <arg name="directory" type="s" direction="in"/>
       <arg name="options" type="a{sv}" direction="in"/>
     </method>
-    <!-- An unknown directory is success. -->
+    <!-- A directory where nothing is mounted is success. -->
     <method name="Unmount">
       <arg name="directory" type="s" direction="in"/>
       <arg name="options" type="a{sv}" direction="in"/>
@@ -131,6 +131,7 @@
     <property name="PathsWanted" type="u" access="read"/>
     <property name="Paths" type="aa{sv}" access="read"/>
     <property name="Mounts" type="aa{sv}" access="read"/>
+    <property name="Discover" type="b" access="read"/>
     <property name="AutoDetach" type="b" access="read"/>
     <property name="UnmountedFrom" type="s" access="read"/>
   </interface>

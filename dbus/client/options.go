@@ -54,6 +54,11 @@ type AttachOptions struct {
 	Directory     string        // also mount there; read-only if the device is
 	Mount         MountSettings // needs Directory
 	AutoDetach    bool          // detach when the last mount goes
+
+	// These three turn the setting off for a volume that exists, where a false above leaves it as it is.
+	NoDiscover, NoPersistent, NoAutoDetach bool
+	// KeepExisting leaves all settings of a volume that exists, and of its mount, as they are.
+	KeepExisting bool
 }
 
 // MountSettings say how to mount, in Attach and in Mount.
@@ -74,6 +79,9 @@ type MountOptions struct {
 	MountSettings
 	ReadOnly bool
 	Timeout  *time.Duration
+
+	// KeepExisting leaves the options of a filesystem that is mounted already as they are.
+	KeepExisting bool
 }
 
 // UnmountOptions are the options of Unmount.
@@ -92,7 +100,8 @@ type DetachOptions struct {
 // UpdateOptions say what Update changes. A nil field stays as it is; any other replaces the
 // old value whole, so an empty one clears it.
 type UpdateOptions struct {
-	Portals       []string
+	Portals       []string // also ends discovery, unless Discover says otherwise
+	Discover      *bool
 	ExtraPaths    []ExtraPath
 	CHAP          *CHAP
 	DiscoveryCHAP *CHAP
@@ -133,17 +142,20 @@ func (o AttachOptions) encode() dict {
 		Interfaces: o.Interfaces, InitiatorName: o.InitiatorName, ExtraPaths: o.ExtraPaths,
 	})
 	d.duration("ride_out", o.RideOut)
-	d.put("persistent", true, o.Persistent)
+	d.put("discover", false, o.NoDiscover && !o.Discover)
+	d.put("persistent", o.Persistent, o.Persistent || o.NoPersistent)
 	d.put("labels", o.Labels, o.Labels != nil)
 	d.put("directory", o.Directory, o.Directory != "")
 	d.mount(o.Mount)
-	d.put("auto_detach", true, o.AutoDetach)
+	d.put("auto_detach", o.AutoDetach, o.AutoDetach || o.NoAutoDetach)
+	d.put("keep_existing", true, o.KeepExisting)
 	return d
 }
 
 func (o MountOptions) encode() dict {
 	d := dict{}
 	d.mount(o.MountSettings)
+	d.put("keep_existing", true, o.KeepExisting)
 	d.put("read_only", true, o.ReadOnly)
 	d.duration("timeout", o.Timeout)
 	return d
@@ -167,6 +179,9 @@ func (o DetachOptions) encode() dict {
 func (o UpdateOptions) encode() dict {
 	d := dict{}
 	d.put("portals", o.Portals, o.Portals != nil)
+	if o.Discover != nil {
+		d.put("discover", *o.Discover, true)
+	}
 	d.extraPaths(o.ExtraPaths)
 	d.chap("", o.CHAP)
 	d.chap("discovery_", o.DiscoveryCHAP)

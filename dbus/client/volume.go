@@ -84,6 +84,7 @@ type Volume struct {
 	Keys   []string // one for each registration
 
 	Mounts     []Mount
+	Discover   bool // the portals that the target lists are added to Portals
 	AutoDetach bool // it is detached when its last mount goes
 	// UnmountedFrom is the directory of the last mount, from its unmount until the next mount or attach.
 	UnmountedFrom string
@@ -166,6 +167,7 @@ func decodeVolume(d dict) Volume {
 		Reason:         field[string](d, "Reason"),
 		PathsUp:        int(field[uint32](d, "PathsUp")),
 		PathsWanted:    int(field[uint32](d, "PathsWanted")),
+		Discover:       field[bool](d, "Discover"),
 		AutoDetach:     field[bool](d, "AutoDetach"),
 		UnmountedFrom:  field[string](d, "UnmountedFrom"),
 	}

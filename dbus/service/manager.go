@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/godbus/dbus/v5"
 
@@ -39,11 +40,39 @@ func attach(ctx context.Context, c *call) ([]any, error) {
 	read(o, "auto_detach", &spec.AutoDetach, asBool)
 	spec.Mount = o.mountWithAttach(spec.ReadOnly)
 	o.connection(&spec)
+	if !o.keepsExisting(spec.Mount) {
+		spec.Given = o.givenSettings()
+	}
 	if err := o.finish(); err != nil {
 		return nil, err
 	}
 	status, err := c.engine.Attach(ctx, spec, wait)
 	return []any{api.VolumePath(spec.Name), sendable(status.Device)}, err
+}
+
+// keepsExisting reads the option by which a caller leaves the settings of an existing volume and its mount alone.
+func (o *options) keepsExisting(mount *volume.Mount) (keep bool) {
+	read(o, "keep_existing", &keep, asBool)
+	if mount != nil {
+		mount.KeepExisting = keep
+	}
+	return keep
+}
+
+func (o *options) givenSettings() volume.Given {
+	has := func(prefix string) bool {
+		return slices.ContainsFunc(slices.Collect(maps.Keys(o.given)), func(name string) bool { return strings.HasPrefix(name, prefix) })
+	}
+	given := func(name string) bool {
+		_, ok := o.given[name]
+		return ok
+	}
+	return volume.Given{
+		Portals: true, ExtraPaths: given("extra_paths"), Discover: given("discover"),
+		CHAP: has("chap_"), DiscoveryCHAP: has("discovery_chap_"),
+		RideOut: given("ride_out"), Persistent: given("persistent"), Labels: given("labels"),
+		Interfaces: given("interfaces"), InitiatorName: given("initiator_name"), AutoDetach: given("auto_detach"),
+	}
 }
 
 func detach(ctx context.Context, c *call) ([]any, error) {
@@ -64,6 +93,7 @@ func update(ctx context.Context, c *call) ([]any, error) {
 	change := volume.Change{Timeout: c.engine.Defaults().Wait.Timeout}
 	o := c.options(1)
 	read(o, "portals", &change.Portals, pointer(asPortals))
+	read(o, "discover", &change.Discover, pointer(asBool))
 	read(o, "extra_paths", &change.ExtraPaths, pointer(asExtraPaths(current.Target, current.LUN)))
 	read(o, "ride_out", &change.RideOut, pointer(asRideOut))
 	read(o, "persistent", &change.Persistent, pointer(asBool))

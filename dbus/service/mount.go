@@ -15,6 +15,7 @@ func mount(ctx context.Context, c *call) ([]any, error) {
 	timeout := c.engine.Defaults().Wait.Timeout
 	o := c.options(2)
 	o.mount(&m)
+	o.keepsExisting(&m)
 	read(o, "read_only", &m.ReadOnly, asBool)
 	read(o, "timeout", &timeout, asTimeout)
 	if err := o.finish(); err != nil {

@@ -25,6 +25,7 @@ func TestOptionsReachTheEngine(t *testing.T) {
 			volume.Spec{Name: "db", Target: target, Portals: []volume.Portal{portal}, LUN: 3, RideOut: defaults.RideOut},
 			defaults.Wait,
 		}
+		r.Spec.Given.Portals = true
 		edit(&r.Spec, &r.Wait)
 		return r
 	}
@@ -39,10 +40,12 @@ func TestOptionsReachTheEngine(t *testing.T) {
 		{"any integer type", "Attach", opts{"min_paths": byte(3), "grace": int16(0), "timeout": uint64(5), "ride_out": int32(9)},
 			attachWith(func(s *volume.Spec, w *volume.Wait) {
 				*w, s.RideOut = volume.Wait{MinPaths: 3, Timeout: 5 * time.Second}, volume.RideOut(9*time.Second)
+				s.Given.RideOut = true
 			})},
 		{"durations", "Attach", opts{"grace": 0.25, "timeout": "2m", "ride_out": "forever"},
 			attachWith(func(s *volume.Spec, w *volume.Wait) {
 				w.Grace, w.Timeout, s.RideOut = time.Second/4, 2*time.Minute, volume.Forever
+				s.Given.RideOut = true
 			})},
 		{"plain values", "Attach", opts{
 			"read_only": true, "discover": true, "persistent": true, "wwid": "naa.6001405ABCDEF0123",
@@ -50,17 +53,22 @@ func TestOptionsReachTheEngine(t *testing.T) {
 		}, attachWith(func(s *volume.Spec, _ *volume.Wait) {
 			s.ReadOnly, s.Discover, s.Persistent, s.WWID = true, true, true, "36001405abcdef0123"
 			s.Interfaces, s.InitiatorName, s.Labels = []string{"eth1"}, "iqn.me", map[string]string{"pod": "a"}
+			s.Given = volume.Given{Portals: true, Discover: true, Persistent: true, Interfaces: true, InitiatorName: true, Labels: true}
 		})},
+		{"keep_existing", "Attach", opts{"keep_existing": true, "persistent": true},
+			attachWith(func(s *volume.Spec, _ *volume.Wait) { s.Persistent, s.Given = true, volume.Given{} })},
 		{"secrets", "Attach", opts{
 			"chap_user": "u", "chap_secret": "s", "chap_user_in": "v", "chap_secret_in_file": file,
 			"discovery_chap_user": "d", "discovery_chap_secret_file": file,
 		}, attachWith(func(s *volume.Spec, _ *volume.Wait) {
 			s.CHAP = volume.CHAP{User: "u", Secret: "s", UserIn: "v", SecretIn: "from-a-file"}
 			s.DiscoveryCHAP = volume.CHAP{User: "d", Secret: "from-a-file"}
+			s.Given.CHAP, s.Given.DiscoveryCHAP = true, true
 		})},
 		{"extra paths", "Attach", opts{"extra_paths": []opts{{"portal": "2001:db8::1", "lun": 0}, {"portal": "192.0.2.17", "target": "iqn.b"}}},
 			attachWith(func(s *volume.Spec, _ *volume.Wait) {
 				s.ExtraPaths = []volume.ExtraPath{{Portal: other, Target: target}, {Portal: portal, Target: "iqn.b", LUN: 3}}
+				s.Given.ExtraPaths = true
 			})},
 		{"nothing", "Update", nil, volume.Change{Timeout: timeout}},
 		{"one CHAP option replaces four", "Update", opts{"chap_user": ""}, volume.Change{CHAP: &volume.CHAP{}, Timeout: timeout}},

@@ -86,6 +86,7 @@ func volumeProperties(s volume.Status) dict {
 		"PathsWanted":    dbus.MakeVariant(uint32(s.PathsWanted)),
 		"Paths":          dbus.MakeVariant(paths),
 		"Mounts":         dbus.MakeVariant(mounts),
+		"Discover":       dbus.MakeVariant(s.Discover),
 		"AutoDetach":     dbus.MakeVariant(s.AutoDetach),
 		"UnmountedFrom":  text(s.UnmountedFrom),
 	}

@@ -55,6 +55,7 @@ func (n *node) publish(ctx context.Context, r *spec.NodePublishVolumeRequest, c 
 		MountSettings: client.MountSettings{Block: c.block, FS: staged.FS, Options: staged.Options, Once: !c.block, AssumeUnmounted: true},
 		ReadOnly:      r.GetReadonly() || c.sharing == pv.Readers,
 		Timeout:       new(kubevolume.DefaultTimeout),
+		KeepExisting:  true,
 	})
 	if err == nil {
 		return nil

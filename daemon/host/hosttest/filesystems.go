@@ -3,6 +3,7 @@ package hosttest
 import (
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/lund-storage/lund/daemon/host"
@@ -11,6 +12,9 @@ import (
 
 // FormatTime is how long the fake's mkfs takes.
 const FormatTime = 3 * time.Second
+
+// FixedOption is the mount option that a mounted filesystem cannot take on.
+const FixedOption = "data=journal"
 
 // SetContent puts something on the disk with this WWID. A disk starts blank.
 func (f *Fake) SetContent(wwid string, content host.Content) {
@@ -209,6 +213,26 @@ func (p *Process) Mount(ctx context.Context, device, fs string, mount volume.Mou
 		f.addMount(host.Mounted{Directory: mount.Directory, Device: device, FS: fs, Source: device, ReadOnly: mount.IsReadOnly()})
 		return nil
 	})
+}
+
+// Reconfigure implements host.Host. It can change every option but one.
+func (p *Process) Reconfigure(ctx context.Context, _ host.Mounted, options, givenBefore []string) error {
+	return p.change(ctx, "Reconfigure", func(*Fake) error {
+		if slices.Contains(options, FixedOption) && !slices.Contains(givenBefore, FixedOption) {
+			return volume.Errorf(volume.Conflict, "%s cannot change", FixedOption)
+		}
+		return nil
+	})
+}
+
+// SetMountFlags implements host.Host. It only counts.
+func (p *Process) SetMountFlags(ctx context.Context, _ host.Mounted, _ []string) error {
+	return p.change(ctx, "SetMountFlags", func(*Fake) error { return nil })
+}
+
+// FollowLinks implements host.Host. Whatever is in /dev is a device, and /link leads to the root directory.
+func (*Process) FollowLinks(_ context.Context, path string) (host.Destination, error) {
+	return host.Destination{Path: strings.TrimPrefix(path, "/link"), BlockDevice: volume.Within(path, "/dev")}, nil
 }
 
 // UnmountAt implements host.Host.

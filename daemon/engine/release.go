@@ -1,0 +1,104 @@
+package engine
+
+import (
+	"context"
+	"time"
+
+	"github.com/lund-storage/lund/daemon/fencing"
+	"github.com/lund-storage/lund/daemon/records"
+	"github.com/lund-storage/lund/daemon/volume"
+)
+
+// A detach with release keeps the volume's record, in the phase Releasing, until the LUN is free.
+// The release therefore outlasts the caller's timeout, a crash and a reboot.
+
+// releaseAttempt is the worker's memory of its tries at the release.
+type releaseAttempt struct {
+	cancel context.CancelFunc // set while one runs
+	last   failure
+}
+
+// beginRelease follows the teardown. The record then claims no disk, so that a visit can reach the LUN.
+func (w *worker) beginRelease() error {
+	err := w.save(func(r *records.Record) {
+		r.Phase, r.Presence, r.Mounts, r.Unneeded = records.Releasing, records.Presence{}, nil, false
+	})
+	if err == nil {
+		w.follow(nil)
+	}
+	return err
+}
+
+// pursueRelease starts each try when it is due, and deletes the record once the release is no longer wanted.
+func (w *worker) pursueRelease(a *assessment) error {
+	running := w.release.cancel != nil
+	due := w.release.last.at.Add(refusedFactor * w.e.settings.Load().RetryInterval)
+	switch {
+	case running && !a.rec.Release:
+		w.release.cancel()
+	case running, w.halted:
+	case !a.rec.Release:
+		return w.finish()
+	case w.release.last.err != nil && a.now.Before(due):
+		w.wakeAt(due)
+	default:
+		w.startRelease(a.rec)
+	}
+	return nil
+}
+
+func (w *worker) startRelease(rec records.Record) {
+	lun := rec.Spec
+	lun.WWID = rec.WWID
+	// Nobody has judged whether a reservation that another host has parked since may go too.
+	ownOnly := len(callsOf[*detachCall](w)) == 0 && len(rec.OwnKeys) > 0
+	check := func(ctx context.Context, p fencing.Path) error {
+		holder, err := p.Holder(ctx)
+		self := w.e.self(rec)
+		if err == nil && ownOnly && holder.Exists() && !self.Owns(holder.LundKey()) {
+			return volume.Errorf(volume.Reserved, "%s has reserved it since", holder.Describe(self))
+		}
+		return err
+	}
+	ctx, cancel := context.WithCancel(w.e.life)
+	w.release.cancel = cancel
+	w.spawn(func() func() {
+		defer cancel()
+		err := w.e.releaseIf(ctx, lun, w.e.Defaults().Wait.Timeout, check)
+		return func() { w.noteRelease(err) }
+	})
+}
+
+func (w *worker) noteRelease(cause error) {
+	w.release = releaseAttempt{last: failure{cause, time.Now()}}
+	if !w.rec.Release || w.halted {
+		return
+	}
+	var err error
+	over := true
+	switch kind := volume.KindOf(cause); kind {
+	case "":
+	case volume.Reserved, volume.WrongDisk, volume.NoSuchLun, volume.Unsupported:
+		err = volume.Errorf(kind, "it is detached, but its LUN is still reserved, so use lunctl release: %w", cause)
+		w.log.Error("the LUN is not released", "error", cause)
+	default:
+		err = volume.Errorf(kind, "its device is gone, but its LUN is still reserved; lund keeps trying, and force gives that up: %w", cause)
+		over = false
+	}
+	for _, c := range callsOf[*detachCall](w) {
+		c.unreleased = err
+	}
+	if over {
+		// If the record cannot be deleted now, the next process only repeats the release.
+		rec := w.rec.Clone()
+		rec.Release = false
+		w.adopt(rec)
+	}
+}
+
+func (w *worker) releaseReason() string {
+	if w.release.last.err == nil {
+		return "next step: release the LUN"
+	}
+	return w.release.last.err.Error()
+}

@@ -1,0 +1,241 @@
+package engine_test
+
+import (
+	"context"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/lund-storage/lund/daemon/fencing"
+	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/host/hosttest"
+	"github.com/lund-storage/lund/daemon/volume"
+)
+
+// giving is volume v0 as a caller asks for it who gives its portals, and whatever edit marks as given.
+func giving(edit func(*volume.Spec), portals ...volume.Portal) volume.Spec {
+	s := spec(0, portals...)
+	s.Given.Portals = true
+	edit(&s)
+	return s
+}
+
+func nothingElse(*volume.Spec) {}
+
+func persistently(s *volume.Spec) { s.Persistent, s.Given.Persistent = true, true }
+
+func TestARepeatedAttachAppliesWhatItGivesAndKeepsTheRest(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.attach(giving(func(s *volume.Spec) { s.RideOut, s.Labels = volume.Forever, map[string]string{"a": "b"} }, p1, p2))
+		w.attach(giving(nothingElse, p2, p1))
+		w.check(w.Count("Login") == 2 && slices.Equal(w.status("v0").Portals, []volume.Portal{p1, p2}), "the order of portals changed something")
+
+		got := w.attach(giving(persistently, p2, p3))
+		kept := got.RideOut == volume.Forever && got.Labels["a"] == "b"
+		w.check(got.Persistent && kept && slices.Equal(got.Portals, []volume.Portal{p2, p3}) && got.PathsUp == 2, "got %+v", got)
+
+		// This is how the Kubernetes drivers call.
+		got = w.attach(spec(0, p1))
+		w.check(got.Persistent && got.PathsWanted == 2, "got %+v", got)
+	})
+}
+
+func TestARepeatedAttachFailsIfItsSettingsCannotBeApplied(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.SetCHAP(iqn, oldCHAP)
+		w.attach(giving(func(s *volume.Spec) { s.CHAP = oldCHAP }, p1))
+		for mention, edit := range map[string]func(*volume.Spec){
+			"interfaces":     func(s *volume.Spec) { s.Interfaces, s.Given.Interfaces = []string{"eth1"}, true },
+			"initiator_name": func(s *volume.Spec) { s.InitiatorName, s.Given.InitiatorName = "iqn.2026-01.org.example:me", true },
+			"auto_detach":    func(s *volume.Spec) { s.AutoDetach, s.Given.AutoDetach = true, true },
+		} {
+			w.fails(w.try(giving(edit, p1), atLeast(1)), volume.Conflict, mention)
+		}
+		wrongSecret := func(s *volume.Spec) { s.CHAP, s.Given.CHAP = newCHAP, true }
+		w.fails(w.try(giving(wrongSecret, p1), atLeast(1)), volume.AuthenticationFailed)
+		w.becomes(time.Minute, "v0", volume.Healthy, 1)
+		w.check(w.stored()[0].Spec.CHAP == oldCHAP, "the wrong secret was kept")
+	})
+}
+
+func TestTheAttachThatWakesAVolumeGivesItItsSettingsUnlessItFails(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.attach(spec(0, p1))
+		w.powerCut()
+		w.settle()
+
+		w.SetPortal(p3, hosttest.Refusing)
+		w.fails(w.try(giving(persistently, p3), atLeast(1)), volume.Unreachable)
+		got := w.status("v0")
+		w.check(got.State == volume.Dormant && !got.Persistent && got.Portals[0] == p1, "got %+v", got)
+
+		w.attach(giving(persistently, p2))
+		w.powerCut()
+		got = w.becomes(time.Minute, "v0", volume.Healthy, 1)
+		w.check(got.Portals[0] == p2, "got %+v", got)
+	})
+}
+
+func TestPortalsInAnUpdateEndDiscovery(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.attach(giving(func(s *volume.Spec) { s.Discover = true }, p1))
+		for _, step := range []struct {
+			change   volume.Change
+			discover bool
+			paths    int
+		}{
+			{volume.Change{Portals: &[]volume.Portal{p1, p2}}, false, 2},
+			{volume.Change{Discover: new(true)}, true, 3},
+			{volume.Change{Portals: &[]volume.Portal{p2}, Discover: new(true)}, true, 3},
+			{volume.Change{Discover: new(false)}, false, 1},
+		} {
+			w.ok(w.update("v0", step.change))
+			got := w.becomes(0, "v0", volume.Healthy, step.paths)
+			w.check(got.Discover == step.discover && len(w.sessions()) == step.paths, "got %+v", got)
+		}
+		w.ok(w.update("v0", volume.Change{Discover: new(true)}))
+		got := w.attach(giving(nothingElse, p3))
+		w.check(got.Discover && got.PathsUp == 3, "an attach has ended discovery: %+v", got)
+	})
+}
+
+func withOptions(directory string, options ...string) volume.Mount {
+	m := on(directory)
+	m.Options = options
+	return m
+}
+
+func TestARepeatedMountAppliesItsOptionsOrIsAConflict(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.attach(spec(0, p1))
+		w.ok(w.mount("v0", withOptions("/a", "noatime", "dev")))
+		w.check(w.Count("SetMountFlags") == 0, "a new mount was remounted")
+
+		w.ok(w.mount("v0", withOptions("/a", "nodev")))
+		w.fails(w.mount("v0", withOptions("/a", hosttest.FixedOption)), volume.Conflict)
+		w.fails(w.mount("v0", withOptions("/b", hosttest.FixedOption)), volume.Conflict)
+		w.fails(w.mount("v0", volume.Mount{Directory: "/a", Once: true}), volume.Conflict, "once")
+		mounts := w.status("v0").Mounts
+		w.check(w.Count("SetMountFlags") == 1 && len(mounts) == 1 && slices.Equal(mounts[0].Options, []string{"noatime", "nodev"}), "got %+v", mounts)
+
+		for _, directory := range []string{"/a", "/b"} {
+			keeping := withOptions(directory, hosttest.FixedOption)
+			keeping.KeepExisting = true
+			w.ok(w.mount("v0", keeping))
+		}
+	})
+}
+
+func TestAMountCallCanCureARecordedMountThatFails(t *testing.T) {
+	inWorld(t, func(w *world) {
+		declared := spec(0, p1)
+		declared.Mount = &volume.Mount{Directory: "/a"}
+		w.declared.Specs = []volume.Spec{declared}
+		w.restart()
+		w.becomes(time.Minute, "v0", volume.Broken, 1)
+
+		w.ok(w.mount("v0", on("/a")))
+		w.check(w.mounted("/a"), "format was ignored")
+	})
+}
+
+func TestUnmountSucceedsOnlyWhereNothingIsLeftMounted(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.attach(spec(0, p1))
+		w.ok(w.mount("v0", on("/a")))
+		w.fails(w.unmount("/link/a"), volume.InvalidArgs, `"/a"`)
+		w.fails(w.unmount("/dev/lund/v0"), volume.InvalidArgs, "device")
+		w.ok(w.unmount("/link/b"))
+		w.check(w.mounted("/a"), "the mount has gone")
+
+		w.powerCut()
+		w.settle()
+		w.AdminMount("/a")
+		w.fails(w.unmount("/a"), volume.Conflict, "tmpfs")
+	})
+}
+
+func TestAResizeBeforeTheFirstMountGrowsTheFilesystemThen(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.SetContent(disk(0).WWID, host.Content{FS: volume.Ext4, UUID: "a snapshot's", Size: gib / 2})
+		w.attach(spec(0, p1))
+		_, err := w.resize("v0")
+		w.ok(err)
+		w.restart()
+		w.ok(w.mount("v0", on("/a")))
+		w.settle()
+		w.check(w.Content(disk(0).WWID).Size == gib, "the filesystem has not grown")
+	})
+}
+
+func (w *world) detachAndRelease(timeout time.Duration) error {
+	return w.lund.Detach(context.Background(), "v0", volume.Detach{Release: true, Timeout: timeout})
+}
+
+func (w *world) isFree() bool {
+	_, keys := w.Reserved(disk(0).WWID)
+	return len(keys) == 0
+}
+
+func TestAReleaseOutlastsItsCaller(t *testing.T) {
+	for name, event := range map[string]func(*world){"a timeout": func(*world) {}, "a crash": (*world).restart, "a power cut": (*world).powerCut} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, func(w *world) {
+				w.attach(exclusive(0, p1, p2))
+				w.Lag("Logout", 10*time.Second)
+				w.fails(w.detachAndRelease(5*time.Second), volume.Timeout)
+				event(w)
+				w.settle()
+				w.check(w.isFree(), "the LUN is still reserved")
+				w.clean()
+			})
+		})
+	}
+}
+
+// failToRelease leaves v0 torn down, with its LUN still reserved and out of reach.
+func (w *world) failToRelease() {
+	w.t.Helper()
+	w.attach(exclusive(0, p1))
+	w.Lag("Logout", 10*time.Second)
+	detached := w.meanwhile(func() error { return w.detachAndRelease(time.Minute) })
+	time.Sleep(5 * time.Second)
+	w.setAll(hosttest.Refusing)
+	w.fails(<-detached, volume.Unreachable, "still reserved", "keeps trying")
+}
+
+func TestARepeatedDetachDoesNotSucceedUntilTheLUNIsFree(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.failToRelease()
+		w.fails(w.detachAndRelease(time.Minute), volume.Unreachable, "still reserved")
+		w.check(w.status("v0").State == volume.Detaching, "got %+v", w.status("v0"))
+		w.setAll(hosttest.Serving)
+		w.ok(w.detachAndRelease(time.Minute))
+		w.check(w.isFree(), "the LUN is still reserved")
+		w.clean()
+	})
+}
+
+func TestForceGivesUpARelease(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.failToRelease()
+		w.ok(w.force("v0"))
+		w.setAll(hosttest.Serving)
+		w.settle()
+		w.check(!w.isFree(), "the LUN was released")
+		w.clean()
+	})
+}
+
+func TestALateReleaseSparesWhatAnotherHostHasParkedSince(t *testing.T) {
+	withTwoHosts(t, func(a, b *world) {
+		a.failToRelease()
+		b.attach(exclusive(0, p1))
+		b.ok(b.detach("v0"))
+		a.setAll(hosttest.Serving)
+		a.settle()
+		holder, _ := a.Reserved(disk(0).WWID)
+		a.check(fencing.Key(holder).IsParked(), "the holder is %x", holder)
+		a.clean()
+	})
+}
