@@ -109,7 +109,7 @@ func TestPurgeForgetsOnlyDormantVolumes(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	store, err := records.Open(state)
+	store, err := records.Open(state, t.TempDir())
 	must(err)
 	defer store.Close()
 	for _, phase := range []records.Phase{records.Attached, records.Detaching, records.Dormant} {

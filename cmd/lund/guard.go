@@ -29,7 +29,7 @@ func runGuard(log *slog.Logger) error {
 	if post.Relieved() {
 		return nil
 	}
-	stored, _, err := records.Peek(records.Dir)
+	stored, _, err := records.Peek(records.Dir, records.PendingDir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}

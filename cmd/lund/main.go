@@ -68,7 +68,7 @@ func checkConfig(paths []string, out io.Writer) (status int) {
 	var stored []records.Record
 	if len(paths) == 0 {
 		paths = []string{config.Dir}
-		stored, _, _ = records.Peek(records.Dir) // without them, the files are checked by themselves
+		stored, _, _ = records.Peek(records.Dir, records.PendingDir) // without them, the files are checked by themselves
 	}
 	for _, path := range paths {
 		for _, problem := range config.Check(path, stored, out) {

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"sync"
 	"syscall"
 	"time"
 
@@ -33,11 +34,17 @@ func run(log *slog.Logger) error {
 	reloads := make(chan os.Signal, 1)
 	signal.Notify(reloads, syscall.SIGHUP)
 
-	store, err := records.Open(records.Dir)
+	store, err := records.Open(records.Dir, records.PendingDir)
 	if err != nil {
 		return err
 	}
 	defer store.Close()
+	// The last flush follows the engine's last save.
+	flushing, stopFlushing := context.WithCancel(context.Background())
+	var flusher sync.WaitGroup
+	flusher.Go(func() { store.KeepFlushing(flushing, log) })
+	defer flusher.Wait()
+	defer stopFlushing()
 	post, err := guard.Relieve(signalled, guard.LockFile)
 	if err != nil {
 		log.Warn("cannot take over from the guard", "error", err)
@@ -118,7 +125,7 @@ func (c *configuration) read(ctx context.Context, consequence string) engine.Dec
 		complain("bad volume file; its volume stays as it is", err)
 	}
 	if len(declared.Specs) > 0 {
-		if stored, _, _ := records.Peek(records.Dir); declared.Refusals(stored) != nil { // the engine logs each
+		if stored, _, _ := records.Peek(records.Dir, records.PendingDir); declared.Refusals(stored) != nil { // the engine logs each
 			trouble = wrong
 		}
 	}

@@ -169,18 +169,26 @@ func (d *Devices) key(action, device string) string {
 
 // Flush implements host.Devices.
 func (d *Devices) Flush(ctx context.Context, device string) error {
-	err := d.gate.Do(ctx, d.key("flush", device), func() error {
-		return d.each(device, func(fd int) error {
+	lostEarlier, err := sysfs.Call(ctx, &d.gate, d.key("flush", device), func() (lostEarlier bool, _ error) {
+		err := d.each(device, func(fd int) error {
+			// The kernel keeps a writeback error until someone asks. This asks, and starts no write.
+			earlier := unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WAIT_BEFORE)
+			lostEarlier = lostEarlier || earlier != nil
 			// The ioctl syncs a filesystem too, but only fsync reports errors and reaches the
 			// target's cache.
-			if err := unix.IoctlSetInt(fd, unix.BLKFLSBUF, 0); err != nil {
+			err := unix.IoctlSetInt(fd, unix.BLKFLSBUF, 0)
+			if err != nil {
 				return err
 			}
 			return unix.Fsync(fd)
 		})
+		return lostEarlier, err
 	})
-	if err != nil {
+	switch {
+	case err != nil:
 		return fmt.Errorf("cannot flush: %w", err)
+	case lostEarlier:
+		return host.ErrEarlierWritesLost
 	}
 	return nil
 }

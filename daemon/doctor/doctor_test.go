@@ -41,7 +41,7 @@ func newPatient(t *testing.T) *patient {
 		"proc/1/ns/mnt": "-> mnt:[1]", "proc/7/ns/mnt": "-> mnt:[1]", "proc/7/exe": "-> /usr/sbin/lund",
 		"etc/iscsi/initiatorname.iscsi": "## a comment\nInitiatorName=iqn.2026-01.org.example:host\n",
 	})
-	store, err := records.Open(p.Path(records.Dir))
+	store, err := records.Open(p.Path(records.Dir), p.Path(records.PendingDir))
 	if err == nil {
 		portals, _ := volume.ParsePortals([]string{"192.0.2.1", "192.0.2.2"})
 		err = errors.Join(store.Save(records.Record{Phase: records.Attached, WWID: wwid, Spec: volume.Spec{Name: "db", Target: "iqn.db", Portals: portals}}), store.Close())
@@ -146,6 +146,7 @@ func TestEachProblemIsFoundAndNoOther(t *testing.T) {
 		codes, words string
 	}{
 		{without(), "", ""},
+		{file("var/lib/lund/volumes/logs.json", "-> absent"), "unread-record", "logs.json"},
 		{said(volume.Attached, volume.Healthy), "", ""},
 		{said(volume.Dormant, volume.Down), "", ""},
 		{said(volume.Attached, volume.Degraded), "volume-degraded", "lund's reason"},

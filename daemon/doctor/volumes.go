@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -37,10 +36,8 @@ func (m Machine) learn() (k knowledge) {
 		k.problems = append([]error{err}, problems...)
 	}
 	k.replacements, k.declared = settings.Replacements, len(declared.Specs)
-	stored, unreadable, err := records.Peek(m.path(records.Dir))
-	if k.unreadable = unreadable; !os.IsNotExist(err) { // lund has never run
-		k.storeErr = err
-	}
+	stored, unreadable, err := records.Peek(m.path(records.Dir), m.path(records.PendingDir))
+	k.unreadable, k.storeErr = unreadable, err
 	k.problems = append(k.problems, declared.Refusals(stored)...)
 	recorded := map[string]bool{}
 	for _, rec := range stored {
@@ -70,9 +67,12 @@ func (e *exam) records(context.Context) string {
 		e.report(cannotLook, k.storeErr)
 	}
 	for _, u := range k.unreadable {
-		if u.Newer {
+		switch {
+		case u.Newer:
 			e.report(newerRecord, u.Path)
-		} else {
+		case u.ReadFailed:
+			e.report(unreadRecord, u.Path, u.Err)
+		default:
 			e.report(damagedRecord, u.Path)
 		}
 	}

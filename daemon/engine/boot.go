@@ -90,6 +90,8 @@ func (w *worker) resume(rec records.Record) {
 	}
 	status := w.outline()
 	status.Reason = "lund has just started"
+	w.e.mu.Lock()
+	defer w.e.mu.Unlock()
 	w.e.statuses[w.name] = status
 }
 

@@ -53,6 +53,7 @@ func (e *Engine) startChores() {
 	e.running.Go(e.watchForShutdown)
 	e.running.Go(e.rouseIscsid)
 	e.running.Go(e.watchDaemons)
+	e.running.Go(e.keepRereading)
 }
 
 // pause waits, and reports whether the engine is still running.

@@ -66,6 +66,9 @@ func (d Declarations) Refusals(stored []records.Record) (refusals []error) {
 func (e *Engine) Declare(ctx context.Context, declared Declarations) {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
+	e.mu.Lock()
+	e.declared = declared
+	e.mu.Unlock()
 	multipathd := e.host.Multipathd(ctx)
 	var listings []chan struct{}
 	for _, spec := range declared.Specs {

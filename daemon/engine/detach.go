@@ -2,7 +2,7 @@ package engine
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"slices"
 	"time"
 
@@ -16,6 +16,9 @@ func (e *Engine) Detach(ctx context.Context, name string, options volume.Detach)
 		return err
 	}
 	damage, err := e.checkRecord(name)
+	if options.Force && errors.Is(err, errRecordUnread) {
+		damage, err = err, nil
+	}
 	if err == nil {
 		c := &detachCall{force: options.Force, release: options.Release, damage: damage, clock: newClock(options.Timeout)}
 		err = e.submit(ctx, name, c, options.Timeout)
@@ -80,68 +83,6 @@ func (c *detachCall) advance(w *worker, a *assessment) (done bool, err error) {
 		return c.vet(w, a)
 	}
 	return c.commit(w, a)
-}
-
-// vet checks that nothing uses the volume and that it can be flushed, to the right disk.
-func (c *detachCall) vet(w *worker, a *assessment) (bool, error) {
-	flushable := a.count(func(p path, d diagnosis) bool {
-		return d.verified && d.serves() && !p.identified.Before(c.start)
-	}) > 0
-	switch {
-	case c.verdict != nil:
-		return true, c.verdict
-	case c.expired(w):
-		return true, volume.Errorf(volume.Timeout, "could not flush it within %s, so it stays attached; force gives up its unwritten data", c)
-	case !c.asked:
-		c.asked = true
-		w.heed(reidentify)
-		w.revision++
-	case a.attempts.filesystemBusy() && !a.anyMounted():
-		// A format or a mount under way ends first, and then the mount is the answer.
-	case c.vetting == nil && (flushable || a.fenced() || !a.rechecking() && !a.mending()):
-		ctx, cancel := context.WithCancel(w.e.life)
-		c.vetting = cancel
-		reason := a.pathReasons()
-		w.spawn(func() func() {
-			err := w.e.vet(ctx, a, flushable, reason)
-			return func() { c.verdict, c.vetted = err, err == nil }
-		})
-	}
-	return false, nil
-}
-
-// mending reports whether some path is on its way up with no failure so far, or on its way out.
-func (a *assessment) mending() bool {
-	return a.count(func(p path, d diagnosis) bool {
-		return p.answering() && !d.works && d.err == nil || d.next.unguarded || a.attempts.running(p.key, opDiscard)
-	}) > 0
-}
-
-func (e *Engine) vet(ctx context.Context, a *assessment, flushable bool, reason string) error {
-	devices := a.diskNames(a.holdsOurs)
-	dev, exists := a.device()
-	if exists && !slices.Contains(devices, dev.name) {
-		devices = append(devices, dev.name)
-	}
-	var used error
-	if len(devices) > 0 {
-		used = e.checkUnused(ctx, "it", devices...)
-	}
-	const advice = "it stays attached; force gives up its unwritten data"
-	switch {
-	case !exists || a.rec.Spec.ReadOnly || a.fenced():
-		return used
-	case !flushable && used != nil: // the user may be udev, whose probe waits for a path
-		return fmt.Errorf("%w; and no path can flush it (%s), so %s", used, reason, advice)
-	case !flushable:
-		return volume.Errorf(volume.Unreachable, "no path can flush it (%s), so %s", reason, advice)
-	case used != nil:
-		return used
-	}
-	if err := e.host.Flush(ctx, dev.name); err != nil {
-		return volume.Errorf(volume.Failed, "the flush failed (%w), so %s", err, advice)
-	}
-	return nil
 }
 
 // releases reports whether the LUN is to be freed. A forced detach calls off the release that an earlier one has asked for.

@@ -26,6 +26,7 @@ import (
 // Store keeps records durably.
 type Store interface {
 	Load() ([]records.Record, []records.Unreadable, error)
+	Reload(file string) (*records.Record, *records.Unreadable)
 	Save(record records.Record) error
 	Delete(name string) error
 	Forget(file string) error
@@ -73,10 +74,13 @@ type Engine struct {
 
 	mountPoints mountPoints
 
+	rereading sync.Mutex // held while an unreadable record is tried again
+
 	mu         sync.Mutex // covers the rest, and each worker's inbox
 	workers    map[string]*worker
 	statuses   map[string]volume.Status
 	unreadable map[string]records.Unreadable // by file
+	declared   Declarations                  // the latest, for a record that is read late
 	stopping   bool
 }
 
@@ -108,7 +112,7 @@ func (e *Engine) Start(ctx context.Context, declared Declarations, changed func(
 	if e.tag, err = fencing.TagOf(e.host.HostID()); err != nil {
 		return err
 	}
-	e.changed, e.started = changed, time.Now()
+	e.changed, e.started, e.declared = changed, time.Now(), declared
 	e.life, e.end = context.WithCancel(context.WithoutCancel(ctx))
 	for _, u := range unreadable {
 		e.unreadable[u.File] = u

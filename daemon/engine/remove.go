@@ -186,10 +186,7 @@ func (w *worker) tidy(a *assessment) func(context.Context) error {
 			}
 		}
 		if a.rec.WWID != "" {
-			err := h.ClearRideOut(a.rec.WWID)
-			if err != nil {
-				return err
-			}
+			h.ClearRideOut(a.rec.WWID)
 		}
 		w.e.releaseTornDown(a)
 		return nil

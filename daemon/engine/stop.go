@@ -117,7 +117,7 @@ func (e *Engine) quiesce(a *assessment) (unused bool, err error) {
 	}
 	mounted := e.unmountAll(ctx, a)
 	if a.serving() && (a.gate == nil || !a.gate.Dead && !a.gate.Shut) {
-		if err := e.host.Flush(ctx, dev.name); err != nil {
+		if err := e.flush(ctx, a, dev.name); err != nil {
 			return false, err
 		}
 	}

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"errors"
 	"fmt"
 	"net/url"
 
@@ -17,6 +18,10 @@ func placeholder(u records.Unreadable) volume.Status {
 	status := volume.Status{Name: name, State: volume.Dormant, Health: volume.Broken}
 	if u.Newer {
 		status.Reason = fmt.Sprintf("record %s is left alone: %v; install that lund again", u.Path, u.Err)
+		return status
+	}
+	if u.ReadFailed {
+		status.Reason = fmt.Sprintf("record %s is not loaded: %v; lund keeps trying, and a detach with force forgets the record", u.Path, u.Err)
 		return status
 	}
 	why := ""
@@ -43,8 +48,12 @@ func (e *Engine) hasUnreadableRecords() bool {
 	return len(e.unreadable) > 0
 }
 
-// checkRecord refuses a name whose record is from a newer lund, and reports a damaged one.
+// errRecordUnread refuses a call that would replace a record which may be whole.
+var errRecordUnread = errors.New("its record could not be read")
+
+// checkRecord refuses a name whose record is from a newer lund or cannot be read, and reports a damaged one.
 func (e *Engine) checkRecord(name string) (damage, refusal error) {
+	e.reread(volume.FileName(name))
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	switch u, ok := e.findUnreadable(name); {
@@ -52,6 +61,8 @@ func (e *Engine) checkRecord(name string) (damage, refusal error) {
 		return nil, nil
 	case u.Newer:
 		return nil, volume.Errorf(volume.Unsupported, "%s", placeholder(u).Reason)
+	case u.ReadFailed:
+		return nil, volume.Errorf(volume.Failed, "%w: %s", errRecordUnread, placeholder(u).Reason)
 	default:
 		return volume.Errorf(volume.Failed, "%s", placeholder(u).Reason), nil
 	}
@@ -65,7 +76,11 @@ func (e *Engine) forgetDamage(name string) error {
 	if !ok {
 		u.File = volume.FileName(name) // a crash may have left one behind a good record
 	}
-	if err := e.store.Forget(u.File); err != nil || !ok {
+	err := e.store.Forget(u.File)
+	if err == nil && ok && u.ReadFailed {
+		err = e.store.Delete(name)
+	}
+	if err != nil || !ok {
 		return err
 	}
 	e.mu.Lock()

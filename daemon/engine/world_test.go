@@ -244,6 +244,21 @@ func (s store) Load() ([]records.Record, []records.Unreadable, error) {
 	return s.w.stored(), s.w.unreadable, nil
 }
 
+func (s store) Reload(file string) (rec *records.Record, failure *records.Unreadable) {
+	s.w.locked(func() {
+		i := slices.IndexFunc(s.w.unreadable, func(u records.Unreadable) bool { return u.File == file })
+		if i >= 0 {
+			failure = new(s.w.unreadable[i])
+		}
+	})
+	stored := s.w.stored()
+	i := slices.IndexFunc(stored, func(r records.Record) bool { return r.Spec.Name == file })
+	if i >= 0 {
+		return &stored[i], nil
+	}
+	return nil, failure
+}
+
 func (s store) change(name string, do func() error) (err error) {
 	if !s.alive(name) {
 		return errors.New("the process is dead")

@@ -133,7 +133,8 @@ func (f *Filesystems) clearImmutable(point *os.File, directory string) error {
 	if err != nil {
 		return err
 	}
-	return os.Remove(f.markerOf(directory))
+	_ = os.Remove(f.markerOf(directory)) // one that a read-only state directory keeps goes at the next reload
+	return nil
 }
 
 func setFlags(point *os.File, flags uint32) error {

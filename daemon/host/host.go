@@ -21,6 +21,9 @@ var ErrRefused = errors.New("connection refused")
 // ErrUnknownName is wrapped in the same way when the resolver says that a host name does not exist.
 var ErrUnknownName = errors.New("no such host")
 
+// ErrEarlierWritesLost is returned by a Flush that has worked, if the kernel had not yet reported an earlier write that failed.
+var ErrEarlierWritesLost = errors.New("earlier writes had failed")
+
 // Host is the whole machine. Its methods may be called from many goroutines.
 type Host interface {
 	Initiator
@@ -138,8 +141,8 @@ type Maps interface {
 	// SetRideOut asks for the ride-out of a map, which need not exist yet, and returns at once.
 	// A MapChanged event follows when Map.RideOut has the outcome. It is cheap to repeat.
 	SetRideOut(wwid string, d volume.RideOut)
-	// ClearRideOut removes every trace of SetRideOut, also of an earlier process.
-	ClearRideOut(wwid string) error
+	// ClearRideOut removes every trace of SetRideOut, also of an earlier process. What cannot be written now is written later.
+	ClearRideOut(wwid string)
 }
 
 // Devices is the block layer. A device is a kernel name such as "dm-3" or "sdc".

@@ -38,6 +38,7 @@ type dropIn struct {
 	found        map[string]string // those of them that were there at the start
 	keepQueueing string
 	hostWide     []string // those of hostWideKeys that the file sets
+	outdated     bool     // the last write has failed
 }
 
 // openDropIn reads the entries of an earlier process, which must outlive a restart.
@@ -104,12 +105,27 @@ func (d *dropIn) edit(change func(retries map[string]string)) error {
 	change(retries)
 	hostWide := d.unsetByAdministrator()
 	err := d.write(d.render(retries, hostWide))
+	// An entry that is no longer wanted is forgotten even so, and the next write drops it.
+	unwanted := func(wwid, _ string) bool { return retries[wwid] == "" }
+	maps.DeleteFunc(d.retries, unwanted)
+	maps.DeleteFunc(d.found, unwanted)
+	d.outdated = err != nil
 	if err != nil {
 		return fmt.Errorf("cannot write multipathd's drop-in: %w", err)
 	}
 	d.retries, d.hostWide = retries, hostWide
-	maps.DeleteFunc(d.found, func(wwid, _ string) bool { return retries[wwid] == "" })
 	return nil
+}
+
+// catchUp repeats a write that has failed.
+func (d *dropIn) catchUp() error {
+	d.mu.Lock()
+	outdated := d.outdated
+	d.mu.Unlock()
+	if !outdated {
+		return nil
+	}
+	return d.edit(func(map[string]string) {})
 }
 
 // unsetByAdministrator lists the host-wide keys that no other file of multipathd's has.

@@ -76,10 +76,10 @@ func (m *Maps) HasRideOut(wwid string) bool { return m.rideOuts.has(wwid) }
 func (m *Maps) SetRideOut(wwid string, d volume.RideOut) { m.rideOuts.set(wwid, d) }
 
 // ClearRideOut implements host.Maps.
-func (m *Maps) ClearRideOut(wwid string) error {
+func (m *Maps) ClearRideOut(wwid string) {
 	m.setStopped(wwid, false)
 	m.forgetHolds(wwid)
-	return m.rideOuts.clear(wwid)
+	m.rideOuts.clear(wwid)
 }
 
 // Multipathd implements host.Maps.

@@ -112,13 +112,17 @@ func (r *rideOuts) set(wwid string, d volume.RideOut) {
 	r.wake()
 }
 
-func (r *rideOuts) clear(wwid string) error {
-	return r.file.edit(func(retries map[string]string) {
+// clear does not wait for a disk that is full or read-only. run repeats the write.
+func (r *rideOuts) clear(wwid string) {
+	err := r.file.edit(func(retries map[string]string) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		delete(r.requests, wwid)
 		delete(retries, wwid)
 	})
+	if err != nil {
+		r.wake()
+	}
 }
 
 // has implements HasRideOut. Until multipathd has answered, it goes by the entry that an earlier process left in the drop-in.
@@ -189,6 +193,10 @@ func (r *rideOuts) run(ctx context.Context, notify func(host.Event)) {
 func (r *rideOuts) apply(ctx context.Context, notify func(host.Event)) (settled bool, err error) {
 	if len(r.snapshot()) == 0 {
 		r.finishReconfigure()
+		err = r.file.catchUp()
+		if err != nil {
+			return true, err
+		}
 		return true, r.unload(ctx, unloadDelay)
 	}
 	r.lastNeeded = time.Now()

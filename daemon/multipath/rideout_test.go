@@ -224,6 +224,24 @@ func TestAFileThatCannotBeWrittenIsReportedAtOnce(t *testing.T) {
 	})
 }
 
+func TestAnEntryThatCannotBeClearedNowIsClearedLater(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := startDaemon(t, map[string]string{"a": "2,-"})
+		d.set("a", minute)
+		d.set("b", minute)
+		d.after(moment, 1, "a", "60s")
+		obstacle := d.path + ".new"
+		ok(t, os.MkdirAll(obstacle+"/full", 0o700))
+		d.clear("b")
+		ok(t, os.RemoveAll(obstacle))
+		time.Sleep(reviewInterval + moment)
+		text, err := os.ReadFile(d.path)
+		if err != nil || strings.Contains(string(text), `"b"`) {
+			t.Errorf("the file has %s, %v", text, err)
+		}
+	})
+}
+
 func TestAMapThatDoesNotQueueHasNoRideOutUnlessNoneIsAsked(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := startDaemon(t, map[string]string{"a": "2,-", "b": "2,-", "c": "2,3 chk"})
@@ -246,7 +264,7 @@ func TestHostWideSettingsEndWhenLundStopsWithNoVolume(t *testing.T) {
 		d = startDaemon(t, map[string]string{"a": "2,-"})
 		d.set("a", minute)
 		d.after(moment, 1, "a", "60s")
-		ok(t, d.clear("a"))
+		d.clear("a")
 	})
 	if d.loaded != "" {
 		t.Errorf("multipathd still has:\n%s", d.loaded)
@@ -296,7 +314,7 @@ func TestHostWideSettingsYieldToTheAdministratorAndEndWithTheLastVolume(t *testi
 		d.after(reviewInterval, 1, "a", "60s")
 		checkLines(t, d.text(), map[string]bool{"queue_without_daemon yes": false, "recheck_wwid yes": true, "flush_on_last_del unused": true})
 
-		ok(t, d.clear("a"))
+		d.clear("a")
 		d.after(time.Hour, 2, "a", "unknown")
 		if d.loaded != "" {
 			t.Errorf("multipathd still has:\n%s", d.loaded)
@@ -312,11 +330,11 @@ func TestEntriesOutliveARestartAndGoWithoutATrace(t *testing.T) {
 		d.after(moment, 1, "a", "60s")
 
 		next := newRideOuts(d.log, d, d.onDisk(), nil)
-		ok(t, next.clear("a"))
+		next.clear("a")
 		if !maps.Equal(d.onDisk().retries, map[string]string{"b": "15"}) || next.has("a") || !next.has("b") {
 			t.Errorf("got %v", d.onDisk().retries)
 		}
-		ok(t, next.clear("b"))
+		next.clear("b")
 		if left, _ := os.ReadDir(filepath.Dir(d.path)); len(left) > 0 {
 			t.Errorf("left: %v", left)
 		}

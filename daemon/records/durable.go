@@ -28,12 +28,20 @@ func writeDurably(path string, data []byte) error {
 }
 
 func removeDurably(path string) error {
-	if err := os.Remove(path); errors.Is(err, fs.ErrNotExist) {
+	// A read-only filesystem refuses to remove even what is not there.
+	if isAbsent(path) {
 		return nil
-	} else if err != nil {
+	}
+	err := os.Remove(path)
+	if err != nil {
 		return err
 	}
 	return syncDir(path)
+}
+
+func isAbsent(path string) bool {
+	_, err := os.Lstat(path)
+	return errors.Is(err, fs.ErrNotExist)
 }
 
 func syncDir(of string) error {

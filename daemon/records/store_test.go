@@ -75,7 +75,7 @@ func ok(t *testing.T, err error) {
 
 func open(t *testing.T, dir string) *Store {
 	t.Helper()
-	s := must(Open(dir))(t)
+	s := must(Open(dir, t.TempDir()))(t)
 	t.Cleanup(func() { _ = s.Close() })
 	return s
 }
@@ -192,14 +192,14 @@ func TestNewerRecordIsLeftAlone(t *testing.T) {
 
 func TestFailedSaveKeepsTheOldRecord(t *testing.T) {
 	s := open(t, t.TempDir())
-	ok(t, s.Save(whole()))
+	ok(t, s.Save(mounted()))
 	ok(t, os.Symlink("/dev/full", s.volumes+"/db.json"+partial))
-	changed := whole()
-	changed.Size++
+	changed := mounted()
+	changed.Spec.RideOut = 0
 	if err := s.Save(changed); err == nil || !strings.Contains(err.Error(), "no space") {
 		t.Errorf("got %v", err)
 	}
-	if loaded, _ := load(t, s); !reflect.DeepEqual(loaded, []Record{whole()}) {
+	if loaded, _ := load(t, s); !reflect.DeepEqual(loaded, []Record{mounted()}) {
 		t.Errorf("got %+v", loaded)
 	}
 }
@@ -207,7 +207,7 @@ func TestFailedSaveKeepsTheOldRecord(t *testing.T) {
 func TestOneProcessAtATimeAndOneKeyForAll(t *testing.T) {
 	dir := t.TempDir()
 	first := open(t, dir)
-	if _, err := Open(dir); err == nil || !strings.Contains(err.Error(), "already running") {
+	if _, err := Open(dir, t.TempDir()); err == nil || !strings.Contains(err.Error(), "already running") {
 		t.Fatalf("got %v", err)
 	}
 	ok(t, first.Close())

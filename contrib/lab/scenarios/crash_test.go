@@ -111,16 +111,11 @@ func TestUnreadableRecordsSpareTheirDevicesAndTheOthers(t *testing.T) {
 }
 
 func TestFullStateDiskFailsACallBeforeTheHostIsTouched(t *testing.T) {
-	const state, filler = "/var/lib/lund", "/var/lib/lund/filler"
+	const filler = stateDirectory + "/filler"
 	s, u := begin(t)
 	target, slow := s.NewTarget(lab.TargetSpec{LUNs: []int{0, 1}}), s.NewStallingPortal(lab.Portal1)
 	db := volumeOf("db", target, 0)
-	u.stop("lund")
-	u.Must("mount", "-t", "tmpfs", "-o", "size=256k,mode=700", "small", state)
-	s.Defer(func() {
-		u.Shell(`rm -f "$2"; lunctl detach db --force; systemctl stop lund; umount "$1"`, state, filler)
-	})
-	u.restart("lund")
+	u.useSmallStateDisk()
 	u.attachWhole(db)
 	u.waitRideOut("db", "120s") // the last thing that an attach adds to the host
 	before := u.Leftovers(target)

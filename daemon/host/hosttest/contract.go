@@ -325,6 +325,6 @@ func (c *contract) teardown(closeDevice func()) {
 		c.ok("Logout", c.Logout(c.ctx, s))
 	}
 	c.check(len(c.sessions()) == 0, "a session outlived its logout")
-	c.ok("ClearRideOut", c.ClearRideOut(c.LUN.WWID))
+	c.ClearRideOut(c.LUN.WWID)
 	c.ok("Unlink", c.Unlink(contractName))
 }

@@ -30,6 +30,9 @@ func (p *Process) Users(ctx context.Context, devices []string) (users []string, 
 	return slices.DeleteFunc(volume.Unique(users), func(user string) bool { return user == "" }), nil
 }
 
+// LoseWrites has the next flush report a write that failed before it.
+func (f *Fake) LoseWrites() { f.do(func() { f.lostWrites = true }) }
+
 // Flush implements host.Host. It waits for as long as the map holds I/O.
 func (p *Process) Flush(ctx context.Context, device string) error {
 	for {
@@ -39,6 +42,10 @@ func (p *Process) Flush(ctx context.Context, device string) error {
 			m, g := f.mapOf(device), f.gateOf(device)
 			if g != nil && !g.Dead {
 				m = f.maps[g.wwid]
+			}
+			if err == nil && f.lostWrites {
+				f.lostWrites = false
+				return host.ErrEarlierWritesLost
 			}
 			held = err != nil && m != nil && m.Queueing || g != nil && (g.Shut || len(g.below) > 0)
 			return err

@@ -70,6 +70,7 @@ type Fake struct {
 	deadFS       map[string]bool           // by device
 	failFormat   func()
 	noMultipathd bool
+	lostWrites   bool
 	noIscsid     bool
 	lags         map[string]time.Duration // by change
 	greedy       bool                     // multipathd makes a map of every disk

@@ -330,8 +330,8 @@ func (p *Process) SetRideOut(wwid string, d volume.RideOut) {
 func (f *Fake) OverrideRideOut(d volume.RideOut) { f.do(func() { f.rideOutOverride = &d }) }
 
 // ClearRideOut implements host.Host.
-func (p *Process) ClearRideOut(wwid string) error {
-	return p.changeNow("ClearRideOut", func(f *Fake) error {
+func (p *Process) ClearRideOut(wwid string) {
+	_ = p.changeNow("ClearRideOut", func(f *Fake) error {
 		delete(f.rideOuts, wwid)
 		return nil
 	})
