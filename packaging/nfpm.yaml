@@ -27,7 +27,17 @@ overrides:
       preremove: packaging/deb/prerm
       postremove: packaging/deb/postrm
   rpm:
-    depends: [iscsi-initiator-utils, device-mapper-multipath, device-mapper, dbus, systemd, systemd-udev, kmod, util-linux, e2fsprogs]
+    # Of each pair, the first is Red Hat's name and the second SUSE's.
+    depends:
+      - (iscsi-initiator-utils or open-iscsi)
+      - (device-mapper-multipath or multipath-tools)
+      - (dbus or dbus-1)
+      - (systemd-udev or udev)
+      - device-mapper
+      - systemd
+      - kmod
+      - util-linux
+      - e2fsprogs
     recommends: [xfsprogs]
     suggests: [polkit]
     scripts:

@@ -39,6 +39,7 @@ func newPatient(t *testing.T) *patient {
 	p.Put("", files{
 		"sys/module/iscsi_tcp/x": "", "sys/module/dm_multipath/x": "", "proc/sys/kernel/osrelease": "6.1.0-40-amd64\n",
 		"proc/1/ns/mnt": "-> mnt:[1]", "proc/7/ns/mnt": "-> mnt:[1]", "proc/7/exe": "-> /usr/sbin/lund",
+		"etc/multipath.conf":            "",
 		"etc/iscsi/initiatorname.iscsi": "## a comment\nInitiatorName=iqn.2026-01.org.example:host\n",
 	})
 	store, err := records.Open(p.Path(records.Dir), p.Path(records.PendingDir))
@@ -146,6 +147,8 @@ func TestEachProblemIsFoundAndNoOther(t *testing.T) {
 		codes, words string
 	}{
 		{without(), "", ""},
+		{both(unit("multipathd.service", "ActiveState=inactive"), func(p *patient) { p.Remove("etc/multipath.conf") }), "daemon-down no-multipath-conf", "does not start"},
+		{section("overrides", `uid_attribute "ID_WWN"`), "uid-attribute", "ID_WWN"},
 		{file("var/lib/lund/volumes/logs.json", "-> absent"), "unread-record", "logs.json"},
 		{said(volume.Attached, volume.Healthy), "", ""},
 		{said(volume.Dormant, volume.Down), "", ""},
@@ -234,7 +237,7 @@ func FuzzMultipathConfig(f *testing.F) {
 	f.Add("blacklist {\n\tdevnode \"!^sd\"\n\tdevice {\n\t\tvendor \"(\"\n\t}\n}\n}")
 	f.Fuzz(func(t *testing.T, text string) {
 		e := &exam{known: func() knowledge { return knowledge{} }}
-		e.blacklist(multipathConfig{multipath.ParseConfig(text)})
+		e.blacklist(multipath.ParseConfig(text))
 		if len(e.findings) > 0 && !strings.Contains(text, "blacklist") {
 			t.Errorf("found %+v", e.findings)
 		}

@@ -14,33 +14,6 @@ import (
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
-type entry = multipath.Entry
-
-// multipathConfig adds the blacklist's rules to multipath's configuration.
-type multipathConfig struct{ multipath.Config }
-
-// matches is as multipath has it: a leading "!" inverts, and "*" alone is anything.
-func matches(pattern, text string) bool {
-	pattern, inverted := strings.CutPrefix(pattern, "!")
-	matched, err := regexp.MatchString(pattern, text)
-	return pattern == "*" || err == nil && matched != inverted
-}
-
-func (c multipathConfig) find(section, key, text string) (entry, bool) {
-	i := slices.IndexFunc(c.Config, func(e entry) bool { return e.Section == section && e.Key == key && matches(e.Value, text) })
-	if i < 0 {
-		return entry{}, false
-	}
-	return c.Config[i], true
-}
-
-// bars returns the entry that blacklists a device by one of its names. Only an exception of the same kind saves it.
-func (c multipathConfig) bars(key, text string) (entry, bool) {
-	_, excepted := c.find("blacklist_exceptions", key, text)
-	e, barred := c.find("blacklist", key, text)
-	return e, barred && !excepted
-}
-
 var complaint = regexp.MustCompile(`(?m)/\S+ line \d+, .*$`)
 
 func (e *exam) multipath(ctx context.Context) string {
@@ -55,13 +28,17 @@ func (e *exam) multipath(ctx context.Context) string {
 	for _, line := range volume.Unique(complaint.FindAllString(out, -1)) {
 		e.report(multipathSyntax, sysfs.Tidy(line))
 	}
-	config := multipathConfig{multipath.ParseConfig(out)}
+	config := multipath.ParseConfig(out)
 	e.blacklist(config)
 	if dir := config.Setting("config_dir"); dir != "" && strings.TrimRight(dir, "/") != "/etc/multipath/conf.d" {
 		e.report(otherConfigDir, volume.Quote(dir))
 	}
 	if key := config.Setting("reservation_key"); key != "" && key != "file" {
 		e.report(reservationKey)
+	}
+	attribute := config.Setting("uid_attribute")
+	if attribute != "" && attribute != "ID_SERIAL" {
+		e.report(otherUIDAttribute, volume.Quote(attribute))
 	}
 	if config.Setting("fast_io_fail_tmo") == "off" {
 		e.report(slowFailover)
@@ -73,44 +50,44 @@ func (e *exam) multipath(ctx context.Context) string {
 	return "the blacklist and the settings suit iSCSI"
 }
 
-func (e *exam) blacklist(config multipathConfig) {
+func (e *exam) blacklist(config multipath.Config) {
 	// What matches these matches any disk.
 	const anyName, anyWWID, every = "Qzxq", "36fedcba9876543210fedcba987654321", "every iSCSI disk"
-	if entry, barred := config.bars("protocol", "scsi:iscsi"); barred {
+	if entry, barred := config.Bars("protocol", "scsi:iscsi"); barred {
 		e.report(blacklisted, entry, every)
 	}
-	if entry, barred := config.bars("devnode", "sdqq"); barred {
+	if entry, barred := config.Bars("devnode", "sdqq"); barred {
 		e.report(blacklisted, entry, every)
 	} else {
 		// Not sda, which is often meant. But "^sda" also takes the 27th disk.
 		for _, name := range []string{"sdb", "sdc", "sdd", "sde", "sdf", "sdaa"} {
-			if entry, barred := config.bars("devnode", name); barred {
+			if entry, barred := config.Bars("devnode", name); barred {
 				e.report(mayBeBlacklisted, entry, "an iSCSI disk that is named "+name)
 				break
 			}
 		}
 	}
 	// With an exception by device, someone has listed their arrays.
-	listed := slices.ContainsFunc(config.Config, func(x entry) bool { return x.Section == "blacklist_exceptions" && x.Block != 0 })
+	listed := slices.ContainsFunc(config, func(x multipath.Entry) bool { return x.Section == "blacklist_exceptions" && x.Block != 0 })
 	reported := 0
-	for _, device := range config.Config {
+	for _, device := range config {
 		if device.Section != "blacklist" || device.Block <= reported || listed {
 			continue
 		}
-		narrow := slices.ContainsFunc(config.Config, func(x entry) bool { return x.Block == device.Block && !matches(x.Value, anyName) })
+		narrow := slices.ContainsFunc(config, func(x multipath.Entry) bool { return x.Block == device.Block && !multipath.Matches(x.Value, anyName) })
 		if !narrow {
 			e.report(blacklisted, device, every)
 			reported = device.Block
 		}
 	}
-	if entry, barred := config.bars("property", "ID_SERIAL"); barred {
+	if entry, barred := config.Bars("property", "ID_SERIAL"); barred {
 		e.report(mayBeBlacklisted, entry, every)
 	}
-	if entry, barred := config.bars("wwid", anyWWID); barred {
+	if entry, barred := config.Bars("wwid", anyWWID); barred {
 		e.report(mayBeBlacklisted, entry, "each new LUN")
 	}
 	for _, v := range e.known().volumes {
-		if entry, barred := config.bars("wwid", v.WWID); barred && v.WWID != "" {
+		if entry, barred := config.Bars("wwid", v.WWID); barred && v.WWID != "" {
 			e.report(blacklisted, entry, "volume "+volume.Quote(v.Name))
 		}
 	}

@@ -37,8 +37,10 @@ var (
 		"use 0.9.2 or later, or check that your distribution has the fix")
 	multipathBoot = define("multipath-boot", Warning, "multipath-tools %s can fail at boot", "use 0.14.3 or later")
 
-	noUnit     = define("no-unit", Error, "systemd has no usable lund.service: it is %s", "install lund's package, or systemctl unmask lund")
-	daemonDown = define("daemon-down", Error, "%s is %s, so %s", "systemctl start %[1]s; if that fails, see journalctl -u %[1]s")
+	noUnit          = define("no-unit", Error, "systemd has no usable lund.service: it is %s", "install lund's package, or systemctl unmask lund")
+	daemonDown      = define("daemon-down", Error, "%s is %s, so %s", "systemctl start %[1]s; if that fails, see journalctl -u %[1]s")
+	noMultipathConf = define("no-multipath-conf", Error, "/etc/multipath.conf is missing, and this distribution's multipathd does not start without it",
+		"mpathconf --enable --with_multipathd y")
 	notEnabled = define("not-enabled", Warning, "lund.service is %s, so no volume comes back at boot", "systemctl enable lund")
 	oldProcess = define("old-process", Warning, "the running lund is not the one that is installed", "systemctl restart lund, which disturbs no I/O")
 
@@ -68,6 +70,8 @@ var (
 		"take config_dir out of /etc/multipath.conf")
 	reservationKey = define("reservation-key", Warning, "reservation_key is set for all maps, so multipathd may register paths of exclusive volumes",
 		"set it only for the maps that need it, in the multipaths section")
+	otherUIDAttribute = define("uid-attribute", Warning, "uid_attribute is %s for all devices, and lund refuses a disk that multipathd does not know by its WWID",
+		"set it only in the devices entries of the arrays that need it, in /etc/multipath.conf")
 	slowFailover = define("slow-failover", Warning, "fast_io_fail_tmo is off, so I/O waits on a dead path instead of taking another",
 		"take it out of /etc/multipath.conf")
 	noQueueWithoutDaemon = define("queue-without-daemon", Warning, "queue_without_daemon is no, so restarting multipathd in an outage fails the held I/O",

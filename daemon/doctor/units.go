@@ -82,6 +82,9 @@ func (e *exam) daemons(context.Context) string {
 			e.report(daemonDown, d.unit, all[d.unit]["ActiveState"], d.consequence)
 		}
 	}
+	if !active("multipathd.service") && e.Has("mpathconf") && sysfs.Inode(e.path("etc/multipath.conf")) == 0 {
+		e.report(noMultipathConf)
+	}
 	if state := lund["UnitFileState"]; loaded && state != "enabled" {
 		e.report(notEnabled, state)
 	}

@@ -222,9 +222,9 @@ func (w *worker) learnDevice(a *assessment) error {
 	return nil
 }
 
-var errNoMap = volume.Errorf(volume.HostNotReady, "an exclusive volume needs multipathd, which is not running; try systemctl start multipathd")
+var errNoMap = volume.Errorf(volume.HostNotReady, "an exclusive volume needs multipathd, which is not running; "+volume.StartMultipathd)
 
-var errNoMultipathd = volume.Errorf(volume.HostNotReady, "several paths need multipathd, which is not running; try systemctl start multipathd")
+var errNoMultipathd = volume.Errorf(volume.HostNotReady, "several paths need multipathd, which is not running; "+volume.StartMultipathd)
 
 // finish ends a teardown by deleting the record, or laying it dormant.
 func (w *worker) finish() error {

@@ -16,6 +16,7 @@ const (
 	ext4FeatureIncompat = 0x60 // s_feature_incompat
 
 	ext4StateClean    = 0x1 // EXT4_VALID_FS
+	ext4StateErrors   = 0x2 // EXT4_ERROR_FS
 	ext4HasJournal    = 0x4 // EXT4_FEATURE_COMPAT_HAS_JOURNAL
 	ext4NeedsRecovery = 0x4 // EXT4_FEATURE_INCOMPAT_RECOVER
 )

@@ -127,14 +127,33 @@ func (f *Filesystems) createMount(device, fs string, attrs int, options []string
 	switch err := unix.FsconfigCreate(config); {
 	case err == nil:
 		return unix.Fsmount(config, unix.FSMOUNT_CLOEXEC, attrs)
+	case errors.Is(err, unix.EINVAL) && fs == volume.XFS && !slices.Contains(options, "nouuid"):
+		// XFS refuses a clone whose origin is mounted. Its check of the UUID guards against two ways to one
+		// disk, which the volume's WWID and the mount mark rule out.
+		return f.createMount(device, fs, attrs, append(options, "nouuid"), readOnly)
 	case errors.Is(err, unix.EROFS) && readOnly:
 		return 0, errors.New("it is mounted on another host or was not unmounted cleanly, and replaying its journal would write; " +
 			"give the option norecovery to see it as it is")
 	case errors.Is(err, unix.EBUSY):
 		return 0, volume.Errorf(volume.Busy, "something else holds the device, or has it mounted in another way")
 	default:
-		return 0, fmt.Errorf("the kernel refused the filesystem or its options (%w); see dmesg", err)
+		return 0, explainRefusal(fs, err)
 	}
+}
+
+// explainRefusal gives the cause and the cure for the kernel's refusal of a mount.
+func explainRefusal(fs string, err error) error {
+	repair := map[string]string{volume.Ext4: "e2fsck -f", volume.XFS: "xfs_repair"}[fs]
+	switch {
+	case errors.Is(err, unix.EUCLEAN), errors.Is(err, unix.EBADMSG):
+		return fmt.Errorf("the kernel has found the filesystem damaged; run %s on the volume's device, and mount it again", repair)
+	case errors.Is(err, unix.EINVAL), errors.Is(err, unix.EROFS), errors.Is(err, unix.ENOSYS):
+		return fmt.Errorf("this kernel cannot mount the filesystem with these options (%w); if it also fails with no options, "+
+			"the filesystem has features that need a newer kernel, or a damaged superblock that %s can mend", err, repair)
+	case errors.Is(err, unix.EIO):
+		return errors.New("I/O to the disk failed during the mount; lunctl status shows whether its paths work and the array takes writes")
+	}
+	return fmt.Errorf("the kernel refused the filesystem: %w", err)
 }
 
 // CheckOptions implements host.Filesystems.

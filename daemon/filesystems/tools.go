@@ -10,8 +10,6 @@ import (
 	"path/filepath"
 	"strconv"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/sysfs"
 	"github.com/lund-storage/lund/daemon/volume"
@@ -41,44 +39,22 @@ func run(ctx context.Context, fs string, tolerated int, program string, args ...
 		return nil
 	case errors.Is(err, exec.ErrNotFound):
 		return volume.Errorf(volume.HostNotReady, "cannot find %s; install %s", program, packageOf[fs])
+	case exit == nil:
+		return fmt.Errorf("cannot run %s: %w", program, err)
 	}
+	return &toolError{program: program, status: err, output: string(output)}
+}
+
+// toolError is the failure of a program that has run.
+type toolError struct {
+	program string
+	status  error
+	output  string
+}
+
+func (e *toolError) Error() string {
 	const last = 180 // the cause comes at the end
-	return fmt.Errorf("%s failed (%w): %s", program, err, sysfs.Tidy(string(output[max(0, len(output)-last):])))
-}
-
-// Format implements host.Filesystems. It does not discard: a blank disk has nothing to give
-// back, and on some arrays that pass takes many minutes.
-func (f *Filesystems) Format(ctx context.Context, device, fs, uuid string, over bool) error {
-	path := filepath.Join(f.dev, device)
-	if fs == volume.Ext4 {
-		return run(ctx, fs, 0, "mkfs.ext4", "-q", "-U", uuid, "-E", "nodiscard", path)
-	}
-	args := []string{"-q", "-K", "-m", "uuid=" + uuid}
-	if over {
-		args = append(args, "-f")
-	}
-	return run(ctx, fs, 0, "mkfs.xfs", append(args, path)...)
-}
-
-// Fsck implements host.Filesystems. XFS repairs itself as it mounts.
-func (f *Filesystems) Fsck(ctx context.Context, device, fs string) error {
-	if fs != volume.Ext4 {
-		return nil
-	}
-	// An exclusive open fails while the filesystem is mounted, in any namespace.
-	path := filepath.Join(f.dev, device)
-	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_EXCL|unix.O_CLOEXEC, 0)
-	if errors.Is(err, unix.EBUSY) {
-		return nil
-	} else if err != nil {
-		return fmt.Errorf("cannot open %s: %w", path, err)
-	}
-	sysfs.Close(fd)
-	const corrected = 3
-	if err := run(ctx, fs, corrected, "e2fsck", "-p", path); err != nil {
-		return fmt.Errorf("the filesystem needs e2fsck by hand: %w", err)
-	}
-	return nil
+	return fmt.Sprintf("%s failed (%v): %s", e.program, e.status, sysfs.Tidy(e.output[max(0, len(e.output)-last):]))
 }
 
 // Grow implements host.Filesystems.

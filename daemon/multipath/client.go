@@ -31,7 +31,7 @@ const (
 )
 
 var (
-	errAway        = volume.Errorf(volume.HostNotReady, "multipathd is not running; start it with systemctl start multipathd")
+	errAway        = volume.Errorf(volume.HostNotReady, "multipathd is not running; "+volume.StartMultipathd)
 	errBlacklisted = errors.New("blacklisted")
 	errFail        = refusal("fail")
 )

@@ -3,6 +3,7 @@
 package multipath
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -167,9 +168,6 @@ func (m *Maps) present(disk host.Disk) bool {
 	return disk.Name != "" && disk.Serial != 0 && sysfs.Inode(m.sys, "block", disk.Name, "device") == disk.Serial
 }
 
-var errUnsupported = volume.Errorf(volume.Unsupported,
-	"multipathd's configuration blacklists the disk; add its WWID to blacklist_exceptions in /etc/multipath.conf")
-
 // AddPaths implements host.Maps.
 func (m *Maps) AddPaths(ctx context.Context, wwid string, disks []host.Disk) error {
 	if found, err := m.Map(wwid); err != nil {
@@ -180,38 +178,49 @@ func (m *Maps) AddPaths(ctx context.Context, wwid string, disks []host.Disk) err
 	}
 	m.endWWIDsLine()
 	var first error
-	added := "" // the last disk that multipathd took
+	var added host.Disk // the last disk that multipathd took
 	for _, disk := range disks {
 		if !m.present(disk) {
 			continue
 		}
 		err := m.addPath(ctx, disk)
-		if errors.Is(err, errBlacklisted) {
+		switch {
+		case errors.Is(err, errBlacklisted) && !disk.Settled:
 			// multipathd also says so of a disk that lacks the properties that udev gives it.
-			if err = errUnsupported; !disk.Settled {
-				err = errors.New("udev has not finished with the disk")
-			}
+			err = errors.New("udev has not finished with the disk")
+		case errors.Is(err, errBlacklisted):
+			err = m.explainBlacklist(ctx, wwid, disk)
 		}
 		if err == nil {
-			added = disk.Name
+			added = disk
 		} else if first == nil {
 			first = err
 		}
 	}
-	if found, err := m.Map(wwid); err != nil || found != nil || added == "" {
+	if found, err := m.Map(wwid); err != nil || found != nil || added.Name == "" {
 		return errors.Join(first, err)
 	}
 	m.setStopped(wwid, false)
-	if m.makeByListing(ctx, wwid, disks, added) {
+	if m.makeByListing(ctx, wwid, disks, added.Name) {
 		return first
 	}
-	// find_multipaths may have left the paths alone, but has no say over this command.
-	if err := m.daemon.do(ctx, "add map", wwid); errors.Is(err, errBlacklisted) {
-		return errUnsupported
-	} else if err != nil {
-		return err
+	return cmp.Or(m.addMap(ctx, wwid, added), first)
+}
+
+// addMap makes the map of a disk that multipathd has taken. find_multipaths may have left the
+// paths alone, but has no say over this command.
+func (m *Maps) addMap(ctx context.Context, wwid string, disk host.Disk) error {
+	err := m.daemon.do(ctx, "add map", wwid)
+	made, _ := m.Map(wwid)
+	switch {
+	case made != nil: // up to 0.9.9, multipathd answers "fail" for a map that it has given a friendly name
+		return nil
+	case errors.Is(err, errBlacklisted):
+		return m.explainBlacklist(ctx, wwid, disk)
+	case errors.Is(err, errFail):
+		return cmp.Or(m.checkWWID(ctx, wwid, disk.Name), err)
 	}
-	return first
+	return err
 }
 
 // addPath has multipathd start afresh with a disk that it refuses. It keeps one that was offline when it

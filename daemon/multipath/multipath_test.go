@@ -172,14 +172,14 @@ func TestAddPaths(t *testing.T) {
 		t.Error("multipathd is said to run")
 	}
 
-	replies := []string{"timeout", "ok", "ok", "ok", "blacklisted", "ok"}
+	replies := []string{"timeout", "ok", "ok", "ok", "blacklisted", "", "ok"}
 	m.serve(func(string) (reply string) { reply, replies = replies[0], replies[1:]; return reply })
 	if !m.Multipathd(t.Context()) {
 		t.Error("multipathd is said to be away")
 	}
 	m.check(add(), "", "add path sdb", "add path sdb", "add path sdc", "add map 36")
 	m.addMap(0)
-	m.check(add(), volume.Unsupported, "add path sdb", "add path sdc")
+	m.check(add(), volume.Unsupported, "add path sdb", "show config", "add path sdc")
 }
 
 func TestRefusedDiskIsAddedAfreshUnlessItIsInTheMap(t *testing.T) {

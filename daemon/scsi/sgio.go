@@ -1,6 +1,7 @@
 package scsi
 
 import (
+	"errors"
 	"fmt"
 	"runtime"
 	"time"
@@ -108,9 +109,21 @@ func (h *sgHeader) failure(senseData []byte) error {
 			return s
 		}
 	case h.hostStatus != 0:
-		return volume.Errorf(volume.Unreachable, "the target did not answer a command (host status %#x)", h.hostStatus)
+		return volume.Errorf(volume.Unreachable, "the target did not answer a command, since %s; check the network and the array", transportCause(h.hostStatus))
 	case h.status != 0:
-		return fmt.Errorf("the target is too busy to answer (status %#x)", h.status)
+		return errors.New("the target is too busy to take a command; check the array's load")
 	}
 	return nil
+}
+
+// transportCause puts the kernel's DID_ codes into words.
+func transportCause(hostStatus uint16) string {
+	const noConnect, timeOut, transportDisrupted, transportFailfast = 0x01, 0x03, 0x0e, 0x0f
+	switch hostStatus {
+	case noConnect, transportDisrupted, transportFailfast:
+		return "the connection was lost"
+	case timeOut:
+		return "it timed out"
+	}
+	return "the kernel aborted it"
 }

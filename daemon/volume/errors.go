@@ -30,6 +30,9 @@ const (
 	Failed               Kind = "Failed"
 )
 
+// StartMultipathd is the advice wherever multipathd is missed. Red Hat's does not start without /etc/multipath.conf, which mpathconf writes.
+const StartMultipathd = "run systemctl start multipathd, or on Red Hat mpathconf --enable --with_multipathd y"
+
 // Error is a failure with a public name.
 type Error struct {
 	Kind Kind

@@ -176,12 +176,12 @@ func (u user) occupy(directory string) *lab.Process {
 }
 
 // watchProgram puts a shell script before a program on lund's PATH, and returns a count of its runs.
-// The program itself, "$real", follows unless the script exits. In the first run, $first is set.
+// The program itself, "$real", follows unless the script exits. In the first run, $first is set. A run with no arguments does not count.
 func (u user) watchProgram(program, script string) (runs func() int) {
 	u.t.Helper()
 	log := "/run/" + program + ".runs"
 	u.WriteFile(log, "", 0o644)
 	u.WriteFile("/usr/local/sbin/"+program, fmt.Sprintf(
-		"#!/bin/sh\nreal=/sbin/%s\n[ -s %s ] || first=1\necho >>%[2]s\n%s\nexec $real \"$@\"\n", program, log, script), 0o755)
+		"#!/bin/sh\nreal=/sbin/%s\n[ $# != 0 ] || exec $real\n[ -s %s ] || first=1\necho >>%[2]s\n%s\nexec $real \"$@\"\n", program, log, script), 0o755)
 	return func() int { return len(u.ReadFile(log)) }
 }
