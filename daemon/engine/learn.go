@@ -228,32 +228,19 @@ var errNoMultipathd = volume.Errorf(volume.HostNotReady, "several paths need mul
 
 // finish ends a teardown by deleting the record, or laying it dormant.
 func (w *worker) finish() error {
-	if w.rec.Phase == records.Dormant {
+	var err error
+	switch {
+	case w.rec.Phase == records.Dormant:
 		return nil
-	}
-	if w.rec.Phase == records.Undoing && w.rec.Established {
-		if err := w.save(func(r *records.Record) {
-			r.Phase, r.Presence, r.Unneeded, r.Release = records.Dormant, records.Presence{}, false, false
-			layMountsDormant(r)
-		}); err != nil {
-			return err
-		}
-		w.log.Info("dormant")
-	} else if w.rec.Release {
+	case w.rec.Phase == records.Undoing && w.rec.Established:
+		err = w.layDormant()
+	case w.rec.Release:
 		return w.beginRelease()
-	} else {
-		if w.rec.Phase != records.Undoing {
-			if err := w.e.forgetDamage(w.name); err != nil {
-				return volume.Errorf(volume.Failed, "cannot delete its damaged record: %w", err)
-			}
-		}
-		if err := w.e.store.Delete(w.name); err != nil {
-			return volume.Errorf(volume.Failed, "cannot delete its record: %w", err)
-		}
-		if !w.rec.Visit {
-			w.log.Info("detached")
-		}
-		w.rec = nil
+	default:
+		err = w.deleteRecord()
+	}
+	if err != nil {
+		return err
 	}
 	w.forget()
 	w.follow(nil)
@@ -263,5 +250,34 @@ func (w *worker) finish() error {
 	w.claimDisks()
 	w.lives++
 	w.revision++
+	return nil
+}
+
+func (w *worker) layDormant() error {
+	err := w.save(func(r *records.Record) {
+		r.Phase, r.Presence, r.Unneeded, r.Release = records.Dormant, records.Presence{}, false, false
+		layMountsDormant(r)
+	})
+	if err == nil {
+		w.log.Info("dormant")
+	}
+	return err
+}
+
+func (w *worker) deleteRecord() error {
+	if w.rec.Phase != records.Undoing {
+		err := w.e.forgetDamage(w.name)
+		if err != nil {
+			return volume.Errorf(volume.Failed, "cannot delete its damaged record: %w", err)
+		}
+	}
+	err := w.e.store.Delete(w.name)
+	if err != nil {
+		return volume.Errorf(volume.Failed, "cannot delete its record: %w", err)
+	}
+	if !w.rec.Visit {
+		w.log.Info("detached")
+	}
+	w.rec = nil
 	return nil
 }
