@@ -122,15 +122,11 @@ func TestLUNAttachedInAnOutageIsScannedAfterIt(t *testing.T) {
 	db, late := volumeOf("db", target, 1), volumeOf("late", target, 4)
 	u.attachWhole(db)
 	sessions := u.SessionIDs(target.IQN)
-	u.waitRideOut("db", "120s")
-	u.waitBetweenChecks()
 
-	// The first session still looks sound, and a scan on it hangs until its ping has timed out.
+	// The first session still looks sound. A scan on it hangs until its ping has timed out, and so may multipathd's reconfigure.
 	u.Link(1).Cut()
 	target.Map(4, s.NewDisk(lab.DiskSpec{}))
-	r := u.tryAttach(late)
-	succeeded(t, r)
-	atMost(t, "the attach", r.Took, 8*time.Second)
+	u.attach(late)
 	u.waitFor("db", "degraded 2/3")
 	u.waitFor("late", "degraded 2/3")
 
@@ -144,6 +140,26 @@ func TestLUNAttachedInAnOutageIsScannedAfterIt(t *testing.T) {
 	}
 	u.detach("db")
 	u.proveAndDetach(late, target)
+}
+
+func TestAnAttachDoesNotWaitForAScanThatHangs(t *testing.T) {
+	s, u := begin(t)
+	target := s.NewTarget(lab.TargetSpec{LUNs: []int{}})
+	// With no pings, this session goes on looking sound after its link is cut.
+	u.Shell(`iscsiadm -m node -T "$1" -p "$2" -o new
+		iscsiadm -m node -T "$1" -p "$2" -o update -n 'node.conn[0].timeo.noop_out_interval' -v 0 -n node.session.scan -v manual
+		iscsiadm -m node -T "$1" -p "$2" --login`, target.IQN, lab.Portal1)
+	target.Map(1, s.NewDisk(lab.DiskSpec{}))
+	db := volumeOf("db", target, 1)
+	u.Link(1).Cut()
+
+	u.attach(db)
+
+	equal(t, "the path whose scan hangs", u.status("db").Paths[0].State, "connecting")
+	u.Link(1).Heal()
+	u.waitWhole(db, target.Disk(1))
+	u.CheckIO(db.device(), target.Disk(1))
+	u.detach("db")
 }
 
 func TestHostNameIsFollowedToItsNewAddress(t *testing.T) {

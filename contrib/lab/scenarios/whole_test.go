@@ -108,22 +108,6 @@ func (u user) waitRideOut(name, inForce string) {
 	})
 }
 
-// waitBetweenChecks waits until no path is about to be checked by multipathd. It follows a good check with an ALUA
-// query under its global lock, so a path that falls silent between the two hangs it until the session's ping times out.
-func (u user) waitBetweenChecks() {
-	u.t.Helper()
-	u.scene.Eventually("multipathd to be between checks", func() error {
-		for line := range strings.Lines(u.Must("multipathd", "show", "paths", "raw", "format", "%C")) {
-			var bar string
-			var left, interval int
-			if _, err := fmt.Sscanf(line, "%s %d/%d", &bar, &left, &interval); err != nil || left < 4 {
-				return fmt.Errorf("a path's next check is %q", line)
-			}
-		}
-		return nil
-	})
-}
-
 func (u user) waitJournal(text string, args ...string) {
 	u.t.Helper()
 	u.scene.Until(fmt.Sprintf("%q in the journal", text), func() bool { return strings.Contains(u.Journal(args...), text) })
