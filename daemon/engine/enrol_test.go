@@ -1,11 +1,13 @@
 package engine_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/lund-storage/lund/daemon/fencing"
+	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/hosttest"
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -45,6 +47,28 @@ func TestAPathThatTheTargetHasForgottenIsAdmittedAgain(t *testing.T) {
 		w.SetPortal(p2, hosttest.Serving)
 		w.becomes(10*time.Second, "v0", volume.Healthy, 2)
 		w.reservedBy(false, 2)
+		finish()
+	})
+}
+
+// The other disk's reservation must not be read as the volume's, which would make the volume look fenced.
+func TestANewPathThatLeadsToAnotherDiskIsNotAdmitted(t *testing.T) {
+	inWorld(t, func(w *world) {
+		const anotherKey = 0x1234
+		w.SetPortal(p2, hosttest.Refusing)
+		w.attach(exclusive(0, p1, p2))
+		finish := w.keepWriting()
+		w.SetLUN(iqn, 0, disk(9), p2)
+		w.Reserve(disk(9).WWID, anotherKey, host.RegistrantsOnly)
+
+		w.SetPortal(p2, hosttest.Serving)
+		time.Sleep(time.Minute)
+
+		s := w.becomes(0, "v0", volume.Degraded, 1)
+		w.check(strings.Contains(s.Reason, disk(9).WWID), "the reason does not name the other disk: %s", s.Reason)
+		_, keys := w.Reserved(disk(9).WWID)
+		w.check(slices.Equal(keys, []uint64{anotherKey}), "the other disk has the keys %x", keys)
+		w.reservedBy(false, 1)
 		finish()
 	})
 }
