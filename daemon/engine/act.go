@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
@@ -185,7 +186,7 @@ const multipathHoldIO = volume.RideOut(5 * time.Second)
 func (w *worker) loginFor(rec records.Record, route records.Route) host.Login {
 	login := host.Login{
 		Target: route.Target, Address: route.Address, Label: route.Label, Interface: route.Interface,
-		Initiator: rec.Spec.InitiatorName, CHAP: rec.Spec.CHAP, DiscoveryCHAP: rec.Spec.DiscoveryCHAP,
+		Initiator: cmp.Or(route.Initiator, rec.Spec.InitiatorName), CHAP: rec.Spec.CHAP, DiscoveryCHAP: rec.Spec.DiscoveryCHAP,
 		HoldIO: rec.Spec.RideOut, Timeout: w.e.settings.Load().LoginTimeout,
 	}
 	if rec.Mapped {

@@ -58,14 +58,15 @@ func (e *Engine) attach(ctx context.Context, r request) (volume.Status, error) {
 
 // request is an attach, with what was learned about the host before the worker is involved.
 type request struct {
-	spec        volume.Spec
-	wait        volume.Wait
-	declared    bool
-	visit       bool
-	adopted     []host.Session // those of a disk that was attached by hand
-	declaration string
-	multipathd  bool
-	unfit       error // why this host cannot make the volume; no matter if it exists
+	spec            volume.Spec
+	wait            volume.Wait
+	declared        bool
+	visit           bool
+	adopted         []host.Session // those of a disk that was attached by hand
+	declaration     string
+	multipathd      bool
+	secondInitiator string // of a visit
+	unfit           error  // why this host cannot make the volume; no matter if it exists
 }
 
 func (e *Engine) newRequest(ctx context.Context, spec volume.Spec, wait volume.Wait) request {
@@ -80,7 +81,7 @@ func (e *Engine) newRequest(ctx context.Context, spec volume.Spec, wait volume.W
 
 // begin writes the record of a new attach, or wakes a dormant one.
 func (w *worker) begin(r request) error {
-	rec := records.Record{Spec: r.spec, WWID: r.spec.WWID, Declared: r.declared, Declaration: r.declaration, Visit: r.visit}
+	rec := records.Record{Spec: r.spec, WWID: r.spec.WWID, Declared: r.declared, Declaration: r.declaration, Visit: r.visit, SecondInitiator: r.secondInitiator}
 	switch {
 	case w.rec != nil && w.rec.Fenced != "":
 		return errFenced(*w.rec)
@@ -96,6 +97,13 @@ func (w *worker) begin(r request) error {
 	}
 	rec.Phase, rec.Boot, rec.Wait = records.Attaching, w.e.host.BootID(), r.wait
 	rec.Spec.Given = volume.Given{}
+	if w.rec != nil && !r.declared {
+		rec.Previous = w.rec.Settings()
+	}
+	rec.ExtraSessions = 0
+	if r.multipathd && !r.visit && r.adopted == nil {
+		rec.ExtraSessions = w.e.host.SessionsPerPortal() - 1
+	}
 	err := rec.Spec.Check()
 	if err != nil {
 		return err
@@ -117,13 +125,14 @@ func (w *worker) begin(r request) error {
 	}
 	// A volume that never gives up can wait for multipathd.
 	rec.Presence.Routes, rec.Mapped = routes, r.multipathd || r.visit || (len(routes) > 1 || rec.Spec.Exclusive) && r.wait.Timeout == 0
+	tooFew := checkMinPaths(rec.Spec, routes, r.wait.MinPaths)
 	switch {
 	case rec.Spec.Exclusive && !rec.Mapped:
 		return errNoMap
 	case len(routes) > 1 && !rec.Mapped:
 		return errNoMultipathd
-	case len(routes) < r.wait.MinPaths && !rec.Spec.Discover:
-		return volume.Errorf(volume.TooFewPaths, "min_paths is %d, but there are only %d", r.wait.MinPaths, len(routes))
+	case tooFew != nil:
+		return tooFew
 	case rec.WWID != "":
 		if err := w.claimWWID(rec, rec.WWID); err != nil {
 			return err
@@ -157,9 +166,8 @@ type attachCall struct {
 
 	unattended bool // lund made the call itself, at a start or for a declaration
 
-	change  volume.Change     // what the volume lacks, if the call ends with errNeedsUpdate
-	updated bool              // that change has been made
-	dormant *records.Previous // the settings that the volume had before this call woke it
+	change  volume.Change // what the volume lacks, if the call ends with errNeedsUpdate
+	updated bool          // that change has been made
 
 	joined   bool      // the record now is the one that it asked for
 	hadPaths bool      // min_paths was met, so only the mount is left
@@ -178,9 +186,6 @@ func (c *attachCall) advance(w *worker, a *assessment) (bool, error) {
 			if err := conflict(a.rec, w.wwid, c.spec); err != nil {
 				return true, err
 			}
-			c.dormant = &records.Previous{Spec: a.rec.Spec, Discovered: a.rec.Discovered}
-		} else {
-			c.dormant = nil
 		}
 		err := w.begin(c.request)
 		if c.joined, c.retried = true, true; c.mounting != nil {
@@ -200,12 +205,15 @@ func (c *attachCall) advance(w *worker, a *assessment) (bool, error) {
 		return c.fail(w, err)
 	}
 	if !c.joined && !c.updated && !a.fenced() {
-		err := c.compareSettings(a.rec)
-		if err != nil {
-			return true, err
+		mayJoin, err := c.takeSettings(w, a.rec)
+		if err != nil || !mayJoin {
+			return err != nil, err
 		}
 	}
 	c.joined = true
+	if a.revision != w.revision {
+		return false, nil
+	}
 	if a.fenced() {
 		return c.fail(w, errFenced(a.rec))
 	}
@@ -262,14 +270,16 @@ func (c *attachCall) awaitMount(w *worker, a *assessment) (bool, error) {
 		return c.succeed(w, a)
 	case a.attempts.filesystemBusy() && a.rec.Phase == records.Attaching:
 		// A format is not taken back for being slow. The volume stays, and the mount goes on.
-		return true, errors.Join(err, w.save(func(r *records.Record) { r.Phase, r.Established = records.Attached, true }))
+		return true, errors.Join(err, w.save((*records.Record).Establish))
 	default:
 		return c.fail(w, err)
 	}
 }
 
 func (c *attachCall) satisfied(w *worker, a *assessment) bool {
-	up := a.count(func(_ path, d diagnosis) bool { return d.works && d.verified })
+	// A path from before a change of settings is no proof of the new ones.
+	proving := a.rec.Phase == records.Attaching && a.rec.Previous != nil
+	up := a.countDistinct(func(p path, d diagnosis) bool { return d.works && d.verified && (p.wanted || !proving) })
 	serving := slices.ContainsFunc(a.diagnoses, func(d diagnosis) bool { return d.verified && d.serves() })
 	undiscovered := a.rec.Spec.Discover && !a.discovered && !a.rec.Established
 	unprotected := a.rec.Phase == records.Attaching && a.rideOutPending()
@@ -320,7 +330,7 @@ func (c *attachCall) hopeless(w *worker, a *assessment) error {
 	if c.expired(w) {
 		return a.explain(c.wait.MinPaths, "gave up after "+c.String()+": ")
 	}
-	possible := a.count(func(_ path, d diagnosis) bool { return !c.refused(d.failure) })
+	possible := a.countDistinct(func(_ path, d diagnosis) bool { return !c.refused(d.failure) })
 	// Waiting for each path's first word makes the error the same every time.
 	silent := a.count(func(_ path, d diagnosis) bool { return !d.works && (d.err == nil || d.at.Before(c.start)) })
 	moreToCome := a.rec.Spec.Discover && !a.discovered && !a.rec.Established || c.refused(a.fenceFailure())
@@ -356,7 +366,7 @@ func (c *attachCall) succeed(w *worker, a *assessment) (bool, error) {
 		c.status = w.status(a)
 		return true, nil
 	}
-	if err := w.save(func(r *records.Record) { r.Phase, r.Established = records.Attached, true }); err != nil {
+	if err := w.save((*records.Record).Establish); err != nil {
 		if c.deadline.IsZero() {
 			w.wakeAt(a.now.Add(stepTimeout))
 			return false, nil
@@ -383,7 +393,6 @@ func (c *attachCall) fail(w *worker, err error) (bool, error) {
 		return true, err
 	}
 	w.log.Error("attach failed", "error", err)
-	err = errors.Join(err, c.restoreDormantSpec(w))
 	w.undo()
 	c.err, c.lives, c.clock = err, w.lives, newClock(stepTimeout)
 	return false, nil

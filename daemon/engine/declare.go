@@ -111,7 +111,7 @@ type declareCall struct {
 
 func (c *declareCall) advance(w *worker, a *assessment) (bool, error) {
 	w.afterPublish = append(w.afterPublish, c.listed)
-	if a != nil && (!a.goingUp() && a.rec.Phase != records.Dormant || w.updating()) {
+	if a != nil && (!a.goingUp() && a.rec.Phase != records.Dormant || w.updating() || a.rec.Previous != nil) {
 		return false, nil
 	}
 	if err := c.apply(w); err != nil {

@@ -114,16 +114,21 @@ func (e *Engine) Start(ctx context.Context, declared Declarations, changed func(
 	}
 	e.changed, e.started, e.declared = changed, time.Now(), declared
 	e.life, e.end = context.WithCancel(context.WithoutCancel(ctx))
+	// Every claim is in place before any worker could decide that a session is unused.
+	for _, rec := range e.thisBootFirst(loaded) {
+		failure := e.claimStoredDisk(rec)
+		if failure != nil {
+			unreadable = append(unreadable, *failure)
+			continue
+		}
+		w := newWorker(e, rec.Spec.Name)
+		w.resume(e.afterReboot(rec, declared))
+		e.workers[w.name] = w
+	}
 	for _, u := range unreadable {
 		e.unreadable[u.File] = u
 		status := placeholder(u)
 		e.log.Error(status.Reason, "volume", status.Name)
-	}
-	// Every claim is in place before any worker could decide that a session is unused.
-	for _, rec := range loaded {
-		w := newWorker(e, rec.Spec.Name)
-		w.resume(e.afterReboot(rec, declared))
-		e.workers[w.name] = w
 	}
 	for _, w := range slices.Collect(maps.Values(e.workers)) {
 		e.running.Go(w.run)

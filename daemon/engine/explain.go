@@ -83,12 +83,13 @@ func (a *assessment) blame(match func(path) bool, prefix string) error {
 
 // explain is the error of an attach that did not get its paths.
 func (a *assessment) explain(minPaths int, prefix string) error {
-	up := a.count(func(_ path, d diagnosis) bool { return d.works })
+	up := a.countDistinct(func(_ path, d diagnosis) bool { return d.works })
+	all := a.countDistinct(func(path, diagnosis) bool { return true })
 	switch {
 	case up == 0:
 		return a.blame(func(path) bool { return true }, prefix)
 	case up < minPaths:
-		text := fmt.Sprintf("%s%d of %d paths work, and min_paths is %d", prefix, up, len(a.paths), minPaths)
+		text := fmt.Sprintf("%s%d of %d paths work, and min_paths is %d", prefix, up, all, minPaths)
 		return volume.Errorf(volume.TooFewPaths, "%s", strings.TrimSuffix(text+": "+a.pathReasons(), ": "))
 	}
 	return volume.Errorf(volume.Timeout, "%s%s", prefix, a.deviceReason())

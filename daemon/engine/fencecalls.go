@@ -21,35 +21,17 @@ func namingLUN(verb string, lun volume.Spec, err error) error {
 
 // Release frees a parked LUN for other software. One that is free already is success.
 func (e *Engine) Release(ctx context.Context, lun volume.Spec, timeout time.Duration) error {
-	return e.releaseIf(ctx, lun, timeout, func(context.Context, fencing.Path) error { return nil })
-}
-
-// releaseIf is Release, after a check that may refuse it.
-func (e *Engine) releaseIf(ctx context.Context, lun volume.Spec, timeout time.Duration, check func(context.Context, fencing.Path) error) error {
-	return namingLUN("release", lun, e.visit(ctx, lun, timeout, false, func(ctx context.Context, paths []fencing.Path) error {
-		err := check(ctx, paths[0])
-		if err == nil {
-			err = fencing.Release(ctx, paths[0])
-		}
-		if err != nil {
-			return err
-		}
-		e.log.Info("released", "target", lun.Target, "lun", lun.LUN)
-		return nil
+	return namingLUN("release", lun, e.visit(ctx, lun, visitOptions{timeout: timeout}, func(ctx context.Context, paths []fencing.Path) error {
+		return e.releaseThrough(ctx, lun, paths[0])
 	}))
 }
 
-// Qualify tests whether an array can fence, on a LUN that nobody uses.
-func (e *Engine) Qualify(ctx context.Context, lun volume.Spec, timeout time.Duration) ([]volume.Finding, error) {
-	findings := make(chan []volume.Finding, 1)
-	if err := e.visit(ctx, lun, timeout, true, func(ctx context.Context, paths []fencing.Path) error {
-		found, err := fencing.Qualify(ctx, paths)
-		findings <- found
-		return err
-	}); err != nil {
-		return nil, namingLUN("qualify", lun, err)
+func (e *Engine) releaseThrough(ctx context.Context, lun volume.Spec, p fencing.Path) error {
+	err := fencing.Release(ctx, p)
+	if err == nil {
+		e.log.Info("released", "target", lun.Target, "lun", lun.LUN)
 	}
-	return <-findings, nil
+	return err
 }
 
 // Fence evicts the holder of some LUNs, and leaves them parked. It evicts none until the holder
@@ -82,7 +64,7 @@ func (e *Engine) Fence(ctx context.Context, luns []volume.Spec, options volume.F
 	var visits sync.WaitGroup
 	for i, lun := range luns {
 		visits.Go(func() {
-			err := e.visit(ctx, lun, options.Timeout, false, func(ctx context.Context, paths []fencing.Path) error {
+			err := e.visit(ctx, lun, visitOptions{timeout: options.Timeout}, func(ctx context.Context, paths []fencing.Path) error {
 				return e.fence(ctx, lun, paths[0], terms, v)
 			})
 			if err != nil && !errors.Is(err, errVetoed) {

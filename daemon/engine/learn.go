@@ -141,11 +141,17 @@ func (w *worker) claimWWID(rec records.Record, wwid string) error {
 }
 
 func (w *worker) checkUnrivalled(rec records.Record, wwid string) error {
-	if mp, err := w.e.host.Map(wwid); err != nil {
+	mp, err := w.e.host.Map(wwid)
+	if err != nil {
 		return err
-	} else if mp != nil && mp.Dead {
+	}
+	if mp != nil && mp.Dead {
 		// New paths would bring it back to life under a filesystem that has lost writes.
 		return volume.Errorf(volume.Busy, "%s, this disk's last device, is still open since a forced detach; stop what uses it", mp.Device)
+	}
+	err = w.e.checkNoUnreadOwner(mp)
+	if err != nil {
+		return err
 	}
 	claimants, err := w.e.host.Claimants(wwid)
 	for _, c := range claimants {
@@ -256,6 +262,7 @@ func (w *worker) finish() error {
 func (w *worker) layDormant() error {
 	err := w.save(func(r *records.Record) {
 		r.Phase, r.Presence, r.Unneeded, r.Release = records.Dormant, records.Presence{}, false, false
+		r.TakeBack()
 		layMountsDormant(r)
 	})
 	if err == nil {

@@ -69,6 +69,43 @@ func TestARecordThatCouldNotBeReadIsTakenUpLater(t *testing.T) {
 	})
 }
 
+func TestTheDiskOfAnUnreadRecordGetsNoSecondName(t *testing.T) {
+	inWorld(t, func(w *world) {
+		s := exclusive(0, p1, p2)
+		w.attach(s)
+		mend := w.failToReadRecord()
+		s.Name = "other"
+		w.fails(w.try(s, taking(volume.IfDead)), volume.Busy, "whose record is not loaded")
+		mend()
+		w.becomes(time.Minute, "v0", volume.Healthy, 2)
+		w.writes()
+	})
+}
+
+func TestARecordThatIsReadLateLeavesItsDiskToTheVolumeThatHasIt(t *testing.T) {
+	inWorld(t, func(w *world) {
+		s := exclusive(0, p1, p2)
+		w.attach(s)
+		w.kill()
+		w.Reboot()
+		mend := w.failToReadRecord()
+		s.Name = "z"
+		w.ok(w.try(s, taking(volume.IfDead)))
+		mend()
+		for _, event := range []func(){func() {}, w.restart} {
+			event()
+			w.settle()
+			w.check(strings.Contains(w.status("v0").Reason, "already volume"), "got %+v", w.status("v0"))
+			w.becomes(0, "z", volume.Healthy, 2)
+			w.writes()
+		}
+		w.ok(w.force("v0"))
+		w.writes()
+		w.ok(w.detach("z"))
+		w.clean()
+	})
+}
+
 func TestForceForgetsARecordThatCannotBeRead(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.attach(spec(0, p1))

@@ -29,8 +29,45 @@ func conflict(rec records.Record, wwid string, spec volume.Spec) error {
 // errNeedsUpdate ends an attach call that has given settings which the volume does not have yet.
 var errNeedsUpdate = errors.New("the volume has other settings")
 
-// compareSettings returns Conflict for what only a detach could change, and errNeedsUpdate for any other difference.
-func (c *attachCall) compareSettings(rec records.Record) error {
+// takeSettings starts to give a volume the call's settings, and reports whether the call may join it now.
+func (c *attachCall) takeSettings(w *worker, rec records.Record) (mayJoin bool, _ error) {
+	err := c.checkFixedSettings(rec)
+	if err != nil {
+		return false, err
+	}
+	c.change = c.spec.ChangeOf(rec.Spec)
+	mayBeTakenBack := rec.Phase == records.Attached && rec.Previous != nil && c.change.Changes(rec.Previous.Spec)
+	if !mayBeTakenBack && !c.change.Changes(rec.Spec) {
+		return true, nil
+	}
+	err = c.checkFeasible(w, rec)
+	switch {
+	case err != nil:
+		return false, err
+	case rec.Phase == records.Attached:
+		return false, errNeedsUpdate
+	case rec.Wait.Timeout == 0:
+		// The volume has no device yet, so this call's success is the proof of the new settings.
+		return true, w.respecify(c.change.Apply(rec.Spec), func(r *records.Record) { r.Previous = cmp.Or(rec.Previous, rec.Settings()) })
+	case c.expired(w):
+		return false, volume.Errorf(volume.Busy, "an attach of it with other settings has not finished")
+	}
+	return false, nil
+}
+
+// checkFeasible refuses, before any setting is changed, a call that would fail after the change.
+func (c *attachCall) checkFeasible(w *worker, rec records.Record) error {
+	rec = rec.Clone()
+	rec.Spec = c.change.Apply(rec.Spec)
+	err := checkMinPaths(rec.Spec, w.wantedRoutes(rec), c.wait.MinPaths)
+	if err == nil && c.spec.Mount != nil {
+		_, err = withMount(&rec, *c.spec.Mount)
+	}
+	return err
+}
+
+// checkFixedSettings returns Conflict for what only a detach could change.
+func (c *attachCall) checkFixedSettings(rec records.Record) error {
 	have, want := rec.Spec, c.spec
 	switch {
 	case want.Given.Interfaces && !volume.SameSet(interfacesOf(have), interfacesOf(want)):
@@ -39,11 +76,6 @@ func (c *attachCall) compareSettings(rec records.Record) error {
 		return volume.Errorf(volume.Conflict, "it exists with initiator_name=%q; detach it first", have.InitiatorName)
 	case want.Given.AutoDetach && have.AutoDetach != want.AutoDetach:
 		return volume.Errorf(volume.Conflict, "it exists with auto_detach=%t; detach it first", have.AutoDetach)
-	}
-	c.change = want.ChangeOf(have)
-	mayBeTakenBack := rec.Previous != nil && c.change.Changes(rec.Previous.Spec)
-	if mayBeTakenBack || c.change.Changes(have) {
-		return errNeedsUpdate
 	}
 	return nil
 }
@@ -66,10 +98,16 @@ func discoversAnew(old, spec volume.Spec) bool {
 	return old.Discover != spec.Discover || !slices.Equal(old.Portals, spec.Portals)
 }
 
-// restoreDormantSpec takes back the settings of an attach that has failed to wake its volume.
-func (c *attachCall) restoreDormantSpec(w *worker) error {
-	if c.dormant == nil {
+// dropUnprovenSettings is for a volume that goes on attaching after the caller who gave it new settings has failed.
+func (w *worker) dropUnprovenSettings(rec records.Record) error {
+	hasCaller := slices.ContainsFunc(callsOf[*attachCall](w), func(c *attachCall) bool { return !c.unattended })
+	if hasCaller || rec.Wait.Timeout > 0 {
 		return nil
 	}
-	return w.save(func(r *records.Record) { r.Spec, r.Discovered = c.dormant.Spec, c.dormant.Discovered })
+	err := w.save((*records.Record).TakeBack)
+	if err == nil {
+		w.discovered = false
+		w.log.Info("the settings of a failed attach are taken back")
+	}
+	return err
 }

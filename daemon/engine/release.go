@@ -50,22 +50,32 @@ func (w *worker) pursueRelease(a *assessment) error {
 func (w *worker) startRelease(rec records.Record) {
 	lun := rec.Spec
 	lun.WWID = rec.WWID
-	// Nobody has judged whether a reservation that another host has parked since may go too.
-	ownOnly := len(callsOf[*detachCall](w)) == 0 && len(rec.OwnKeys) > 0
-	check := func(ctx context.Context, p fencing.Path) error {
-		holder, err := p.Holder(ctx)
-		self := w.e.self(rec)
-		if err == nil && ownOnly && holder.Exists() && !self.Owns(holder.LundKey()) {
-			return volume.Errorf(volume.Reserved, "%s has reserved it since", holder.Describe(self))
+	// Only a caller who is waiting has judged that a reservation which another host has parked may go too.
+	var callerLeaves time.Time
+	for _, c := range callsOf[*detachCall](w) {
+		if c.release && c.deadline.After(callerLeaves) {
+			callerLeaves = c.deadline
 		}
-		return err
+	}
+	release := func(ctx context.Context, paths []fencing.Path) error {
+		p := paths[0]
+		// With the volume's keys, a reservation that was never parked can be released too.
+		p.Self = w.e.self(rec)
+		holder, err := p.Holder(ctx)
+		if err != nil {
+			return err
+		}
+		if holder.Exists() && !p.Self.Owns(holder.LundKey()) && time.Now().After(callerLeaves) {
+			return volume.Errorf(volume.Reserved, "%s has reserved it since", holder.Describe(p.Self))
+		}
+		return w.e.releaseThrough(ctx, lun, p)
 	}
 	ctx, cancel := context.WithCancel(w.e.life)
 	w.release.cancel = cancel
 	w.spawn(func() func() {
 		defer cancel()
-		err := w.e.releaseIf(ctx, lun, w.e.Defaults().Wait.Timeout, check)
-		return func() { w.noteRelease(err) }
+		err := w.e.visit(ctx, lun, visitOptions{timeout: w.e.Defaults().Wait.Timeout}, release)
+		return func() { w.noteRelease(namingLUN("release", lun, err)) }
 	})
 }
 

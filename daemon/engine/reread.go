@@ -4,7 +4,9 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/records"
+	"github.com/lund-storage/lund/daemon/volume"
 )
 
 // A record that could not be read at the start may be whole, and its volume in use.
@@ -40,11 +42,13 @@ func (e *Engine) reread(file string) {
 		e.mu.Unlock()
 		return
 	}
+	if rec != nil {
+		failure = e.claimStoredDisk(*rec)
+	}
 	delete(e.unreadable, file)
 	if failure != nil {
 		e.unreadable[file] = *failure
-	}
-	if rec != nil {
+	} else if rec != nil {
 		// Every later call for the name comes after this one.
 		e.post(rec.Spec.Name, resumeCall{e.afterReboot(*rec, e.declared)})
 	}
@@ -52,6 +56,36 @@ func (e *Engine) reread(file string) {
 	if failure == nil || !failure.ReadFailed {
 		e.changed(placeholder(earlier).Name)
 	}
+}
+
+// claimStoredDisk keeps a record from being taken up if its disk has gone to another name while it could not be read.
+func (e *Engine) claimStoredDisk(rec records.Record) *records.Unreadable {
+	if rec.WWID == "" || rec.Phase == records.Releasing {
+		return nil
+	}
+	err := e.registry.claim(rec.Spec.Name, []diskKey{{wwid: rec.WWID}})
+	if err == nil {
+		return nil
+	}
+	file := volume.FileName(rec.Spec.Name)
+	return &records.Unreadable{File: file, Path: file, ReadFailed: true, Err: err}
+}
+
+// thisBootFirst orders records so that, of two with one disk, the one that has been in use keeps it.
+func (e *Engine) thisBootFirst(all []records.Record) []records.Record {
+	isCurrent := func(rec records.Record) bool { return rec.Boot == e.host.BootID() }
+	isOld := func(rec records.Record) bool { return !isCurrent(rec) }
+	return slices.Concat(slices.DeleteFunc(slices.Clone(all), isOld), slices.DeleteFunc(all, isCurrent))
+}
+
+// checkNoUnreadOwner refuses a map that is there already, since it may be that of a record which cannot be read.
+func (e *Engine) checkNoUnreadOwner(mp *host.Map) error {
+	files := e.unreadFiles()
+	if mp == nil || len(files) == 0 {
+		return nil
+	}
+	return volume.Errorf(volume.Busy, "the disk is already on this host as %s, and may belong to %s, whose record is not loaded; see lunctl status",
+		mp.Device, volume.Quote(slices.Min(files)))
 }
 
 type resumeCall struct{ rec records.Record }

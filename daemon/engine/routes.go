@@ -23,12 +23,17 @@ func label(key []byte, iface string, rec records.Record) string {
 	if !spec.Exclusive && iface == "" && spec.InitiatorName == "" && spec.CHAP == (volume.CHAP{}) {
 		return host.PlainLabel
 	}
-	mac := hmac.New(sha256.New, key)
 	chap := spec.CHAP
-	_, _ = fmt.Fprintf(mac, "%q", []string{iface, spec.InitiatorName, chap.User, string(chap.Secret), chap.UserIn, string(chap.SecretIn)})
+	text := fmt.Sprintf("%q", []string{iface, spec.InitiatorName, chap.User, string(chap.Secret), chap.UserIn, string(chap.SecretIn)})
 	if spec.Exclusive {
-		_, _ = fmt.Fprint(mac, "exclusive", rec.Visit)
+		text += fmt.Sprint("exclusive", rec.Visit)
 	}
+	return keyedLabel(key, text)
+}
+
+func keyedLabel(key []byte, text string) string {
+	mac := hmac.New(sha256.New, key)
+	mac.Write([]byte(text))
 	return host.PlainLabel + "-" + hex.EncodeToString(mac.Sum(nil)[:6])
 }
 
@@ -69,7 +74,48 @@ func wantedRoutes(rec records.Record, settings *Settings, resolved map[volume.Po
 			}
 		}
 	}
+	if rec.SecondInitiator != "" {
+		for _, route := range slices.Clone(routes) {
+			route.Initiator, route.Label = rec.SecondInitiator, keyedLabel(key, route.Label+rec.SecondInitiator)
+			routes = append(routes, route)
+		}
+	}
+	return withExtraSessions(routes, rec.ExtraSessions, key)
+}
+
+// withExtraSessions puts the extra sessions last, so that the limit on paths never costs a portal.
+func withExtraSessions(firsts []records.Route, extra int, key []byte) []records.Route {
+	routes := slices.Clone(firsts)
+	for n := 1; n <= extra && len(routes)+len(firsts) <= volume.MaxPaths; n++ {
+		for _, route := range firsts {
+			route.ExtraSession = n
+			route.Label = keyedLabel(key, fmt.Sprint(route.Label, " session ", n))
+			routes = append(routes, route)
+		}
+	}
 	return routes
+}
+
+// checkMinPaths refuses a min_paths that the routes could never meet. Extra sessions add no redundancy, so they do not count.
+func checkMinPaths(spec volume.Spec, routes []records.Route, minPaths int) error {
+	distinct := len(slices.DeleteFunc(slices.Clone(routes), func(r records.Route) bool { return r.ExtraSession > 0 }))
+	if distinct < minPaths && !spec.Discover {
+		return volume.Errorf(volume.TooFewPaths, "min_paths is %d, but there are only %d", minPaths, distinct)
+	}
+	return nil
+}
+
+// countDistinct is count, with all the sessions from one interface to one portal taken as one path.
+func (a *assessment) countDistinct(match func(path, diagnosis) bool) int {
+	distinct := map[routeKey]bool{}
+	for i, p := range a.paths {
+		if match(p, a.diagnoses[i]) {
+			key := p.key
+			key.label = p.Interface
+			distinct[key] = true
+		}
+	}
+	return len(distinct)
 }
 
 func indexOf(routes []records.Route, key routeKey) int {

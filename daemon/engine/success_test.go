@@ -76,6 +76,65 @@ func TestTheAttachThatWakesAVolumeGivesItItsSettingsUnlessItFails(t *testing.T) 
 	})
 }
 
+func TestAFailedWakeIsTakenBackWhoeverEndsIt(t *testing.T) {
+	wake := func(w *world) {
+		w.meanwhile(func() error { return w.try(giving(persistently, p3), atLeast(1)) })
+	}
+	for name, event := range map[string]func(*world){"a crash": (*world).restart, "a power cut": (*world).powerCut, "a second caller": wake} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, func(w *world) {
+				w.attach(spec(0, p1))
+				w.powerCut()
+				w.settle()
+				w.SetPortal(p3, hosttest.Silent)
+				wake(w)
+				time.Sleep(5 * time.Second)
+				event(w)
+				time.Sleep(time.Hour)
+				got := w.status("v0")
+				w.check(got.State == volume.Dormant && !got.Persistent && got.Portals[0] == p1, "got %+v", got)
+			})
+		})
+	}
+}
+
+func TestAnAttachAtBootKeepsItsSecretOnlyIfThatWorks(t *testing.T) {
+	for name, arrayHas := range map[string]volume.CHAP{"a stale secret": oldCHAP, "a new secret": newCHAP} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, func(w *world) {
+				w.SetCHAP(iqn, oldCHAP)
+				w.attach(giving(func(s *volume.Spec) { s.CHAP, s.Persistent = oldCHAP, true }, p1))
+				w.setAll(hosttest.Silent)
+				w.powerCut()
+				w.SetCHAP(iqn, arrayHas)
+				attached := w.meanwhile(func() error {
+					return w.try(giving(func(s *volume.Spec) { s.CHAP, s.Given.CHAP = newCHAP, true }, p1), atLeast(1))
+				})
+				time.Sleep(time.Second)
+				w.setAll(hosttest.Serving)
+
+				err := <-attached
+				w.check((err == nil) == (arrayHas == newCHAP), "got %v", err)
+				w.becomes(5*time.Minute, "v0", volume.Healthy, 1)
+				w.check(w.stored()[0].Spec.CHAP == arrayHas && w.stored()[0].Previous == nil, "the record is %+v", w.stored()[0])
+			})
+		})
+	}
+}
+
+func TestARepeatedAttachThatCannotSucceedChangesNothing(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.attach(spec(0, p1, p2))
+		w.ok(w.mount("v0", on("/a")))
+		w.fails(w.try(giving(persistently, p1), atLeast(2)), volume.TooFewPaths)
+		asRawDevice := giving(persistently, p1)
+		asRawDevice.Mount = &volume.Mount{Directory: "/b", Block: true}
+		w.fails(w.try(asRawDevice, atLeast(1)), volume.Conflict)
+		got := w.becomes(0, "v0", volume.Healthy, 2)
+		w.check(!got.Persistent, "got %+v", got)
+	})
+}
+
 func TestPortalsInAnUpdateEndDiscovery(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.attach(giving(func(s *volume.Spec) { s.Discover = true }, p1))
@@ -224,6 +283,47 @@ func TestForceGivesUpARelease(t *testing.T) {
 		w.settle()
 		w.check(!w.isFree(), "the LUN was released")
 		w.clean()
+	})
+}
+
+func TestAReleaseOutlastsAPowerCutBeforeTheLUNIsParked(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.attach(exclusive(0, p1, p2))
+		w.Lag("RemoveGate", 10*time.Second)
+		w.fails(w.detachAndRelease(5*time.Second), volume.Timeout)
+		w.reservedBy(false, 2)
+		w.powerCut()
+		w.settle()
+		w.check(w.isFree(), "the LUN is still reserved")
+		w.clean()
+	})
+}
+
+func TestALateReleaseByAVolumeThatNeverHadAKeyFreesNothing(t *testing.T) {
+	withTwoHosts(t, func(a, b *world) {
+		a.setAll(hosttest.Silent)
+		attached := a.meanwhile(func() error { return a.try(exclusive(0, p1), atLeast(1)) })
+		time.Sleep(time.Second)
+		a.fails(a.detachAndRelease(30*time.Second), volume.Timeout)
+		a.fails(<-attached, volume.Failed, "cancelled")
+		b.attach(exclusive(0, p1))
+		b.ok(b.detach("v0"))
+		a.setAll(hosttest.Serving)
+		a.settle()
+		b.reservedBy(true, 1)
+		a.clean()
+	})
+}
+
+func TestADetachWithoutReleaseSparesWhatAnotherHostHasParkedSince(t *testing.T) {
+	withTwoHosts(t, func(a, b *world) {
+		a.failToRelease()
+		b.attach(exclusive(0, p1))
+		b.ok(b.detach("v0"))
+		a.setAll(hosttest.Serving)
+		a.fails(a.detach("v0"), volume.Reserved, "has reserved it since")
+		b.reservedBy(true, 1)
+		a.clean()
 	})
 }
 

@@ -57,9 +57,13 @@ func (w *worker) updating() bool {
 
 // learnUpdate stands in for the caller of an update that has neither proved itself nor been taken back.
 func (w *worker) learnUpdate(a *assessment) error {
-	if a.rec.Previous != nil && !w.updating() && !w.halted {
-		w.calls = append(w.calls, newPending(&updateCall{clock: newClock(w.e.Defaults().Wait.Timeout), started: true, lives: w.lives, before: a.rec}))
+	if a.rec.Previous == nil || w.updating() || w.halted {
+		return nil
 	}
+	if a.rec.Phase == records.Attaching {
+		return w.dropUnprovenSettings(a.rec)
+	}
+	w.calls = append(w.calls, newPending(&updateCall{clock: newClock(w.e.Defaults().Wait.Timeout), started: true, lives: w.lives, before: a.rec}))
 	return nil
 }
 
@@ -122,7 +126,8 @@ func (c *updateCall) follows(a records.Record) bool {
 
 func (c *updateCall) begin(w *worker, a *assessment) (bool, error) {
 	// One change at a time, and none to an attach that may yet be taken back.
-	if w.updating() || a.rec.Phase == records.Attaching && a.rec.Wait.Timeout > 0 {
+	attachMayFail := a.rec.Phase == records.Attaching && (a.rec.Wait.Timeout > 0 || a.rec.Previous != nil)
+	if w.updating() || attachMayFail {
 		if c.expired(w) {
 			return true, volume.Errorf(volume.Busy, "an attach or another update of it has not finished")
 		}
@@ -131,7 +136,7 @@ func (c *updateCall) begin(w *worker, a *assessment) (bool, error) {
 	c.before = a.rec.Clone()
 	if err := w.respecify(c.change.Apply(a.rec.Spec), func(r *records.Record) {
 		if r.Phase == records.Attached {
-			r.Previous = &records.Previous{Spec: c.before.Spec, Discovered: c.before.Discovered}
+			r.Previous = c.before.Settings()
 		}
 	}); err != nil {
 		return true, err

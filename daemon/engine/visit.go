@@ -11,10 +11,16 @@ import (
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
+type visitOptions struct {
+	timeout         time.Duration
+	everyPath       bool   // wait until each path works or has failed
+	secondInitiator string // if set, log in to each portal under this name too
+}
+
 // visit reaches a LUN without attaching it, has use send commands down its paths, and returns
 // once the host is clean again. It is an attach that stops short of a device and is then undone,
-// so a crash leaves nothing either. With every set, it waits for each path's first word.
-func (e *Engine) visit(ctx context.Context, lun volume.Spec, timeout time.Duration, every bool, use func(context.Context, []fencing.Path) error) error {
+// so a crash leaves nothing either.
+func (e *Engine) visit(ctx context.Context, lun volume.Spec, options visitOptions, use func(context.Context, []fencing.Path) error) error {
 	spec := volume.Spec{
 		Name: "visit-" + rand.Text(), Target: lun.Target, Portals: lun.Portals, LUN: lun.LUN, ExtraPaths: lun.ExtraPaths,
 		Interfaces: lun.Interfaces, InitiatorName: lun.InitiatorName, CHAP: lun.CHAP, WWID: lun.WWID,
@@ -23,9 +29,9 @@ func (e *Engine) visit(ctx context.Context, lun volume.Spec, timeout time.Durati
 	if err := spec.Check(); err != nil {
 		return err
 	}
-	r := e.newRequest(ctx, spec, volume.Wait{MinPaths: 1, Timeout: timeout})
-	r.visit = true
-	return e.submit(ctx, spec.Name, &visitCall{request: r, clock: newClock(timeout), every: every, use: use}, timeout)
+	r := e.newRequest(ctx, spec, volume.Wait{MinPaths: 1, Timeout: options.timeout})
+	r.visit, r.secondInitiator = true, options.secondInitiator
+	return e.submit(ctx, spec.Name, &visitCall{request: r, clock: newClock(options.timeout), every: options.everyPath, use: use}, options.timeout)
 }
 
 type visitCall struct {
@@ -78,10 +84,15 @@ func (c *visitCall) reach(w *worker, a *assessment) {
 func (c *visitCall) send(w *worker, a *assessment, ready func(path) bool) {
 	var paths, standby []fencing.Path
 	for _, p := range a.paths {
-		if ready(p) && p.identity.Standby {
-			standby = append(standby, w.e.fencePath(a.rec, *p.disk))
-		} else if ready(p) {
-			paths = append(paths, w.e.fencePath(a.rec, *p.disk))
+		if !ready(p) {
+			continue
+		}
+		path := w.e.fencePath(a.rec, *p.disk)
+		path.SecondInitiator = p.Initiator != ""
+		if p.identity.Standby {
+			standby = append(standby, path)
+		} else {
+			paths = append(paths, path)
 		}
 	}
 	if len(paths) == 0 {

@@ -153,7 +153,9 @@ func TestQualifyNamesWhatAnArrayGetsWrong(t *testing.T) {
 		{portals: []volume.Portal{p1, p2, p3}},
 		{portals: []volume.Portal{p1}, want: []string{"portals skipped", "exclusion skipped", "takeover skipped"}},
 		{hosttest.Quirks{NoPersistence: true}, []volume.Portal{p1, p2}, []string{"support failed"}},
-		{hosttest.Quirks{Lax: true}, []volume.Portal{p1, p2}, []string{"exclusion failed", "takeover failed"}},
+		{hosttest.Quirks{Lax: true}, []volume.Portal{p1, p2}, nil},
+		{hosttest.Quirks{Lax: true, OwnNameOnly: true}, []volume.Portal{p1, p2}, []string{"exclusion skipped", "takeover skipped"}},
+		{hosttest.Quirks{Unenforced: true}, []volume.Portal{p1, p2}, []string{"exclusion failed", "takeover failed"}},
 		{hosttest.Quirks{Forgetful: true}, []volume.Portal{p1, p2}, []string{"reconnect failed", "takeover failed", "parking failed"}},
 	} {
 		inWorld(t, func(w *world) {

@@ -35,7 +35,7 @@ type Terms struct {
 	// Returning accepts only a holder of this host's. Nobody has asked for the LUN since the
 	// host went down, so any other sign means that it has been given away.
 	Returning bool
-	// Vacant accepts no holder but a parked one.
+	// Vacant accepts no holder but a parked one, or one that this host's record lists.
 	Vacant bool
 	// Parked claims the LUN for nobody.
 	Parked bool
@@ -167,7 +167,7 @@ func (t Terms) check(holder Holder, self Self) error {
 	case !holder.Exists() || key.IsParked():
 	case key == 0:
 		return volume.Errorf(volume.Reserved, "the LUN is reserved by %s; lund takes only its own reservations", who)
-	case t.Vacant:
+	case t.Vacant && !self.Owns(key):
 		return volume.Errorf(volume.Reserved, "the LUN is held by %s; detach it there or, if that holder is dead, fence it first", who)
 	case t.Expected != nil && !key.Bears(*t.Expected):
 		return volume.Errorf(volume.Reserved, "the LUN is held by %s, not by the expected host %s", who, *t.Expected)

@@ -15,6 +15,8 @@ type Path struct {
 	Host host.Reservations
 	Disk host.Disk
 	Self Self
+	// SecondInitiator marks a path that has logged in under SecondInitiatorName, for Qualify.
+	SecondInitiator bool
 }
 
 // LostError says that a key no longer holds the LUN. Only READ RESERVATION can prove that.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/lund-storage/lund/daemon/host"
@@ -14,13 +15,42 @@ import (
 // reconnectLimit allows for iscsid's own pause before it logs in again.
 const reconnectLimit = 30 * time.Second
 
-// Qualify plays two hosts on the first two paths to a LUN that nobody uses, and reports whether
+// SecondInitiatorName is the name under which a host plays its rival, on a target that tells hosts apart by name alone.
+func SecondInitiatorName(tag HostTag) string { return "iqn.2026-01.org.lund:qualify-" + tag.String() }
+
+// Report is what Qualify has found.
+type Report struct {
+	Findings []volume.Finding
+	// NeedsSecondInitiator is set if checks were skipped that a path under SecondInitiatorName would allow.
+	NeedsSecondInitiator bool
+}
+
+// Qualify plays two hosts on two paths to a LUN that nobody uses, and reports whether
 // the array does all that the protocol needs. It leaves the LUN as it found it.
-func Qualify(ctx context.Context, paths []Path) ([]volume.Finding, error) {
-	tag := paths[0].Self.Tag
-	first := NewKey(tag, 0)
-	t := &trial{paths: paths, first: first, second: NewKey(tag, first)}
-	if err := paths[0].checkSupport(ctx); volume.KindOf(err) == volume.Unsupported {
+func Qualify(ctx context.Context, paths []Path) (Report, error) {
+	t := newTrial(paths)
+	findings, err := t.run(ctx)
+	return Report{findings, t.sharedRegistration}, err
+}
+
+func newTrial(paths []Path) *trial {
+	t := &trial{first: NewKey(paths[0].Self.Tag, 0)}
+	t.second = NewKey(paths[0].Self.Tag, t.first)
+	for _, p := range paths {
+		if p.SecondInitiator {
+			t.rivals = append(t.rivals, p)
+		} else {
+			t.paths = append(t.paths, p)
+		}
+	}
+	if len(t.rivals) == 0 {
+		t.rivals = t.paths[1:]
+	}
+	return t
+}
+
+func (t *trial) run(ctx context.Context) ([]volume.Finding, error) {
+	if err := t.paths[0].checkSupport(ctx); volume.KindOf(err) == volume.Unsupported {
 		return []volume.Finding{{Check: "support", Verdict: volume.Flunked, Detail: err.Error()}}, nil
 	} else if err != nil {
 		return nil, err
@@ -46,7 +76,7 @@ func Qualify(ctx context.Context, paths []Path) ([]volume.Finding, error) {
 		f := volume.Finding{Check: check.name, Verdict: volume.Passed, Detail: check.promise}
 		if !reserved {
 			f.Verdict, f.Detail = volume.Skipped, "it needs a reservation"
-		} else if len(paths) < check.paths {
+		} else if len(t.paths) < check.paths {
 			f.Verdict, f.Detail = volume.Skipped, "it needs two paths that work"
 		} else if err := check.run(ctx); errors.Is(err, errUntestable) {
 			f.Verdict, f.Detail = volume.Skipped, err.Error()
@@ -65,12 +95,18 @@ func Qualify(ctx context.Context, paths []Path) ([]volume.Finding, error) {
 	return append(findings, f), expired
 }
 
-var errUntestable = errors.New("it cannot be tested from this host")
+var (
+	errUntestable        = errors.New("it cannot be tested from this host")
+	errWroteUnregistered = errors.New("the target took a write from a path that has no registration")
+)
 
 type trial struct {
-	paths         []Path
+	paths         []Path // under the host's own initiator name; the first plays the holder
+	rivals        []Path // they play the other host
 	first, second Key
 	takenOver     bool
+	// sharedRegistration is set if the holder's key lets the host's other sessions write too.
+	sharedRegistration bool
 }
 
 func (t *trial) unclaimed(ctx context.Context) error {
@@ -98,7 +134,7 @@ func (t *trial) reserve(ctx context.Context) error {
 func (p Path) writes(ctx context.Context, should bool) error {
 	switch err := p.Host.Rewrite(ctx, p.Disk); {
 	case err == nil && !should:
-		return errors.New("the target took a write from a path that has no registration; on LIO, give each portal a portal group of its own")
+		return errWroteUnregistered
 	case err != nil && (should || !errors.Is(err, host.ErrConflict)):
 		return fmt.Errorf("cannot write: %w", err)
 	}
@@ -126,12 +162,23 @@ func (t *trial) portals(ctx context.Context) error {
 }
 
 func (t *trial) exclusion(ctx context.Context) error {
-	for _, p := range t.paths[1:] {
-		if err := p.writes(ctx, false); err != nil {
+	for _, p := range t.rivals {
+		err := p.writes(ctx, false)
+		if errors.Is(err, errWroteUnregistered) && !p.SecondInitiator {
+			t.sharedRegistration = true
+			return t.errNoSecondInitiator()
+		}
+		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// Within a portal group, LIO lets every session of an initiator write once one of them is registered. Two hosts never meet that.
+func (t *trial) errNoSecondInitiator() error {
+	return fmt.Errorf("%w, since the target does not tell its sessions apart; give the initiator name %s access to this LUN too, and repeat",
+		errUntestable, SecondInitiatorName(t.paths[0].Self.Tag))
 }
 
 func (t *trial) reconnect(ctx context.Context) error {
@@ -150,7 +197,10 @@ func (t *trial) reconnect(ctx context.Context) error {
 }
 
 func (t *trial) takeover(ctx context.Context) error {
-	old, p := t.paths[0], t.paths[1]
+	if t.sharedRegistration {
+		return t.errNoSecondInitiator()
+	}
+	old, p := t.paths[0], t.rivals[0]
 	if err := p.register(ctx, t.second); err != nil {
 		return err
 	}
@@ -165,13 +215,13 @@ func (t *trial) takeover(ctx context.Context) error {
 func (t *trial) parking(ctx context.Context) error {
 	p, key := t.paths[0], t.first
 	if t.takenOver {
-		p, key = t.paths[1], t.second
+		p, key = t.rivals[0], t.second
 	}
 	return cmp.Or(Park(ctx, p, key), p.Holds(ctx, key.Parked()))
 }
 
 func (t *trial) release(ctx context.Context) (err error) {
-	for _, p := range t.paths[:min(2, len(t.paths))] {
+	for _, p := range slices.Concat(t.paths[:1], t.rivals[:min(1, len(t.rivals))]) {
 		for _, key := range []Key{t.first, t.first.Parked(), t.second, t.second.Parked()} {
 			err = cmp.Or(err, p.try(ctx, host.Register, key, 0))
 		}

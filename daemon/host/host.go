@@ -57,6 +57,8 @@ type Initiator interface {
 	Iscsid() bool
 	// RouseIscsid has iscsid started, if it has died and the host starts it on demand.
 	RouseIscsid(ctx context.Context)
+	// SessionsPerPortal returns node.session.nr_sessions of iscsid.conf, and at least 1.
+	SessionsPerPortal() int
 	// CheckInterface returns InvalidArgs unless name is an open-iscsi iface or a network device.
 	CheckInterface(name string) error
 	// Resolve returns at least one address for a host name, or Unreachable.

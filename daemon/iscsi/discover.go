@@ -3,9 +3,11 @@ package iscsi
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/lund-storage/lund/daemon/host"
@@ -35,21 +37,26 @@ func (i *Initiator) discover(ctx context.Context, login host.Login) ([]volume.Ta
 	}
 	limit := seconds(timeout(login))
 	config.setCHAP(prefix+"auth.", login.CHAP)
+	asked := netip.AddrPortFrom(login.Address.Addr().Unmap(), login.Address.Port())
 	maps.Copy(config, settings{
+		"discovery.type":                "sendtargets",
+		prefix + "address":              asked.Addr().String(),
+		prefix + "port":                 strconv.Itoa(int(asked.Port())),
 		prefix + "reopen_max":           "0",
 		prefix + "timeo.login_timeout":  limit,
 		prefix + "timeo.auth_timeout":   limit,
 		prefix + "timeo.active_timeout": limit,
 	})
-	files, err := i.database(map[string]settings{configFile: config, "ifaces/" + login.Label: iface})
+	// The settings go in a discovery record, since iscsiadm skips iscsid.conf if iscsid is busy for a second.
+	record := fmt.Sprintf("send_targets/%s,%d/st_config", asked.Addr(), asked.Port())
+	files, err := i.database(map[string]settings{record: config, "ifaces/" + login.Label: iface})
 	if err != nil {
 		return nil, err
 	}
 
 	attempt, cancel := context.WithTimeout(ctx, 2*timeout(login)+slack)
 	defer cancel()
-	asked := netip.AddrPortFrom(login.Address.Addr().Unmap(), login.Address.Port())
-	result, err := i.iscsiadm(attempt, view{files: files}, "--mode", "discovery", "--type", "sendtargets",
+	result, err := i.iscsiadm(attempt, view{files: files}, "--mode", "discoverydb", "--discover", "--type", "sendtargets",
 		"--portal", asked.String(), "--interface", login.Label, "--op", "nonpersistent")
 	switch {
 	case err != nil && ctx.Err() == nil && attempt.Err() != nil:
@@ -57,7 +64,7 @@ func (i *Initiator) discover(ctx context.Context, login host.Login) ([]volume.Ta
 	case err != nil:
 		return nil, err
 	case result.code != 0 && strings.Contains(result.stderr, "can not connect to iSCSI daemon"):
-		// iscsiadm asks iscsid where its settings are, so it has gone ahead without the secrets.
+		// iscsiadm asks iscsid for the initiator's name, and reports that failure with another code.
 		result.code = exitNoDaemon
 	}
 	switch result.code {

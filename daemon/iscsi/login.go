@@ -1,6 +1,7 @@
 package iscsi
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -102,7 +103,7 @@ func (i *Initiator) explainFatal(ctx context.Context, login host.Login, record s
 	case err == nil && status == statusAccepted && mutual:
 		return errMutualCHAP
 	case err == nil && status == statusAccepted:
-		return errors.New("the target exists, but the login broke down; see journalctl -u iscsid")
+		return negotiationRefused(record)
 	case err == nil && (status == statusAuthentication || status == statusForbidden):
 		return outcome{code: exitAuthentication}.failure()
 	case err == nil && (status == statusNotFound || status == statusRemoved), !mutual:
@@ -110,6 +111,15 @@ func (i *Initiator) explainFatal(ctx context.Context, login host.Login, record s
 	}
 	return volume.Errorf(volume.NoSuchTarget,
 		"the portal does not offer this target, or the target failed mutual CHAP; check its name, chap_user_in and chap_secret_in")
+}
+
+// negotiationRefused names the digests, since they are the only parameters on which the two sides can have no common value.
+func negotiationRefused(record settings) error {
+	const header, data = "node.conn[0].iscsi.HeaderDigest", "node.conn[0].iscsi.DataDigest"
+	return volume.Errorf(volume.Unsupported, "the target exists, but did not agree to the session's parameters; "+
+		"this host offers the header digest %s and the data digest %s; to accept any, set %s and %s to None,CRC32C in /etc/iscsi/iscsid.conf; "+
+		"for other causes see journalctl -u iscsid",
+		volume.Quote(cmp.Or(record[header], "None")), volume.Quote(cmp.Or(record[data], "None")), header, data)
 }
 
 // ifaceOf returns the file without which iscsiadm (2.1.8) will not touch a session, even by

@@ -209,7 +209,8 @@ func TestDiscoverKeepsWhatIsFitForUse(t *testing.T) {
 	if got := fmt.Sprint(targets); err != nil || got != "[{iqn.a [[2001:db8::1]:3260]} {iqn.b [192.0.2.1:3261]}]" {
 		t.Errorf("got %s, %v", got, err)
 	}
-	wantLines(t, m.calls[0].files[configFile], "discovery.sendtargets.auth.password = s", "discovery.sendtargets.reopen_max = 0")
+	wantLines(t, m.calls[0].files["send_targets/192.0.2.1,3260/st_config"],
+		"discovery.sendtargets.address = 192.0.2.1", "discovery.sendtargets.auth.password = s", "discovery.sendtargets.reopen_max = 0")
 	m.answer = func(context.Context) (outcome, error) {
 		return outcome{code: exitAuthentication, stderr: "iscsiadm: can not connect to iSCSI daemon (111)!"}, nil
 	}

@@ -90,6 +90,15 @@ func (i *Initiator) inherited(prefix string) (settings, error) {
 	return found, nil
 }
 
+// SessionsPerPortal implements host.Initiator.
+func (i *Initiator) SessionsPerPortal() int {
+	const key = "node.session.nr_sessions"
+	found, _ := i.inherited(key) // every login reports a file that cannot be read
+	var n int
+	_, _ = fmt.Sscanf(found[key], "%d", &n) // as open-iscsi does, it takes the leading digits, or else 0
+	return max(n, 1)
+}
+
 // CheckInterface implements host.Initiator.
 func (i *Initiator) CheckInterface(name string) error {
 	_, err := i.iface(name)
@@ -184,7 +193,7 @@ func (i *Initiator) nodeRecord(login host.Login) (settings, error) {
 		"node.leading_login":   "No",
 
 		"node.session.scan":        "manual",
-		"node.session.nr_sessions": "1",
+		"node.session.nr_sessions": "1", // each further session has a login and a label of its own
 		// One attempt at the first login, which lund repeats; no end to iscsid's reconnections.
 		"node.session.initial_login_retry_max":   "0",
 		"node.session.reopen_max":                "0",

@@ -51,12 +51,26 @@ func (list volumes) Collect(out chan<- prometheus.Metric) {
 		}
 		gauge(pathsUp, float64(v.PathsUp))
 		gauge(pathsWanted, float64(v.PathsWanted))
-		for _, p := range v.Paths {
-			// During an update, one that drains may have the same labels as its successor.
-			if p.State != volume.PathDraining {
-				works := p.State != volume.PathDown && p.State != volume.PathConnecting
-				gauge(pathUp, truth(works), p.Portal.String(), p.Interface, p.Target, strconv.FormatUint(p.LUN, 10))
-			}
+		for path, works := range workingPaths(v.Paths) {
+			gauge(pathUp, truth(works), path.portal, path.iface, path.target, path.lun)
 		}
 	}
+}
+
+type pathLabels struct{ portal, iface, target, lun string }
+
+// workingPaths takes the sessions that have the same labels as one path, which works if they all do.
+func workingPaths(paths []volume.PathStatus) map[pathLabels]bool {
+	working := map[pathLabels]bool{}
+	for _, p := range paths {
+		// During an update, one that drains may have the same labels as its successor.
+		if p.State == volume.PathDraining {
+			continue
+		}
+		labels := pathLabels{p.Portal.String(), p.Interface, p.Target, strconv.FormatUint(p.LUN, 10)}
+		othersWork, seen := working[labels]
+		works := p.State != volume.PathDown && p.State != volume.PathConnecting
+		working[labels] = works && (othersWork || !seen)
+	}
+	return working
 }

@@ -2,6 +2,7 @@ package records
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -24,8 +25,15 @@ func writeDurably(path string, data []byte) error {
 		_ = os.Remove(file.Name()) // the first error is the one that matters
 		return err
 	}
-	return syncDir(path)
+	err = syncDir(path)
+	if err != nil {
+		return fmt.Errorf("%w: %w", errUnsynced, err)
+	}
+	return nil
 }
+
+// errUnsynced says that the new content can be read, but may not survive a power cut.
+var errUnsynced = errors.New("cannot sync the directory")
 
 func removeDurably(path string) error {
 	// A read-only filesystem refuses to remove even what is not there.
@@ -44,7 +52,8 @@ func isAbsent(path string) bool {
 	return errors.Is(err, fs.ErrNotExist)
 }
 
-func syncDir(of string) error {
+// syncDir is a variable so that tests can make it fail.
+var syncDir = func(of string) error {
 	dir, err := os.Open(filepath.Dir(of))
 	if err != nil {
 		return err

@@ -1,8 +1,11 @@
 package records
 
 import (
+	"errors"
 	"os"
 	"reflect"
+	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/lund-storage/lund/daemon/volume"
@@ -141,5 +144,26 @@ func TestAKeyThatCouldNotBeWrittenGoesToDiskBeforeAnyRecord(t *testing.T) {
 	ok(t, s.Save(mounted()))
 	if string(must(os.ReadFile(dir+"/key"))(t)) != string(s.Key()) {
 		t.Error("another key is on disk")
+	}
+}
+
+func TestASaveThatCouldNotBeSyncedFailsHoweverOftenItIsRepeated(t *testing.T) {
+	s := open(t, t.TempDir())
+	ok(t, s.Save(mounted()))
+	working := syncDir
+	t.Cleanup(func() { syncDir = working })
+	syncDir = func(of string) error {
+		if strings.HasPrefix(of, s.volumes) {
+			return syscall.EIO
+		}
+		return working(of)
+	}
+	withKey := mounted()
+	withKey.OwnKeys = append(withKey.OwnKeys, 7)
+	for range 2 {
+		err := s.Save(withKey)
+		if !errors.Is(err, syscall.EIO) {
+			t.Fatalf("got %v", err)
+		}
 	}
 }

@@ -37,7 +37,7 @@ type Record struct {
 	Declared bool        `json:"declared,omitempty"` // it came from volumes.d
 	// Declaration is a keyed hash of the file's spec as it was last applied.
 	Declaration string `json:"declaration,omitempty"`
-	// Previous is set until an update has proved itself.
+	// Previous is set until the settings of an update, or of an attach, have proved themselves.
 	Previous *Previous `json:"previous,omitempty"`
 
 	Phase   Phase       `json:"phase"`
@@ -53,6 +53,8 @@ type Record struct {
 	Size       uint64          `json:"size,omitempty"`
 	Mapped     bool            `json:"mapped,omitempty"` // the device is a multipath map
 	Discovered []volume.Portal `json:"discovered,omitempty"`
+	// ExtraSessions is how many sessions beyond the first iscsid.conf asked for on each portal, at the attach.
+	ExtraSessions int `json:"extra_sessions,omitempty"`
 
 	Filesystem Filesystem `json:"filesystem,omitzero"`
 	Mounts     []Mount    `json:"mounts,omitempty"`
@@ -68,6 +70,8 @@ type Record struct {
 	Fenced string `json:"fenced,omitempty"`
 	// Visit marks a record that only reaches a LUN, for one call. It does not outlast its process.
 	Visit bool `json:"visit,omitempty"`
+	// SecondInitiator is a name under which a visit logs in to each portal as well.
+	SecondInitiator string `json:"second_initiator,omitempty"`
 
 	Presence Presence `json:"presence,omitzero"`
 }
@@ -80,6 +84,12 @@ type Previous struct {
 	Spec       volume.Spec     `json:"spec"`
 	Discovered []volume.Portal `json:"discovered,omitempty"`
 }
+
+// Settings returns what TakeBack needs to return to the record's present settings.
+func (r Record) Settings() *Previous { return &Previous{Spec: r.Spec, Discovered: r.Discovered} }
+
+// Establish notes that an attach has succeeded.
+func (r *Record) Establish() { r.Phase, r.Established, r.Previous = Attached, true, nil }
 
 // TakeBack undoes an update that has not proved itself.
 func (r *Record) TakeBack() {
@@ -116,6 +126,10 @@ type Route struct {
 	LUN       uint64         `json:"lun"`
 	Interface string         `json:"interface,omitempty"`
 	Label     string         `json:"label"` // the iface name of lund's own session
+	// Initiator, if set, takes the place of the volume's initiator name.
+	Initiator string `json:"initiator,omitempty"`
+	// ExtraSession tells apart the routes that differ in nothing else. It is 0 for the first.
+	ExtraSession int `json:"extra_session,omitempty"`
 
 	// Found marks a disk that was there before lund came.
 	Found bool `json:"found,omitempty"`

@@ -9,6 +9,7 @@ import (
 
 // SessionAmong finds the session that the route runs on: an adopted one, lund's own, or else one to borrow.
 // An exclusive volume borrows none, since one that scans by itself would bring in paths with no key.
+// Nor does an extra session, which would get the same one as the first.
 // The sessions must be those of the route's target.
 func (r Route) SessionAmong(sessions []host.Session, spec volume.Spec) *host.Session {
 	if !r.Address.IsValid() {
@@ -16,7 +17,7 @@ func (r Route) SessionAmong(sessions []host.Session, spec volume.Spec) *host.Ses
 	}
 	adopted := func(s host.Session) bool { return r.Adopted != 0 && s.ID == r.Adopted }
 	own := func(s host.Session) bool { return s.Label == r.Label && s.Portal.Address() == r.Address }
-	borrowed := func(s host.Session) bool { return !spec.Exclusive && r.MayBorrow(s, spec) }
+	borrowed := func(s host.Session) bool { return !spec.Exclusive && r.ExtraSession == 0 && r.MayBorrow(s, spec) }
 	for _, suits := range []func(host.Session) bool{adopted, own, borrowed} {
 		i := slices.IndexFunc(sessions, suits)
 		if i >= 0 {

@@ -36,12 +36,15 @@ type Store struct {
 
 	prepareMu sync.Mutex
 	prepared  bool
+
+	unsyncedMu sync.Mutex
+	unsynced   map[string]bool // by path: the file may have other content after a power cut
 }
 
 func storeIn(dir, pendingDir string) *Store {
 	return &Store{
 		dir: dir, volumes: filepath.Join(dir, "volumes"), damaged: filepath.Join(dir, "damaged"), pending: pendingDir,
-		postponed: make(chan struct{}, 1),
+		postponed: make(chan struct{}, 1), unsynced: map[string]bool{},
 	}
 }
 
@@ -109,7 +112,16 @@ func (s *Store) write(path string, data []byte) error {
 	if err != nil {
 		return err
 	}
-	return writeDurably(path, data)
+	err = writeDurably(path, data)
+	s.unsyncedMu.Lock()
+	defer s.unsyncedMu.Unlock()
+	if err == nil {
+		delete(s.unsynced, path)
+	}
+	if errors.Is(err, errUnsynced) {
+		s.unsynced[path] = true
+	}
+	return err
 }
 
 // Close lets another process open the directory.

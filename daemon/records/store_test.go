@@ -22,6 +22,9 @@ func whole() Record {
 	record.Filesystem.MarkPending = true
 	record.UnmountedFrom = "/srv/old"
 	record.Release = true
+	record.ExtraSessions, record.Presence.Routes[0].ExtraSession = 1, 1
+	record.SecondInitiator = "iqn.2026-01.org.example:second"
+	record.Presence.Routes[0].Initiator = record.SecondInitiator
 	record.OwnKeys = []fencing.Key{0x6c40000800000002, record.Presence.Key}
 	record.Presence.ReplacedHolder = true
 	record.Presence.ReadersMark = "an earlier mark"

@@ -93,7 +93,7 @@ func TestRepeatedAttachChangesNothing(t *testing.T) {
 	before, sessions := u.status("db"), u.SessionIDs("")
 
 	u.attach(db)
-	u.attach(db.via(lab.Portal3), "--label", "new=label")
+	u.attach(db.via(lab.Portal2, lab.Portal1))
 	refused(t, u.tryAttach(volumeOf("db", other, 0)), "Conflict")
 	refused(t, u.tryAttach(volumeOf("db", target, 1)), "Conflict")
 	refused(t, u.tryAttach(db, "--read-only"), "Conflict")

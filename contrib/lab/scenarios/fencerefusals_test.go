@@ -3,6 +3,7 @@
 package scenarios
 
 import (
+	"regexp"
 	"slices"
 	"testing"
 
@@ -73,4 +74,32 @@ func TestFencingQualifiesLIOAndRefusesTgt(t *testing.T) {
 	// tgt shows its reservations only to an initiator.
 	contains(t, "what other software finds", u.Shell(`sg_persist --read-keys "$1"; sg_persist --read-reservation "$1"`, u.diskByHand(db)),
 		"NO registered reservation keys", "NO reservation held")
+}
+
+// targetcli puts all of a target's portals in one group, where LIO tells hosts apart by their initiator names alone.
+func TestQualifyPlaysTheSecondHostUnderAnotherNameOnOnePortalGroup(t *testing.T) {
+	s, u := begin(t)
+	inOneGroup := func(initiators []string) (*lab.Target, volume) {
+		target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1}, Initiators: initiators})
+		portal := "/sys/kernel/config/target/iscsi/" + target.IQN + "/tpgt_1/np/" + lab.Portal2
+		s.Host.Must("mkdir", portal)
+		t.Cleanup(func() { s.Host.Must("rmdir", portal) })
+		return target, volumeOf("scratch", target, 0).via(lab.Portal1, lab.Portal2)
+	}
+	notPassed := func(findings []finding) []finding {
+		return slices.DeleteFunc(findings, func(f finding) bool { return f.Verdict == "passed" })
+	}
+
+	target, scratch := inOneGroup(nil)
+	skipped := notPassed(u.qualify(scratch, target, target.Disk(0), 1))
+	if len(skipped) != 2 || skipped[0].Verdict != "skipped" || skipped[1].Verdict != "skipped" {
+		t.Fatalf("want two checks skipped while the array admits one name, but got %+v", skipped)
+	}
+	u.checkFree(target.Disk(0))
+
+	advised := regexp.MustCompile(`iqn\.\S+`).FindString(skipped[0].Detail)
+	own := u.Shell(`sed -n 's/^InitiatorName=//p' /etc/iscsi/initiatorname.iscsi`)
+	target, scratch = inOneGroup([]string{own, advised})
+	equal(t, "checks that did not pass", notPassed(u.qualify(scratch, target, target.Disk(0), 0)), []finding{})
+	u.checkFree(target.Disk(0))
 }

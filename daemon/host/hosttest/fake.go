@@ -47,6 +47,7 @@ type Fake struct {
 
 	// The machine.
 	nodes        []host.NodeRecord
+	nrSessions   int
 	givenUp      bool // the administrator no longer minds a logout
 	boot         int
 	serial       int

@@ -113,6 +113,15 @@ func tell(result chan<- error, err error) {
 	}
 }
 
+// SetSessionsPerPortal sets nr_sessions in iscsid.conf.
+func (f *Fake) SetSessionsPerPortal(n int) { f.do(func() { f.nrSessions = n }) }
+
+// SessionsPerPortal implements host.Host.
+func (p *Process) SessionsPerPortal() (n int) {
+	p.look(func(f *Fake) { n = max(f.nrSessions, 1) })
+	return n
+}
+
 // CheckInterface implements host.Host.
 func (*Process) CheckInterface(name string) error {
 	if !strings.HasPrefix(name, "eth") {
@@ -184,7 +193,7 @@ func (f *Fake) finishLogin(login host.Login) error {
 		return volume.Errorf(volume.Unreachable, "no answer")
 	case t == nil:
 		return volume.Errorf(volume.NoSuchTarget, "no such target")
-	case !t.accepts(login.CHAP):
+	case !t.accepts(login.CHAP), f.quirks.OwnNameOnly && login.Initiator != "":
 		return volume.Errorf(volume.AuthenticationFailed, "credentials refused")
 	}
 	for _, s := range f.sessions {

@@ -19,6 +19,8 @@ type Quirks struct {
 	NoAbort        bool
 	NoFullStatus   bool
 	Lax            bool // all of a host's paths may write if one is registered, as within a portal group of LIO's
+	Unenforced     bool // anyone may write
+	OwnNameOnly    bool // it refuses logins under any initiator name but the host's
 	Full           bool // there is no room for another registration
 	Forgetful      bool // a registration ends with its connection
 
@@ -43,9 +45,14 @@ type shared struct {
 
 // nexus is a session as the target knows it. The numbers start again at each boot.
 type nexus struct {
-	machine *Fake // nil for one that is not in the test
-	isid    int
-	portal  netip.AddrPort
+	machine   *Fake // nil for one that is not in the test
+	isid      int
+	portal    netip.AddrPort
+	initiator string
+}
+
+func (n nexus) sameInitiator(other nexus) bool {
+	return n.machine == other.machine && n.initiator == other.initiator
 }
 
 type reserved struct {
@@ -109,7 +116,7 @@ func (f *Fake) lun(wwid string) *reserved {
 	return f.reserved[wwid]
 }
 
-func (f *Fake) nexusOf(s *session) nexus { return nexus{f, s.isid, s.Portal.Address()} }
+func (f *Fake) nexusOf(s *session) nexus { return nexus{f, s.isid, s.Portal.Address(), s.Initiator} }
 
 func (f *Fake) pause() time.Duration {
 	if f.quirks.Pause == nil {
@@ -133,11 +140,11 @@ func (r *reserved) drop(match func(nexus, uint64) bool) {
 
 func (r *reserved) mayWrite(n nexus, q Quirks) bool {
 	for other := range r.keys {
-		if other == n || q.Lax && other.machine == n.machine {
+		if other == n || q.Lax && other.sameInitiator(n) {
 			return true
 		}
 	}
-	return r.holder == nil
+	return r.holder == nil || q.Unenforced
 }
 
 var errUnknownCommand = volume.Errorf(volume.Unsupported, "the target refused a command")
@@ -167,7 +174,7 @@ func (r *reserved) obey(n nexus, o host.Order, q Quirks) error {
 		if o.Verb == host.Abort {
 			maps.DeleteFunc(r.writes, func(_ *write, from nexus) bool {
 				for other, key := range r.keys {
-					if key == o.Other && (other == from || q.Lax && other.machine == from.machine) {
+					if key == o.Other && (other == from || q.Lax && other.sameInitiator(from)) {
 						return true
 					}
 				}

@@ -1,0 +1,80 @@
+//go:build lab
+
+package scenarios
+
+import (
+	"testing"
+
+	"github.com/lund-storage/lund/contrib/lab"
+)
+
+// configureIscsid adds a line to iscsid.conf until the end of the scene.
+func (u user) configureIscsid(line string) {
+	u.t.Helper()
+	const file = "/etc/iscsi/iscsid.conf"
+	u.WriteFile(file, u.Must("cat", file)+"\n"+line+"\n", 0o600)
+}
+
+func TestNrSessionsIsHonoured(t *testing.T) {
+	s, u := begin(t)
+	u.configureIscsid("node.session.nr_sessions = 2")
+	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1, lab.Portal2}, LUNs: []int{0, 1, 2}})
+	db, logs, held := volumeOf("db", target, 0), volumeOf("logs", target, 1), volumeOf("held", target, 2)
+
+	refused(t, u.tryAttach(db, "--min-paths", "3"), "TooFewPaths")
+	u.attach(db)
+	u.attach(logs)
+	u.waitFor("db", "healthy 4/4")
+	u.waitFor("logs", "healthy 4/4")
+	equal(t, "sessions", len(u.SessionIDs(target.IQN)), 4)
+	u.attach(held, exclusive...)
+	u.waitFor("held", "healthy 4/4")
+
+	writers := []*lab.Writer{u.StartWriter(db.device()), u.StartWriter(held.device())}
+	u.Link(1).Cut()
+	u.waitFor("db", "degraded 2/4")
+	u.Link(1).Heal()
+	u.waitFor("db", "healthy 4/4")
+	u.waitFor("held", "healthy 4/4")
+	for _, writer := range writers {
+		writer.Finish()
+	}
+	u.detach("logs")
+	u.detach("held")
+	u.proveAndDetach(db, target)
+}
+
+func TestATargetThatDemandsADigestIsRefusedWithAdviceThatWorks(t *testing.T) {
+	s, u := begin(t)
+	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1}})
+	s.Host.Shell(`echo CRC32C >"/sys/kernel/config/target/iscsi/$1/tpgt_1/param/HeaderDigest"`, target.IQN)
+	db := volumeOf("db", target, 0)
+
+	refused(t, u.tryAttach(db), "Unsupported", "node.conn[0].iscsi.HeaderDigest", "None,CRC32C")
+	u.CheckClean(target)
+
+	u.configureIscsid("node.conn[0].iscsi.HeaderDigest = None,CRC32C\nnode.conn[0].iscsi.DataDigest = None,CRC32C")
+	u.attachWhole(db)
+	equal(t, "the session's header digest", u.Shell("cat /sys/class/iscsi_connection/*/header_digest"), "1")
+	u.proveAndDetach(db, target)
+}
+
+func TestDiscoveryKeepsItsSecretWhileIscsidIsBusy(t *testing.T) {
+	s, u := begin(t)
+	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1, lab.Portal1v6}})
+	s.SetDiscoveryCHAP(lab.CHAP{User: "seeker", Secret: "discovery-secret"})
+	secret := u.secretFile("discovery", "discovery-secret")
+	u.Must("systemctl", "start", "iscsid")
+
+	for _, portal := range target.Portals {
+		// iscsiadm gives up on its first request after a second, and then connects to iscsid again.
+		found := u.Shell(`iscsid=$(systemctl show --value --property MainPID iscsid)
+			kill -STOP "$iscsid"
+			trap 'kill -CONT "$iscsid"' EXIT
+			lunctl discover "$1" --chap-user seeker --chap-secret-file "$2" &
+			until [ "$(grep -c @ISCSIADM_ABSTRACT_NAMESPACE /proc/net/unix)" -ge 3 ] || ! kill -0 $!; do sleep 0.1; done
+			kill -CONT "$iscsid"
+			wait $!`, portal, secret)
+		contains(t, "the targets", found, target.IQN)
+	}
+}
