@@ -233,6 +233,14 @@ func (t *Target) StartPortal(portal string) {
 	t.scene.Host.call("Edit", wire.Edits{List: edits, InArray: true}, nil)
 }
 
+// AddToGroupOf adds a portal to the portal group of one of the target's, as targetcli does with every portal.
+func (t *Target) AddToGroupOf(member, portal string) {
+	t.scene.t.Helper()
+	dir := t.group(member) + "/np/" + portal
+	t.scene.Host.call("Edit", wire.Edits{List: []wire.Edit{mkdir(dir)}, InArray: true}, nil)
+	t.scene.array.add(func() { t.scene.Host.edit(remove(dir)) })
+}
+
 // StopPortal drops the target's sessions on a portal and takes no more.
 // Connections are refused, unless another target still listens there.
 func (t *Target) StopPortal(portal string) {

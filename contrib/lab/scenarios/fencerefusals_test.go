@@ -81,9 +81,7 @@ func TestQualifyPlaysTheSecondHostUnderAnotherNameOnOnePortalGroup(t *testing.T)
 	s, u := begin(t)
 	inOneGroup := func(initiators []string) (*lab.Target, volume) {
 		target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1}, Initiators: initiators})
-		portal := "/sys/kernel/config/target/iscsi/" + target.IQN + "/tpgt_1/np/" + lab.Portal2
-		s.Host.Must("mkdir", portal)
-		t.Cleanup(func() { s.Host.Must("rmdir", portal) })
+		target.AddToGroupOf(lab.Portal1, lab.Portal2)
 		return target, volumeOf("scratch", target, 0).via(lab.Portal1, lab.Portal2)
 	}
 	notPassed := func(findings []finding) []finding {

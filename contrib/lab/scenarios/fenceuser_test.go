@@ -193,8 +193,9 @@ func (u user) diskByHand(v volume) (device string) {
 	u.t.Helper()
 	u.loginByHand(v.target, v.portals[0])
 	u.scene.Until("the administrator's disk", func() bool {
-		device = "/dev/" + u.Sessions(v.target)[0].Disks[v.lun]
-		return u.Run("sg_turs", device).Code == 0
+		disk := u.Sessions(v.target)[0].Disks[v.lun]
+		device = "/dev/" + disk
+		return disk != "" && u.Run("sg_turs", device).Code == 0
 	})
 	return device
 }
