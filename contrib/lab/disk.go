@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -14,6 +15,7 @@ const DefaultSize = 32 << 20
 type DiskSpec struct {
 	Size   int64
 	Serial string // 25 hexadecimal digits; disks with one serial have one WWID
+	Sector int    // in bytes; 0 means 512
 }
 
 // Disk is storage in the array, which a target may serve as a LUN.
@@ -23,8 +25,9 @@ type Disk struct {
 	Size   int64
 	File   string // the backing file, in the main guest
 
-	scene *Scene
-	dir   string // LIO's backstore; empty for tgt
+	scene  *Scene
+	dir    string // LIO's backstore; empty for tgt
+	sector int
 }
 
 // NewDisk makes a blank disk for [Target.Map].
@@ -35,6 +38,7 @@ func (s *Scene) NewDisk(spec DiskSpec) *Disk {
 		d.Serial = fmt.Sprintf("d15c%021x", s.lab.next())
 	}
 	d.WWID = "36001405" + d.Serial
+	d.sector = cmp.Or(spec.Sector, 512)
 	d.dir = fmt.Sprint(configfs, "/core/fileio_0/disk", s.lab.next())
 	s.array.add(func() { s.Host.edit(remove(d.dir)) })
 	d.createBackstore()
@@ -48,6 +52,7 @@ func (d *Disk) createBackstore() {
 		write(d.dir+"/control", fmt.Sprintf("fd_dev_name=%s,fd_dev_size=%d", d.File, d.Size)),
 		write(d.dir+"/wwn/vpd_unit_serial", d.Serial),
 		write(d.dir+"/enable", 1),
+		write(d.dir+"/attrib/block_size", d.sector),
 	)
 }
 

@@ -5,6 +5,8 @@ package scenarios
 import (
 	"strings"
 	"testing"
+
+	"github.com/lund-storage/lund/contrib/lab"
 )
 
 func TestAnXFSCloneMountsBesideItsOrigin(t *testing.T) {
@@ -71,5 +73,71 @@ func TestAFormatUsesOnlyFeaturesThatOlderHostsKnow(t *testing.T) {
 			equal(t, feature, strings.Contains(features, feature), false)
 		}
 		checkSound(t, s, disk, fs)
+	}
+}
+
+func TestALUNWith4KSectorsIsFormattedAndMountedAgain(t *testing.T) {
+	s, u := begin(t)
+	array, place := newShelf(s), u.newPlace()
+	for _, fs := range []string{"ext4", "xfs"} {
+		disk := s.NewDisk(lab.DiskSpec{Size: xfsSize, Sector: 4096})
+		device := u.attach(array.put(fs, disk), "--exclusive", "--directory", place, "--fs", fs, "--format")
+		equal(t, "the sector size", u.number("blockdev", "--getss", device), 4096)
+		u.writeNote(place)
+		u.unmount(place)
+
+		u.mount(fs, place)
+		u.checkNote(place)
+		u.unmount(place)
+		u.detach(fs)
+		checkSound(t, s, disk, fs)
+	}
+}
+
+func TestExt2AndExt3Mount(t *testing.T) {
+	s, u := begin(t)
+	array, place := newShelf(s), u.newPlace()
+	for _, fs := range []string{"ext2", "ext3"} {
+		v, disk := array.blank(fs, fs)
+		u.Must("mkfs."+fs, "-q", disk.File)
+		u.attach(v, "--directory", place)
+		u.writeNote(place)
+		u.unmount(place)
+
+		u.mount(fs, place)
+		u.checkNote(place)
+		u.unmount(place)
+		u.detach(fs)
+		checkSound(t, s, disk, fs)
+	}
+}
+
+func TestAFilesystemThatDoesNotFitItsLUNOrHostIsRefusedWithTheCause(t *testing.T) {
+	const (
+		copyOfLarger = `size=$(stat -c %s "$1"); truncate -s $((size * 3)) "$1"; mkfs.$2 -q "$1"; truncate -s "$size" "$1"`
+		journal      = `truncate -s 8M "$1.log"; log=$(losetup --find --show "$1.log"); trap 'losetup -d "$log"; rm "$1.log"' EXIT
+			mkfs.ext4 -q -b 4096 -O journal_dev "$log"; mkfs.ext4 -q -b 4096 -J device="$log" "$1"`
+	)
+	for name, c := range map[string]struct {
+		fs, make string
+		sector   int
+		cause    string
+	}{
+		"ext4 from a larger LUN":      {"ext4", copyOfLarger, 512, "grow the LUN"},
+		"xfs from a larger LUN":       {"xfs", copyOfLarger, 512, "grow the LUN"},
+		"ext4 for smaller sectors":    {"ext4", `mkfs.ext4 -q -b 1024 "$1"`, 4096, "sectors of 4096 bytes"},
+		"xfs for smaller sectors":     {"xfs", `mkfs.xfs -q -s size=512 "$1"`, 4096, "sectors of 4096 bytes"},
+		"ext4 for larger pages":       {"ext4", `mkfs.ext4 -q -F -b 65536 "$1"`, 512, "blocks of 65536 bytes"},
+		"ext4 with an absent journal": {"ext4", journal, 512, "journal is on another device"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, u := begin(t)
+			disk := s.NewDisk(lab.DiskSpec{Size: xfsSize, Sector: c.sector})
+			u.Shell(c.make, disk.File, c.fs)
+			u.attach(newShelf(s).put("db", disk))
+
+			refused(t, u.tryMount("db", u.newPlace()), "Unsupported", c.cause)
+			u.detach("db")
+		})
 	}
 }

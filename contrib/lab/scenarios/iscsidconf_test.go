@@ -3,6 +3,7 @@
 package scenarios
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/lund-storage/lund/contrib/lab"
@@ -77,4 +78,60 @@ func TestDiscoveryKeepsItsSecretWhileIscsidIsBusy(t *testing.T) {
 			wait $!`, portal, secret)
 		contains(t, "the targets", found, target.IQN)
 	}
+}
+
+func TestAVolumesLifeUnderCommonIscsidSettings(t *testing.T) {
+	for name, text := range map[string]string{
+		"automatic startup": "node.startup = automatic\nnode.leading_login = Yes",
+		"safe logout":       "iscsid.safe_logout = Yes",
+		"a vendor's timers": "node.session.timeo.replacement_timeout = 5\nnode.session.iscsi.FastAbort = No\nnode.session.initial_login_retry_max = 12",
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, u := begin(t)
+			s.Defer(func() { u.restart("iscsid") })
+			u.configureIscsid(text)
+			u.restart("iscsid")
+
+			u.liveThroughRepairAndResize(s.NewTarget(twoLUNsOnTwoPortals))
+		})
+	}
+}
+
+func TestSessionsInheritDepthsAndCredentialsFromAFileWithCRLF(t *testing.T) {
+	s, u := begin(t)
+	chap := lab.CHAP{User: "everyone", Secret: "one-secret-for-all"}
+	u.configureIscsid(strings.Join([]string{
+		"node.session.cmds_max = 1024",
+		"node.session.queue_depth=100",
+		"node.session.auth.authmethod = CHAP",
+		"\tnode.session.auth.username = " + chap.User + " ",
+		"node.session.auth.password = " + chap.Secret,
+		"",
+	}, "\r\n"))
+	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1}, CHAP: chap})
+	db := volumeOf("db", target, 0)
+
+	u.attachWhole(db)
+
+	equal(t, "the queue depth", u.ReadFile("/sys/block/"+u.status("db").Paths[0].Disk+"/device/queue_depth"), "100\n")
+	u.proveAndDetach(db, target)
+}
+
+// Only the open-iscsi of Debian 12 scans for LUNs that an array announces.
+func TestTheDoctorWarnsOfARestartedIscsidThatWouldScan(t *testing.T) {
+	s, u := begin(t)
+	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1}})
+	db := volumeOf("db", target, 0)
+	warns := func() bool { return strings.Contains(u.Run("lunctl", "doctor", "--json").Stdout, `"automatic-scan"`) }
+	u.attachWhole(db)
+	equal(t, "a warning before the restart", warns(), false)
+
+	u.restart("iscsid")
+	equal(t, "a warning after the restart", warns(), s.Release() == lab.Debian12)
+
+	u.configureIscsid("node.session.scan = manual")
+	u.restart("iscsid")
+	equal(t, "a warning after the advice was taken", warns(), false)
+	u.waitHealthy("db")
+	u.proveAndDetach(db, target)
 }
