@@ -9,11 +9,13 @@ import (
 const (
 	ext4SuperblockOffset = 1024
 
+	ext4LogBlockSize    = 0x18 // s_log_block_size
 	ext4MountTime       = 0x2c // s_mtime
 	ext4MountCount      = 0x34 // s_mnt_count
 	ext4State           = 0x3a // s_state
 	ext4FeatureCompat   = 0x5c // s_feature_compat
 	ext4FeatureIncompat = 0x60 // s_feature_incompat
+	ext4JournalInode    = 0xe0 // s_journal_inum
 
 	ext4StateClean    = 0x1 // EXT4_VALID_FS
 	ext4StateErrors   = 0x2 // EXT4_ERROR_FS

@@ -38,6 +38,8 @@ func (f *Filesystems) Fsck(ctx context.Context, device, fs string) error {
 		return err
 	case strings.Contains(failure.output, "unsupported feature"):
 		return checkWithoutFsck(path)
+	case strings.Contains(failure.output, "find external journal"):
+		return errExternalJournal
 	}
 	return fmt.Errorf("the filesystem has damage that needs a person; run e2fsck -f on the volume's device, and mount it again (%w)", err)
 }

@@ -1,6 +1,7 @@
 package filesystems
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -136,6 +137,8 @@ func (f *Filesystems) createMount(device, fs string, attrs int, options []string
 			"give the option norecovery to see it as it is")
 	case errors.Is(err, unix.EBUSY):
 		return 0, volume.Errorf(volume.Busy, "something else holds the device, or has it mounted in another way")
+	case errors.Is(err, unix.EINVAL), errors.Is(err, unix.ENOSYS):
+		return 0, cmp.Or(f.explainByGeometry(device, fs), explainRefusal(fs, err))
 	default:
 		return 0, explainRefusal(fs, err)
 	}

@@ -119,16 +119,16 @@ func TestAFilesystemThatDoesNotFitItsLUNOrHostIsRefusedWithTheCause(t *testing.T
 			mkfs.ext4 -q -b 4096 -O journal_dev "$log"; mkfs.ext4 -q -b 4096 -J device="$log" "$1"`
 	)
 	for name, c := range map[string]struct {
-		fs, make string
-		sector   int
-		cause    string
+		fs, make    string
+		sector      int
+		kind, cause string
 	}{
-		"ext4 from a larger LUN":      {"ext4", copyOfLarger, 512, "grow the LUN"},
-		"xfs from a larger LUN":       {"xfs", copyOfLarger, 512, "grow the LUN"},
-		"ext4 for smaller sectors":    {"ext4", `mkfs.ext4 -q -b 1024 "$1"`, 4096, "sectors of 4096 bytes"},
-		"xfs for smaller sectors":     {"xfs", `mkfs.xfs -q -s size=512 "$1"`, 4096, "sectors of 4096 bytes"},
-		"ext4 for larger pages":       {"ext4", `mkfs.ext4 -q -F -b 65536 "$1"`, 512, "blocks of 65536 bytes"},
-		"ext4 with an absent journal": {"ext4", journal, 512, "journal is on another device"},
+		"ext4 from a larger LUN":      {"ext4", copyOfLarger, 512, "NotBlank", "the LUN has shrunk"},
+		"xfs from a larger LUN":       {"xfs", copyOfLarger, 512, "NotBlank", "the LUN has shrunk"},
+		"ext4 for smaller sectors":    {"ext4", `mkfs.ext4 -q -b 1024 "$1"`, 4096, "Unsupported", "sectors of 4096 bytes"},
+		"xfs for smaller sectors":     {"xfs", `mkfs.xfs -q -s size=512 "$1"`, 4096, "Unsupported", "sectors of 4096 bytes"},
+		"ext4 for larger pages":       {"ext4", `mkfs.ext4 -q -F -b 65536 "$1"`, 512, "Unsupported", "blocks of 65536 bytes"},
+		"ext4 with an absent journal": {"ext4", journal, 512, "Unsupported", "journal is on another device"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s, u := begin(t)
@@ -136,7 +136,7 @@ func TestAFilesystemThatDoesNotFitItsLUNOrHostIsRefusedWithTheCause(t *testing.T
 			u.Shell(c.make, disk.File, c.fs)
 			u.attach(newShelf(s).put("db", disk))
 
-			refused(t, u.tryMount("db", u.newPlace()), "Unsupported", c.cause)
+			refused(t, u.tryMount("db", u.newPlace()), c.kind, c.cause)
 			u.detach("db")
 		})
 	}

@@ -1,0 +1,71 @@
+package filesystems
+
+import (
+	"encoding/binary"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lund-storage/lund/daemon/sysfs"
+	"github.com/lund-storage/lund/daemon/volume"
+)
+
+// geometry is what a filesystem expects of its device and its host. Sizes are in bytes.
+type geometry struct {
+	blockSize       uint64
+	smallestWrite   uint64
+	externalJournal bool
+}
+
+var errExternalJournal = volume.Errorf(volume.Unsupported,
+	"the filesystem's journal is on another device, which this host cannot use; attach that device first, or move the journal with tune2fs")
+
+// explainByGeometry returns the cause for a mount that the kernel has refused, or nil if the superblock shows none.
+// It is no check to make beforehand, since newer kernels mount more.
+func (f *Filesystems) explainByGeometry(device, fs string) error {
+	disk, err := os.OpenFile(filepath.Join(f.dev, device), os.O_RDONLY|unix.O_DIRECT, 0)
+	if err != nil {
+		return nil //nolint:nilerr // the kernel's error stands
+	}
+	defer disk.Close()
+	start, err := readDirect(disk, 0, block)
+	if err != nil {
+		return nil //nolint:nilerr // the kernel's error stands
+	}
+	sector := sysfs.Number(f.sys, "class/block", device, "queue/logical_block_size")
+	return geometryOf(start, fs).misfit(sector, uint64(os.Getpagesize()))
+}
+
+func (g geometry) misfit(sector, page uint64) error {
+	switch {
+	case g.smallestWrite < sector:
+		return volume.Errorf(volume.Unsupported, "the filesystem was made for sectors of %d bytes, but the LUN has sectors of %d bytes; "+
+			"have the array serve it with the smaller ones", g.smallestWrite, sector)
+	case g.blockSize > page:
+		return volume.Errorf(volume.Unsupported, "the filesystem has blocks of %d bytes, which is more than this kernel can mount; "+
+			"copy its files on a host like the one that made it", g.blockSize)
+	case g.externalJournal:
+		return errExternalJournal
+	}
+	return nil
+}
+
+func geometryOf(start []byte, fs string) geometry {
+	if fs == volume.XFS {
+		be := binary.BigEndian
+		return geometry{
+			blockSize:     uint64(be.Uint32(start[4:])),   // sb_blocksize
+			smallestWrite: uint64(be.Uint16(start[102:])), // sb_sectsize
+		}
+	}
+	le := binary.LittleEndian
+	super := start[ext4SuperblockOffset:]
+	blockSize := uint64(1024) << le.Uint32(super[ext4LogBlockSize:])
+	hasJournal := le.Uint32(super[ext4FeatureCompat:])&ext4HasJournal != 0
+	return geometry{
+		blockSize:       blockSize,
+		smallestWrite:   blockSize,
+		externalJournal: hasJournal && le.Uint32(super[ext4JournalInode:]) == 0,
+	}
+}
