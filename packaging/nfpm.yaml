@@ -92,6 +92,10 @@ contents:
   - src: packaging/udev/*.rules
     dst: /usr/lib/udev/rules.d/
     file_info: *data
+  # Red Hat and SUSE number device-mapper's rules from 10 to 13, and Debian from 55 to 60.
+  - src: 57-lund.rules
+    dst: /usr/lib/udev/rules.d/12-lund.rules
+    type: symlink
   - src: packaging/udev/lund-*
     dst: /usr/lib/udev/
     file_info: {mode: 0o755}

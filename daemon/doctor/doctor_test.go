@@ -137,6 +137,12 @@ func said(state volume.State, health volume.Health) func(*patient) {
 	return func(p *patient) { p.volumes = []Health{{"db", state, health, "lund's reason"}} }
 }
 
+func session(iface, creator string) func(*patient) {
+	return func(p *patient) {
+		p.Put("sys/class/iscsi_session/session1", files{"ifacename": iface + "\n", "creator": creator + "\n"})
+	}
+}
+
 func both(a, b func(*patient)) func(*patient) { return func(p *patient) { a(p); b(p) } }
 
 func TestEachProblemIsFoundAndNoOther(t *testing.T) {
@@ -165,6 +171,11 @@ func TestEachProblemIsFoundAndNoOther(t *testing.T) {
 		{without("mkfs.xfs"), "no-xfsprogs", "XFS"},
 		{file("proc/sys/kernel/osrelease", "4.18.0-553.el8.x86_64"), "old-kernel", "4.18.0"},
 		{file("proc/sys/kernel/osrelease", "5.7.0"), "", ""},
+		{session("lund", "7"), "", ""},
+		{session("default", "6"), "", ""},
+		{session("lund", "6"), "automatic-scan", "2.1.8"},
+		{both(session("lund", "6"), openISCSI("2.1.11")), "", ""},
+		{both(session("lund", "6"), file("etc/iscsi/iscsid.conf", "node.session.scan = manual\n")), "", ""},
 		{openISCSI("2.0-874"), "no-manual-scan", "2.0.874"},
 		{openISCSI("6.2.1.10"), "login-hangs", "2.1.10"},
 		{both(openISCSI("2.1.11"), multipathTools("0.14.3")), "", ""},

@@ -60,6 +60,9 @@ var (
 		"correct /etc/iscsi/initiatorname.iscsi, and the array's access list")
 	noPings = define("no-pings", Warning, "iscsid.conf has %s = 0, so a silent portal goes unnoticed until I/O times out",
 		"set it to 5 in /etc/iscsi/iscsid.conf; it applies to later logins")
+	automaticScan = define("automatic-scan", Warning,
+		"iscsid has restarted, and open-iscsi %s now scans every LUN on lund's sessions if the array announces a new one",
+		"set node.session.scan = manual in /etc/iscsi/iscsid.conf, and restart iscsid, which disturbs no I/O")
 
 	multipathSyntax = define("multipath-syntax", Warning, "%s", "correct the file, and run multipathd reconfigure")
 	blacklisted     = define("blacklisted", Error, "the blacklist's %s keeps %s out of multipath",

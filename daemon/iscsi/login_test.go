@@ -251,3 +251,21 @@ func TestMainThreadIsNeverDoomed(t *testing.T) {
 		})
 	}
 }
+
+func TestARefusedNegotiationNamesTheDigestsThatWereOffered(t *testing.T) {
+	err := negotiationRefused(settings{"node.conn[0].iscsi.DataDigest": "CRC32C"})
+	if volume.KindOf(err) != volume.Unsupported || !strings.Contains(err.Error(), `header digest "None" and the data digest "CRC32C"`) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestSessionsPerPortalIsReadAsOpenISCSIReadsIt(t *testing.T) {
+	for value, want := range map[string]int{"2": 2, "4\r": 4, "3 # for speed": 3, "0": 1, "-1": 1, "many": 1, "": 1} {
+		m := newMachine(t)
+		m.Put("etc", files{configFile: "node.session.nr_sessions = " + value + "\n"})
+		got := m.SessionsPerPortal()
+		if got != want {
+			t.Errorf("%q: got %d, want %d", value, got, want)
+		}
+	}
+}

@@ -24,6 +24,7 @@ func sample() *Metrics {
 	m.Follow(func() []volume.Status {
 		return []volume.Status{{Name: `d"b`, Target: "iqn.db", State: volume.Attached, Health: volume.Degraded, PathsUp: 1, PathsWanted: 2, Paths: []volume.PathStatus{
 			{Portal: portal, State: volume.PathDraining}, {Portal: portal, State: volume.PathStandby}, {Portal: portal, Interface: "eth1", State: volume.PathDown},
+			{Portal: portal, Interface: "eth1", State: volume.PathStandby}, // an extra session
 		}}}
 	})
 	m.Repaired(engine.DiskLayer)
