@@ -38,7 +38,7 @@ func TestMountHidesNothingByAccident(t *testing.T) {
 	s.Defer(func() { u.Must("umount", place+"/empty") })
 	u.Must("mount", "--types", "tmpfs", "theirs", place+"/empty")
 	refused(t, u.tryMount("db", place+"/empty"), "Conflict", "theirs")
-	u.Must("lunctl", "unmount", place+"/empty")
+	refused(t, u.Run("lunctl", "unmount", place+"/empty"), "Conflict", "theirs")
 	u.checkMounted(place+"/empty", "tmpfs")
 }
 
