@@ -40,6 +40,9 @@ func (e *Engine) attach(ctx context.Context, r request) (volume.Status, error) {
 			c.mounting = &mountCall{mount: *r.spec.Mount, clock: clock}
 		}
 		err := e.submit(ctx, r.spec.Name, c, r.wait.Timeout)
+		if err == nil && c.replaces != nil && c.change.CHAP != nil {
+			err = e.passCredentialsOn(ctx, *c.replaces, *c.change.CHAP, max(time.Until(clock.deadline), time.Second))
+		}
 		if err == nil {
 			return c.status, nil
 		}
@@ -169,6 +172,9 @@ type attachCall struct {
 	change  volume.Change // what the volume lacks, if the call ends with errNeedsUpdate
 	updated bool          // that change has been made
 
+	// If the volume's unproven settings are this call's, replaces is the record that they were laid over.
+	replaces *records.Record
+
 	joined   bool      // the record now is the one that it asked for
 	hadPaths bool      // min_paths was met, so only the mount is left
 	retried  bool      // it has ended the back-off
@@ -186,6 +192,7 @@ func (c *attachCall) advance(w *worker, a *assessment) (bool, error) {
 			if err := conflict(a.rec, w.wwid, c.spec); err != nil {
 				return true, err
 			}
+			c.replaces = new(a.rec.Clone())
 		}
 		err := w.begin(c.request)
 		if c.joined, c.retried = true, true; c.mounting != nil {
@@ -216,6 +223,9 @@ func (c *attachCall) advance(w *worker, a *assessment) (bool, error) {
 	}
 	if a.fenced() {
 		return c.fail(w, errFenced(a.rec))
+	}
+	if onTrial(a.rec) && c.replaces == nil {
+		return c.awaitTrial(w)
 	}
 	if err := c.lay(w, a); err != nil {
 		return c.fail(w, err)

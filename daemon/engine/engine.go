@@ -115,7 +115,7 @@ func (e *Engine) Start(ctx context.Context, declared Declarations, changed func(
 	e.changed, e.started, e.declared = changed, time.Now(), declared
 	e.life, e.end = context.WithCancel(context.WithoutCancel(ctx))
 	// Every claim is in place before any worker could decide that a session is unused.
-	for _, rec := range e.thisBootFirst(loaded) {
+	for _, rec := range e.inUseFirst(loaded) {
 		failure := e.claimStoredDisk(rec)
 		if failure != nil {
 			unreadable = append(unreadable, *failure)

@@ -22,12 +22,12 @@ func namingLUN(verb string, lun volume.Spec, err error) error {
 // Release frees a parked LUN for other software. One that is free already is success.
 func (e *Engine) Release(ctx context.Context, lun volume.Spec, timeout time.Duration) error {
 	return namingLUN("release", lun, e.visit(ctx, lun, visitOptions{timeout: timeout}, func(ctx context.Context, paths []fencing.Path) error {
-		return e.releaseThrough(ctx, lun, paths[0])
+		return e.releaseThrough(ctx, lun, paths[0], nil)
 	}))
 }
 
-func (e *Engine) releaseThrough(ctx context.Context, lun volume.Spec, p fencing.Path) error {
-	err := fencing.Release(ctx, p)
+func (e *Engine) releaseThrough(ctx context.Context, lun volume.Spec, p fencing.Path, saveKeys fencing.KeySaver) error {
+	err := fencing.Release(ctx, p, saveKeys)
 	if err == nil {
 		e.log.Info("released", "target", lun.Target, "lun", lun.LUN)
 	}

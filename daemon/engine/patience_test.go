@@ -114,3 +114,21 @@ func TestForceForgetsARecordThatCannotBeRead(t *testing.T) {
 		w.check(len(w.lund.Volumes()) == 0, "still listed: %+v", w.lund.Volumes())
 	})
 }
+
+func TestOfTwoRecordsForOneDiskThePersistentOneReturnsAtBoot(t *testing.T) {
+	inWorld(t, func(w *world) {
+		s := spec(0, p1, p2)
+		w.attach(s)
+		w.kill()
+		w.Reboot()
+		mend := w.failToReadRecord()
+		s.Name, s.Persistent = "z", true
+		w.ok(w.try(s, atLeast(1)))
+		mend()
+
+		w.powerCut()
+		w.settle()
+
+		w.check(w.status("z").Health == volume.Healthy, "got %+v", w.status("z"))
+	})
+}

@@ -36,7 +36,8 @@ func (c *attachCall) takeSettings(w *worker, rec records.Record) (mayJoin bool, 
 		return false, err
 	}
 	c.change = c.spec.ChangeOf(rec.Spec)
-	mayBeTakenBack := rec.Phase == records.Attached && rec.Previous != nil && c.change.Changes(rec.Previous.Spec)
+	hasTrial := onTrial(rec) || rec.Phase == records.Attached && rec.Previous != nil
+	mayBeTakenBack := hasTrial && c.change.Changes(rec.Previous.Spec)
 	if !mayBeTakenBack && !c.change.Changes(rec.Spec) {
 		return true, nil
 	}
@@ -46,11 +47,27 @@ func (c *attachCall) takeSettings(w *worker, rec records.Record) (mayJoin bool, 
 		return false, err
 	case rec.Phase == records.Attached:
 		return false, errNeedsUpdate
-	case rec.Wait.Timeout == 0:
-		// The volume has no device yet, so this call's success is the proof of the new settings.
-		return true, w.respecify(c.change.Apply(rec.Spec), func(r *records.Record) { r.Previous = cmp.Or(rec.Previous, rec.Settings()) })
+	case rec.Wait.Timeout == 0 && !onTrial(rec):
+		c.replaces = new(rec.Clone())
+		return true, w.respecify(c.change.Apply(rec.Spec), func(r *records.Record) { r.Previous = rec.Settings() })
 	case c.expired(w):
-		return false, volume.Errorf(volume.Busy, "an attach of it with other settings has not finished")
+		return false, errOtherSettings
+	}
+	return false, nil
+}
+
+var errOtherSettings = volume.Errorf(volume.Busy, "an attach of it with other settings has not finished")
+
+// onTrial reports whether a volume that attaches without end, as at boot, has a caller's new settings.
+// It has no device yet, so only that caller's success proves them.
+func onTrial(rec records.Record) bool {
+	return rec.Phase == records.Attaching && rec.Wait.Timeout == 0 && rec.Previous != nil
+}
+
+// awaitTrial keeps a call from succeeding or failing by settings that another call may yet take back.
+func (c *attachCall) awaitTrial(w *worker) (bool, error) {
+	if c.expired(w) {
+		return c.fail(w, errOtherSettings)
 	}
 	return false, nil
 }
@@ -100,8 +117,8 @@ func discoversAnew(old, spec volume.Spec) bool {
 
 // dropUnprovenSettings is for a volume that goes on attaching after the caller who gave it new settings has failed.
 func (w *worker) dropUnprovenSettings(rec records.Record) error {
-	hasCaller := slices.ContainsFunc(callsOf[*attachCall](w), func(c *attachCall) bool { return !c.unattended })
-	if hasCaller || rec.Wait.Timeout > 0 {
+	hasCaller := slices.ContainsFunc(callsOf[*attachCall](w), func(c *attachCall) bool { return c.replaces != nil })
+	if hasCaller || !onTrial(rec) {
 		return nil
 	}
 	err := w.save((*records.Record).TakeBack)

@@ -21,6 +21,7 @@ type releaseAttempt struct {
 // beginRelease follows the teardown. The record then claims no disk, so that a visit can reach the LUN.
 func (w *worker) beginRelease() error {
 	err := w.save(func(r *records.Record) {
+		r.TakeBack() // the detach may have ended an attach or an update whose portals do not work
 		r.Phase, r.Presence, r.Mounts, r.Unneeded = records.Releasing, records.Presence{}, nil, false
 	})
 	if err == nil {
@@ -68,7 +69,7 @@ func (w *worker) startRelease(rec records.Record) {
 		if holder.Exists() && !p.Self.Owns(holder.LundKey()) && time.Now().After(callerLeaves) {
 			return volume.Errorf(volume.Reserved, "%s has reserved it since", holder.Describe(p.Self))
 		}
-		return w.e.releaseThrough(ctx, lun, p)
+		return w.e.releaseThrough(ctx, lun, p, w.saveReleaseKeys)
 	}
 	ctx, cancel := context.WithCancel(w.e.life)
 	w.release.cancel = cancel
@@ -77,6 +78,16 @@ func (w *worker) startRelease(rec records.Record) {
 		err := w.e.visit(ctx, lun, visitOptions{timeout: w.e.Defaults().Wait.Timeout}, release)
 		return func() { w.noteRelease(namingLUN("release", lun, err)) }
 	})
+}
+
+// saveReleaseKeys lets the next process finish a release that a crash has interrupted.
+func (w *worker) saveReleaseKeys(ctx context.Context, keys []fencing.Key) error {
+	err := w.saveFromStep(ctx, func(r *records.Record) { r.OwnKeys = keys })
+	if err != nil {
+		// A full state directory must not stop a detach, and a crash now would only leave the LUN parked.
+		w.log.Warn("cannot save the key of the release", "error", err)
+	}
+	return nil
 }
 
 func (w *worker) noteRelease(cause error) {

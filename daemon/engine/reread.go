@@ -71,11 +71,18 @@ func (e *Engine) claimStoredDisk(rec records.Record) *records.Unreadable {
 	return &records.Unreadable{File: file, Path: file, ReadFailed: true, Err: err}
 }
 
-// thisBootFirst orders records so that, of two with one disk, the one that has been in use keeps it.
-func (e *Engine) thisBootFirst(all []records.Record) []records.Record {
-	isCurrent := func(rec records.Record) bool { return rec.Boot == e.host.BootID() }
-	isOld := func(rec records.Record) bool { return !isCurrent(rec) }
-	return slices.Concat(slices.DeleteFunc(slices.Clone(all), isOld), slices.DeleteFunc(all, isCurrent))
+// inUseFirst orders records so that, of two with one disk, the one that has been in use, or else will be, keeps it.
+func (e *Engine) inUseFirst(all []records.Record) []records.Record {
+	rank := func(rec records.Record) int {
+		switch {
+		case rec.Boot == e.host.BootID():
+			return 0
+		case rec.Spec.Persistent || rec.Declared:
+			return 1
+		}
+		return 2
+	}
+	return slices.SortedStableFunc(slices.Values(all), func(a, b records.Record) int { return rank(a) - rank(b) })
 }
 
 // checkNoUnreadOwner refuses a map that is there already, since it may be that of a record which cannot be read.

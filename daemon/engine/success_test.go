@@ -339,3 +339,41 @@ func TestALateReleaseSparesWhatAnotherHostHasParkedSince(t *testing.T) {
 		a.clean()
 	})
 }
+
+func TestAReleaseGoesByThePortalsThatHaveWorked(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.attach(exclusive(0, p1))
+		w.powerCut()
+		w.SetPortal(p3, hosttest.Silent)
+		moved := exclusive(0, p3)
+		moved.Given.Portals = true
+		waking := w.meanwhile(func() error { return w.try(moved, atLeast(1)) })
+		time.Sleep(time.Second)
+
+		w.ok(w.detachAndRelease(5 * time.Minute))
+
+		<-waking
+		w.check(w.isFree(), "the LUN is still reserved")
+	})
+}
+
+func TestAReleaseIsFinishedAfterACrashAtAnyStep(t *testing.T) {
+	for step, crashed := 1, true; crashed; step++ {
+		inWorld(t, func(w *world) {
+			w.attach(exclusive(0, p1, p2))
+			w.locked(func() {
+				w.changes = nil
+				w.killAt = func(changes []string) bool { return len(changes) == step }
+			})
+			ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+			defer cancel()
+			_ = w.lund.Detach(ctx, "v0", volume.Detach{Release: true, Timeout: 30 * time.Second})
+			w.locked(func() { crashed = *w.dead })
+			w.restart()
+			time.Sleep(time.Hour)
+
+			neverBegun := len(w.stored()) == 1 && w.status("v0").State == volume.Attached
+			w.check(w.isFree() || neverBegun, "after a crash at step %d the LUN is still reserved", step)
+		})
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/lund-storage/lund/daemon/records"
 	"github.com/lund-storage/lund/daemon/volume"
@@ -19,18 +20,22 @@ func (e *Engine) Update(ctx context.Context, name string, change volume.Change) 
 	if err := e.submit(ctx, name, c, change.Timeout); err != nil || change.CHAP == nil {
 		return naming("update", name, err)
 	}
-	// The volume itself has proved the credentials, so its neighbours can follow together.
+	return e.passCredentialsOn(ctx, c.before, *change.CHAP, change.Timeout)
+}
+
+// passCredentialsOn updates, all together, the volumes that shared a session with one that has proved new credentials.
+func (e *Engine) passCredentialsOn(ctx context.Context, leader records.Record, chap volume.CHAP, timeout time.Duration) error {
 	var neighbours []string
 	for _, other := range e.Volumes() {
-		if other.Name != name && volume.SameTarget(other.Target, c.before.Spec.Target) {
+		if other.Name != leader.Spec.Name && volume.SameTarget(other.Target, leader.Spec.Target) {
 			neighbours = append(neighbours, other.Name)
 		}
 	}
 	results := make(chan error, len(neighbours))
 	for _, other := range neighbours {
-		follow := &updateCall{change: volume.Change{CHAP: change.CHAP}, clock: newClock(change.Timeout), leader: &c.before}
+		follow := &updateCall{change: volume.Change{CHAP: &chap}, clock: newClock(timeout), leader: &leader}
 		go func() {
-			results <- naming("pass the credentials on to", other, e.submit(ctx, other, follow, change.Timeout))
+			results <- naming("pass the credentials on to", other, e.submit(ctx, other, follow, timeout))
 		}()
 	}
 	var failed error

@@ -43,7 +43,7 @@ type Terms struct {
 	Challenging func(Holder)
 	// SaveKeys, if set, must make this host's keys durable. It is called before a new one is
 	// registered, so that the host knows its own reservation after a crash at any point.
-	SaveKeys func(context.Context, []Key) error
+	SaveKeys KeySaver
 }
 
 // Claim is an attempt on a LUN. One that fails or is dropped is not undone: its key may have
@@ -315,13 +315,16 @@ func (c *Claim) confirmRegistration(ctx context.Context) error {
 	return err
 }
 
+// KeySaver makes this host's keys durable.
+type KeySaver func(context.Context, []Key) error
+
 // Release frees a parked LUN for other software. It takes the LUN first, so that it can free no
-// reservation but its own.
-func Release(ctx context.Context, p Path) error {
+// reservation but its own. saveKeys may be nil.
+func Release(ctx context.Context, p Path, saveKeys KeySaver) error {
 	if holder, err := p.Holder(ctx); err != nil || !holder.Exists() {
 		return err
 	}
-	claim, err := Acquire(ctx, p, Terms{Vacant: true, Parked: true})
+	claim, err := Acquire(ctx, p, Terms{Vacant: true, Parked: true, SaveKeys: saveKeys})
 	if err != nil {
 		return err
 	}

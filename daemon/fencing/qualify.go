@@ -177,7 +177,8 @@ func (t *trial) exclusion(ctx context.Context) error {
 
 // Within a portal group, LIO lets every session of an initiator write once one of them is registered. Two hosts never meet that.
 func (t *trial) errNoSecondInitiator() error {
-	return fmt.Errorf("%w, since the target does not tell its sessions apart; give the initiator name %s access to this LUN too, and repeat",
+	return fmt.Errorf("%w: a session that was not registered could write, so the target either does not fence or does not tell one initiator's sessions apart; "+
+		"give the initiator name %s access to this LUN too, and repeat",
 		errUntestable, SecondInitiatorName(t.paths[0].Self.Tag))
 }
 

@@ -51,12 +51,8 @@ func sameJSON[T any](a, b T) bool {
 }
 
 // mayWait reports whether a record can do without the state directory for now. A visit's never outlasts its process.
-func (s *Store) mayWait(record Record, file string) bool {
-	old, err := s.readCurrent(file)
-	s.unsyncedMu.Lock()
-	defer s.unsyncedMu.Unlock()
-	oldIsSafe := err == nil && !s.unsynced[filepath.Join(s.volumes, file+suffix)]
-	return record.Visit || oldIsSafe && !needsDisk(old, record)
+func mayWait(old *Record, next Record) bool {
+	return next.Visit || old != nil && !needsDisk(*old, next)
 }
 
 // postpone keeps a record's new content, or nil for its deletion, until the state directory takes it.

@@ -166,4 +166,9 @@ func TestASaveThatCouldNotBeSyncedFailsHoweverOftenItIsRepeated(t *testing.T) {
 			t.Fatalf("got %v", err)
 		}
 	}
+
+	// That stops no detach.
+	detaching := mounted()
+	detaching.Phase = Detaching
+	ok(t, s.Save(detaching))
 }

@@ -38,13 +38,13 @@ type Store struct {
 	prepared  bool
 
 	unsyncedMu sync.Mutex
-	unsynced   map[string]bool // by path: the file may have other content after a power cut
+	unsynced   map[string]*Record // by file: what a power cut may bring back, though the file reads otherwise; nil for no record
 }
 
 func storeIn(dir, pendingDir string) *Store {
 	return &Store{
 		dir: dir, volumes: filepath.Join(dir, "volumes"), damaged: filepath.Join(dir, "damaged"), pending: pendingDir,
-		postponed: make(chan struct{}, 1), unsynced: map[string]bool{},
+		postponed: make(chan struct{}, 1), unsynced: map[string]*Record{},
 	}
 }
 
@@ -112,16 +112,7 @@ func (s *Store) write(path string, data []byte) error {
 	if err != nil {
 		return err
 	}
-	err = writeDurably(path, data)
-	s.unsyncedMu.Lock()
-	defer s.unsyncedMu.Unlock()
-	if err == nil {
-		delete(s.unsynced, path)
-	}
-	if errors.Is(err, errUnsynced) {
-		s.unsynced[path] = true
-	}
-	return err
+	return writeDurably(path, data)
 }
 
 // Close lets another process open the directory.
@@ -142,15 +133,43 @@ func (s *Store) Save(record Record) error {
 	file := volume.FileName(record.Spec.Name)
 	s.mu.RLock()
 	defer s.mu.RUnlock()
+	old := s.lastSaved(file)
 	// A pending change would hide this one.
 	err = s.flushFile(file)
 	if err == nil {
 		err = s.write(filepath.Join(s.volumes, file+suffix), data)
 	}
-	if err != nil && s.mayWait(record, file) {
-		return s.postpone(file, data, err)
+	if err != nil && mayWait(old, record) {
+		err = s.postpone(file, data, err)
 	}
+	s.noteSave(file, old, err)
 	return err
+}
+
+// lastSaved returns the record as the last Save that succeeded has left it, or nil.
+func (s *Store) lastSaved(file string) *Record {
+	s.unsyncedMu.Lock()
+	before, isUnsynced := s.unsynced[file]
+	s.unsyncedMu.Unlock()
+	if isUnsynced {
+		return before
+	}
+	current, err := s.readCurrent(file)
+	if err != nil {
+		return nil
+	}
+	return &current
+}
+
+func (s *Store) noteSave(file string, before *Record, err error) {
+	s.unsyncedMu.Lock()
+	defer s.unsyncedMu.Unlock()
+	if err == nil {
+		delete(s.unsynced, file)
+	}
+	if errors.Is(err, errUnsynced) {
+		s.unsynced[file] = before
+	}
 }
 
 // Delete removes a record for good, or leaves that pending.
@@ -158,6 +177,7 @@ func (s *Store) Delete(name string) error {
 	file := volume.FileName(name)
 	s.mu.RLock()
 	defer s.mu.RUnlock()
+	s.noteSave(file, nil, nil)
 	err := removeDurably(filepath.Join(s.volumes, file+suffix))
 	if err != nil {
 		return s.postpone(file, nil, err)
