@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 
@@ -38,10 +39,17 @@ func (f *Filesystems) Fsck(ctx context.Context, device, fs string) error {
 		return err
 	case strings.Contains(failure.output, "unsupported feature"):
 		return checkWithoutFsck(path)
-	case strings.Contains(failure.output, "find external journal"):
+	case couldNotCheck(failure.status) && f.hasExternalJournal(device):
 		return errExternalJournal
 	}
 	return fmt.Errorf("the filesystem has damage that needs a person; run e2fsck -f on the volume's device, and mount it again (%w)", err)
+}
+
+// couldNotCheck reports whether e2fsck gave up before it could judge the filesystem.
+func couldNotCheck(err error) bool {
+	const operationalError = 8
+	exit, hasExited := errors.AsType[*exec.ExitError](err)
+	return hasExited && exit.Exited() && exit.ExitCode()&operationalError != 0
 }
 
 // checkWithoutFsck is for a filesystem that is newer than this host's e2fsck. If its superblock

@@ -24,17 +24,30 @@ var errExternalJournal = volume.Errorf(volume.Unsupported,
 // explainByGeometry returns the cause for a mount that the kernel has refused, or nil if the superblock shows none.
 // It is no check to make beforehand, since newer kernels mount more.
 func (f *Filesystems) explainByGeometry(device, fs string) error {
-	disk, err := os.OpenFile(filepath.Join(f.dev, device), os.O_RDONLY|unix.O_DIRECT, 0)
-	if err != nil {
-		return nil //nolint:nilerr // the kernel's error stands
-	}
-	defer disk.Close()
-	start, err := readDirect(disk, 0, block)
+	g, err := f.readGeometry(device, fs)
 	if err != nil {
 		return nil //nolint:nilerr // the kernel's error stands
 	}
 	sector := sysfs.Number(f.sys, "class/block", device, "queue/logical_block_size")
-	return geometryOf(start, fs).misfit(sector, uint64(os.Getpagesize()))
+	return g.misfit(sector, uint64(os.Getpagesize()))
+}
+
+func (f *Filesystems) hasExternalJournal(device string) bool {
+	g, err := f.readGeometry(device, volume.Ext4)
+	return err == nil && g.externalJournal
+}
+
+func (f *Filesystems) readGeometry(device, fs string) (geometry, error) {
+	disk, err := os.OpenFile(filepath.Join(f.dev, device), os.O_RDONLY|unix.O_DIRECT, 0)
+	if err != nil {
+		return geometry{}, err
+	}
+	defer disk.Close()
+	start, err := readDirect(disk, 0, block)
+	if err != nil {
+		return geometry{}, err
+	}
+	return geometryOf(start, fs), nil
 }
 
 func (g geometry) misfit(sector, page uint64) error {
