@@ -36,7 +36,8 @@ func TestPortalsMoveUnderIO(t *testing.T) {
 
 	target.StartPortal(lab.Portal3)
 	u.Must(move...)
-	u.attach(db) // as an orchestrator would, with the addresses that it has always had
+	// An orchestrator repeats the attach with the addresses that it has always had.
+	u.Must(busctl("Attach", "ssasta{sv}", "db", target.IQN, "2", lab.Portal1, lab.Portal2, "0", "1", "keep_existing", "b", "true")...)
 
 	moved := []string{lab.Portal2, lab.Portal3}
 	equal(t, "portals", u.status("db").Portals, moved)
