@@ -209,7 +209,9 @@ func accelerator() []string {
 		return []string{"-accel", "kvm", "-cpu", "host"}
 	}
 	// Newer CPU models make the C library choose vector code, which is slow to emulate.
-	return []string{"-accel", "tcg,thread=multi,tb-size=1024", "-cpu", "Nehalem"}
+	// With RDRAND the kernel's random numbers are ready before its second CPU starts. Otherwise it patches
+	// that code while both run it, and under emulation one of them can trap on the stale copy.
+	return []string{"-accel", "tcg,thread=multi,tb-size=1024", "-cpu", "Nehalem,+rdrand"}
 }
 
 func (g *guest) running() bool {
