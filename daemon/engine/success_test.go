@@ -352,7 +352,7 @@ func TestAReleaseGoesByThePortalsThatHaveWorked(t *testing.T) {
 
 		w.ok(w.detachAndRelease(5 * time.Minute))
 
-		<-waking
+		w.check(<-waking != nil, "the attach succeeded with a silent portal")
 		w.check(w.isFree(), "the LUN is still reserved")
 	})
 }
