@@ -54,8 +54,7 @@ func (e *exam) hasSessionFromEarlierIscsid() bool {
 
 // From 2.1.10 on, an array's announcement makes iscsid look only at the disks that it has.
 func (e *exam) automaticScan(ctx context.Context) {
-	out, _ := e.Run(ctx, "iscsiadm", "--version") // the programs check reports one that is missing
-	installed := parseVersion(out)
+	installed := e.versionOf(ctx, "iscsiadm", "--version")
 	if installed != nil && slices.Compare(installed, version{2, 1, 10}) < 0 {
 		e.report(automaticScan, installed)
 	}

@@ -72,13 +72,14 @@ func (v version) String() string {
 	return strconv.Itoa(v[0]) + "." + strconv.Itoa(v[1]) + "." + strconv.Itoa(v[2])
 }
 
+func (e *exam) versionOf(ctx context.Context, program, flag string) version {
+	out, _ := e.Run(ctx, program, flag) // the programs check reports one that is missing
+	return parseVersion(out)
+}
+
 func (e *exam) versions(ctx context.Context) string {
-	ask := func(program, flag string) version {
-		out, _ := e.Run(ctx, program, flag) // the programs check reports one that is missing
-		return parseVersion(out)
-	}
 	kernel := parseVersion(sysfs.Text(e.path("proc/sys/kernel/osrelease")))
-	iscsi, multipath := ask("iscsiadm", "--version"), ask("multipath", "-h")
+	iscsi, multipath := e.versionOf(ctx, "iscsiadm", "--version"), e.versionOf(ctx, "multipath", "-h")
 	for _, fault := range []struct {
 		of, from, mended version
 		problem

@@ -238,9 +238,9 @@ func (w *worker) identify(a *assessment, p path, m *pathMemory) action {
 		if isOurs {
 			err = w.e.checkStanding(ctx, a, p)
 		}
-		var barrier writeBarrier
+		var refusesWrites writeRefusal
 		if isOurs && err == nil && !identity.Standby {
-			barrier = w.e.askWriteBarrier(ctx, a, p)
+			refusesWrites = w.e.askWriteRefusal(ctx, a, p)
 		}
 		return func() {
 			// After a notice this may be the only path that was asked.
@@ -259,8 +259,8 @@ func (w *worker) identify(a *assessment, p path, m *pathMemory) action {
 				return
 			}
 			// Most checks find nothing, and a pass after each would be most of an idle host's work.
-			w.noNews = w.calm != nil && !m.recheck && m.identity != nil && *m.identity == identity && m.barrier == barrier
-			m.barrier = barrier
+			w.noNews = w.calm != nil && !m.recheck && m.identity != nil && *m.identity == identity && m.writeRefusal == refusesWrites
+			m.writeRefusal = refusesWrites
 			// All paths must agree on a new size.
 			if identity.Size > w.rec.Size && w.rec.Size != 0 && (m.identity == nil || m.identity.Size != identity.Size) {
 				w.recheckOthers(m)

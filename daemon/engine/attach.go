@@ -41,7 +41,7 @@ func (e *Engine) attach(ctx context.Context, r request) (volume.Status, error) {
 		}
 		err := e.submit(ctx, r.spec.Name, c, r.wait.Timeout)
 		if err == nil && c.replaces != nil && c.change.CHAP != nil {
-			err = e.passCredentialsOn(ctx, *c.replaces, *c.change.CHAP, max(time.Until(clock.deadline), time.Second))
+			err = e.passCredentialsOn(ctx, *c.replaces, *c.change.CHAP, clock.remaining())
 		}
 		if err == nil {
 			return c.status, nil
@@ -49,7 +49,7 @@ func (e *Engine) attach(ctx context.Context, r request) (volume.Status, error) {
 		if !errors.Is(err, errNeedsUpdate) {
 			return volume.Status{}, err
 		}
-		c.change.Timeout = max(time.Until(clock.deadline), time.Second)
+		c.change.Timeout = clock.remaining()
 		err = e.Update(ctx, r.spec.Name, c.change)
 		updated = err == nil
 		hasGone := errors.Is(err, errNotFound) || errors.Is(err, errDetaching)
@@ -172,7 +172,7 @@ type attachCall struct {
 	change  volume.Change // what the volume lacks, if the call ends with errNeedsUpdate
 	updated bool          // that change has been made
 
-	// If the volume's unproven settings are this call's, replaces is the record that they were laid over.
+	// replaces is set if this call has given the volume new settings. It is the record from before.
 	replaces *records.Record
 
 	joined   bool      // the record now is the one that it asked for
@@ -224,8 +224,8 @@ func (c *attachCall) advance(w *worker, a *assessment) (bool, error) {
 	if a.fenced() {
 		return c.fail(w, errFenced(a.rec))
 	}
-	if onTrial(a.rec) && c.replaces == nil {
-		return c.awaitTrial(w)
+	if awaitsProofByCaller(a.rec) && c.replaces == nil {
+		return c.awaitOtherCaller(w)
 	}
 	if err := c.lay(w, a); err != nil {
 		return c.fail(w, err)

@@ -52,6 +52,9 @@ func (c clock) expired(w *worker) bool {
 	return false
 }
 
+// remaining is the timeout for a call's next stage, which gets at least a second.
+func (c clock) remaining() time.Duration { return max(time.Until(c.deadline), time.Second) }
+
 func (c clock) String() string { return c.deadline.Sub(c.start).String() }
 
 // refused reports whether f is a definite answer, given since the call began.

@@ -13,7 +13,7 @@ type daemons struct {
 	checkDue               chan struct{}
 }
 
-// stoppedDaemons is a copy for one look.
+// stoppedDaemons is a copy that stays the same while a volume is assessed.
 type stoppedDaemons struct{ multipathd, iscsid bool }
 
 func (d *daemons) stopped() stoppedDaemons {

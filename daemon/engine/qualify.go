@@ -12,14 +12,14 @@ import (
 
 // Qualify tests whether an array can fence, on a LUN that nobody uses.
 func (e *Engine) Qualify(ctx context.Context, lun volume.Spec, timeout time.Duration) ([]volume.Finding, error) {
-	deadline := time.Now().Add(timeout)
+	clock := newClock(timeout)
 	first, err := e.qualify(ctx, lun, visitOptions{timeout: timeout, everyPath: true})
 	if err != nil || !first.NeedsSecondInitiator {
 		return first.Findings, namingLUN("qualify", lun, err)
 	}
 	// The array may show another initiator another disk under this LUN number.
 	lun.WWID = first.wwid
-	options := visitOptions{timeout: max(time.Until(deadline), time.Second), everyPath: true, secondInitiator: fencing.SecondInitiatorName(e.tag)}
+	options := visitOptions{timeout: clock.remaining(), everyPath: true, secondInitiator: fencing.SecondInitiatorName(e.tag)}
 	second, err := e.qualify(ctx, lun, options)
 	if errors.Is(err, errNoSecondInitiator) {
 		return first.Findings, nil

@@ -36,8 +36,8 @@ func (c *attachCall) takeSettings(w *worker, rec records.Record) (mayJoin bool, 
 		return false, err
 	}
 	c.change = c.spec.ChangeOf(rec.Spec)
-	hasTrial := onTrial(rec) || rec.Phase == records.Attached && rec.Previous != nil
-	mayBeTakenBack := hasTrial && c.change.Changes(rec.Previous.Spec)
+	unproven := awaitsProofByCaller(rec) || rec.Phase == records.Attached && rec.Previous != nil
+	mayBeTakenBack := unproven && c.change.Changes(rec.Previous.Spec)
 	if !mayBeTakenBack && !c.change.Changes(rec.Spec) {
 		return true, nil
 	}
@@ -47,7 +47,7 @@ func (c *attachCall) takeSettings(w *worker, rec records.Record) (mayJoin bool, 
 		return false, err
 	case rec.Phase == records.Attached:
 		return false, errNeedsUpdate
-	case rec.Wait.Timeout == 0 && !onTrial(rec):
+	case rec.Wait.Timeout == 0 && !awaitsProofByCaller(rec):
 		c.replaces = new(rec.Clone())
 		return true, w.respecify(c.change.Apply(rec.Spec), func(r *records.Record) { r.Previous = rec.Settings() })
 	case c.expired(w):
@@ -58,14 +58,14 @@ func (c *attachCall) takeSettings(w *worker, rec records.Record) (mayJoin bool, 
 
 var errOtherSettings = volume.Errorf(volume.Busy, "an attach of it with other settings has not finished")
 
-// onTrial reports whether a volume that attaches without end, as at boot, has a caller's new settings.
+// awaitsProofByCaller reports whether a volume that attaches without end, as at boot, has a caller's new settings.
 // It has no device yet, so only that caller's success proves them.
-func onTrial(rec records.Record) bool {
+func awaitsProofByCaller(rec records.Record) bool {
 	return rec.Phase == records.Attaching && rec.Wait.Timeout == 0 && rec.Previous != nil
 }
 
-// awaitTrial keeps a call from succeeding or failing by settings that another call may yet take back.
-func (c *attachCall) awaitTrial(w *worker) (bool, error) {
+// awaitOtherCaller keeps a call from succeeding or failing by settings that another call may yet take back.
+func (c *attachCall) awaitOtherCaller(w *worker) (bool, error) {
 	if c.expired(w) {
 		return c.fail(w, errOtherSettings)
 	}
@@ -118,7 +118,7 @@ func discoversAnew(old, spec volume.Spec) bool {
 // dropUnprovenSettings is for a volume that goes on attaching after the caller who gave it new settings has failed.
 func (w *worker) dropUnprovenSettings(rec records.Record) error {
 	hasCaller := slices.ContainsFunc(callsOf[*attachCall](w), func(c *attachCall) bool { return c.replaces != nil })
-	if hasCaller || !onTrial(rec) {
+	if hasCaller || !awaitsProofByCaller(rec) {
 		return nil
 	}
 	err := w.save((*records.Record).TakeBack)

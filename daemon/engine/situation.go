@@ -79,7 +79,7 @@ type pathMemory struct {
 	doubts     int  // rises at each drop, which voids the answers then under way
 	recheck    bool // identity stands, but should be asked for again
 
-	barrier writeBarrier // as of the last identity
+	writeRefusal writeRefusal // as of the last identity
 
 	unmapped uint64 // the serial of a disk whose LUN the target no longer has
 

@@ -194,12 +194,12 @@ func (w *worker) health(a *assessment, status volume.Status, flapping []string) 
 		return volume.Down, a.deviceReason()
 	}
 	var problems []string
-	barrier := a.writeBarrier()
-	switch barrier.health {
+	refusal := a.writeRefusal()
+	switch refusal.health {
 	case volume.Broken:
-		return barrier.health, barrier.reason
+		return refusal.health, refusal.reason
 	case volume.Degraded:
-		problems = append(problems, barrier.reason)
+		problems = append(problems, refusal.reason)
 	default:
 	}
 	if status.PathsUp < status.PathsWanted {

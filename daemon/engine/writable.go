@@ -10,60 +10,60 @@ import (
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
-// writeBarrier is why the target would refuse a write on a path. The zero value says that it would not.
-// multipath does not retry such a write on another path, so one path's barrier is the volume's.
-type writeBarrier struct {
+// writeRefusal is why the target would refuse a write on a path. The zero value says that it would not.
+// multipath does not retry such a write on another path, so one path's refusal is the volume's.
+type writeRefusal struct {
 	health volume.Health // Broken if writes fail, and Degraded if the target does not say
 	reason string
 }
 
-// askWriteBarrier finds out without a write. If the target does not answer, the last answer stands.
-func (e *Engine) askWriteBarrier(ctx context.Context, a *assessment, p path) writeBarrier {
+// askWriteRefusal finds out without a write. If the target does not answer, the last answer stands.
+func (e *Engine) askWriteRefusal(ctx context.Context, a *assessment, p path) writeRefusal {
 	if a.rec.Spec.ReadOnly || a.rec.Visit {
-		return writeBarrier{}
+		return writeRefusal{}
 	}
 	protected, err := e.host.WriteProtected(ctx, *p.disk)
 	switch {
 	case protected:
-		return writeBarrier{volume.Broken, "writes fail: the array has write-protected the LUN; check its free space and the LUN's settings"}
+		return writeRefusal{volume.Broken, "writes fail: the array has write-protected the LUN; check its free space and the LUN's settings"}
 	case isSilence(ctx, err):
-		return p.barrier
+		return p.writeRefusal
 	case a.rec.Spec.Exclusive: // its defence reads the reservation
-		return writeBarrier{}
+		return writeRefusal{}
 	}
-	barrier, err := e.askReservationBarrier(ctx, a, p)
+	refusal, err := e.askReservationRefusal(ctx, a, p)
 	if isSilence(ctx, err) {
-		return p.barrier
+		return p.writeRefusal
 	}
-	return barrier
+	return refusal
 }
 
 func isSilence(ctx context.Context, err error) bool {
 	return ctx.Err() != nil || volume.KindOf(err) == volume.Unreachable
 }
 
-// askReservationBarrier allows for cluster software on this host, which may have registered it.
-func (e *Engine) askReservationBarrier(ctx context.Context, a *assessment, p path) (writeBarrier, error) {
+// askReservationRefusal allows for cluster software on this host, which may have registered it.
+func (e *Engine) askReservationRefusal(ctx context.Context, a *assessment, p path) (writeRefusal, error) {
 	fp := e.fencePath(a.rec, *p.disk)
 	holder, err := fp.Holder(ctx)
 	if errors.Is(err, host.ErrConflict) {
-		return writeBarrier{volume.Broken, "I/O fails: another host has the LUN by a SCSI-2 reservation; release it there"}, nil
+		return writeRefusal{volume.Broken, "I/O fails: another host has the LUN by a SCSI-2 reservation; release it there"}, nil
 	}
 	if err != nil || !holder.Exists() {
-		return writeBarrier{}, err
+		return writeRefusal{}, err
 	}
 	reserved := "the LUN is reserved by " + holder.Describe(fp.Self)
 	if holder.LundKey() != 0 {
-		return writeBarrier{volume.Broken, "writes fail: " + reserved + "; free it with detach --release on that host, or with lunctl release"}, nil
+		return writeRefusal{volume.Broken, "writes fail: " + reserved + "; free it with detach --release on that host, or with lunctl release"}, nil
 	}
 	registrants, err := e.host.Registrants(ctx, *p.disk)
 	if err != nil {
-		return writeBarrier{volume.Degraded, reserved + ", and the target does not say whether this host may write"}, err
+		return writeRefusal{volume.Degraded, reserved + ", and the target does not say whether this host may write"}, err
 	}
 	if mayWrite(holder, registrants, p.session.Initiator) {
-		return writeBarrier{}, nil
+		return writeRefusal{}, nil
 	}
-	return writeBarrier{volume.Broken, "writes fail: " + reserved + "; release it on the host that holds it"}, nil
+	return writeRefusal{volume.Broken, "writes fail: " + reserved + "; release it on the host that holds it"}, nil
 }
 
 // mayWrite applies the reservation's type: those from RegistrantsOnly up admit every registrant, and the others only the holder.
@@ -73,19 +73,19 @@ func mayWrite(holder fencing.Holder, registrants []host.Registrant, initiator st
 	})
 }
 
-// writeBarrier returns the worst that stands in the way of the volume's writes.
-func (a *assessment) writeBarrier() (worst writeBarrier) {
+// writeRefusal returns the worst that stands in the way of the volume's writes.
+func (a *assessment) writeRefusal() (worst writeRefusal) {
 	if a.wantsReadOnly() {
-		return writeBarrier{}
+		return writeRefusal{}
 	}
 	for i, p := range a.paths {
-		if a.diagnoses[i].serves() && p.barrier.health != "" && worst.health != volume.Broken {
-			worst = p.barrier
+		if a.diagnoses[i].serves() && p.writeRefusal.health != "" && worst.health != volume.Broken {
+			worst = p.writeRefusal
 		}
 	}
 	dev, _ := a.device()
 	if worst.health != volume.Broken && dev.readOnly && !a.rec.Presence.Shielded {
-		return writeBarrier{volume.Broken, "writes fail: the kernel has the device read-only, as it does for a LUN that was write-protected " +
+		return writeRefusal{volume.Broken, "writes fail: the kernel has the device read-only, as it does for a LUN that was write-protected " +
 			"when it was scanned; detach it and attach it again"}
 	}
 	return worst

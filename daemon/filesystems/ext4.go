@@ -31,11 +31,15 @@ func ext4Mark(start []byte) Mark {
 
 	// A mount with a journal sets needs_recovery. One without clears the clean state instead.
 	// With a journal, a state that is not clean comes from an e2fsck that left errors, and is no mount.
-	hasJournal := le.Uint32(super[ext4FeatureCompat:])&ext4HasJournal != 0
+	hasJournal := ext4IsJournalled(super)
 	needsRecovery := le.Uint32(super[ext4FeatureIncompat:])&ext4NeedsRecovery != 0
 	clean := le.Uint16(super[ext4State:])&ext4StateClean != 0
 
 	// Neither half would do alone: a full e2fsck resets the count, and the time is in whole seconds.
 	id := fmt.Sprintf("%d@%d", le.Uint16(super[ext4MountCount:]), le.Uint32(super[ext4MountTime:]))
 	return Mark{Mounted: needsRecovery || !hasJournal && !clean, ID: id}
+}
+
+func ext4IsJournalled(super []byte) bool {
+	return binary.LittleEndian.Uint32(super[ext4FeatureCompat:])&ext4HasJournal != 0
 }

@@ -75,10 +75,9 @@ func geometryOf(start []byte, fs string) geometry {
 	le := binary.LittleEndian
 	super := start[ext4SuperblockOffset:]
 	blockSize := uint64(1024) << le.Uint32(super[ext4LogBlockSize:])
-	hasJournal := le.Uint32(super[ext4FeatureCompat:])&ext4HasJournal != 0
 	return geometry{
 		blockSize:       blockSize,
 		smallestWrite:   blockSize,
-		externalJournal: hasJournal && le.Uint32(super[ext4JournalInode:]) == 0,
+		externalJournal: ext4IsJournalled(super) && le.Uint32(super[ext4JournalInode:]) == 0,
 	}
 }

@@ -79,7 +79,7 @@ type Record struct {
 // OffHost reports whether the phase is one in which the volume has nothing on the host.
 func (p Phase) OffHost() bool { return p == Dormant || p == Releasing }
 
-// Previous is what an update has replaced.
+// Previous holds the settings that an update or a repeated attach has replaced.
 type Previous struct {
 	Spec       volume.Spec     `json:"spec"`
 	Discovered []volume.Portal `json:"discovered,omitempty"`
@@ -91,7 +91,7 @@ func (r Record) Settings() *Previous { return &Previous{Spec: r.Spec, Discovered
 // Establish notes that an attach has succeeded.
 func (r *Record) Establish() { r.Phase, r.Established, r.Previous = Attached, true, nil }
 
-// TakeBack undoes an update that has not proved itself.
+// TakeBack returns to the previous settings, if the new ones have not proved themselves.
 func (r *Record) TakeBack() {
 	if r.Previous != nil {
 		r.Spec, r.Discovered, r.Previous = r.Previous.Spec, r.Previous.Discovered, nil

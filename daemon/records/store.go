@@ -142,7 +142,12 @@ func (s *Store) Save(record Record) error {
 	if err != nil && mayWait(old, record) {
 		err = s.postpone(file, data, err)
 	}
-	s.noteSave(file, old, err)
+	if err == nil {
+		s.forgetUnsynced(file)
+	}
+	if errors.Is(err, errUnsynced) {
+		s.noteUnsynced(file, old)
+	}
 	return err
 }
 
@@ -161,15 +166,16 @@ func (s *Store) lastSaved(file string) *Record {
 	return &current
 }
 
-func (s *Store) noteSave(file string, before *Record, err error) {
+func (s *Store) noteUnsynced(file string, before *Record) {
 	s.unsyncedMu.Lock()
 	defer s.unsyncedMu.Unlock()
-	if err == nil {
-		delete(s.unsynced, file)
-	}
-	if errors.Is(err, errUnsynced) {
-		s.unsynced[file] = before
-	}
+	s.unsynced[file] = before
+}
+
+func (s *Store) forgetUnsynced(file string) {
+	s.unsyncedMu.Lock()
+	defer s.unsyncedMu.Unlock()
+	delete(s.unsynced, file)
 }
 
 // Delete removes a record for good, or leaves that pending.
@@ -177,7 +183,7 @@ func (s *Store) Delete(name string) error {
 	file := volume.FileName(name)
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	s.noteSave(file, nil, nil)
+	s.forgetUnsynced(file)
 	err := removeDurably(filepath.Join(s.volumes, file+suffix))
 	if err != nil {
 		return s.postpone(file, nil, err)

@@ -76,6 +76,18 @@ func TestAFormatUsesOnlyFeaturesThatOlderHostsKnow(t *testing.T) {
 	}
 }
 
+// proveMountAndDetach shows that a file outlasts an unmount of the volume, which must be mounted on place.
+func (u user) proveMountAndDetach(name, place string) {
+	u.t.Helper()
+	u.writeNote(place)
+	u.unmount(place)
+
+	u.mount(name, place)
+	u.checkNote(place)
+	u.unmount(place)
+	u.detach(name)
+}
+
 func TestALUNWith4KSectorsIsFormattedAndMountedAgain(t *testing.T) {
 	s, u := begin(t)
 	array, place := newShelf(s), u.newPlace()
@@ -83,13 +95,7 @@ func TestALUNWith4KSectorsIsFormattedAndMountedAgain(t *testing.T) {
 		disk := s.NewDisk(lab.DiskSpec{Size: xfsSize, Sector: 4096})
 		device := u.attach(array.put(fs, disk), "--exclusive", "--directory", place, "--fs", fs, "--format")
 		equal(t, "the sector size", u.number("blockdev", "--getss", device), 4096)
-		u.writeNote(place)
-		u.unmount(place)
-
-		u.mount(fs, place)
-		u.checkNote(place)
-		u.unmount(place)
-		u.detach(fs)
+		u.proveMountAndDetach(fs, place)
 		checkSound(t, s, disk, fs)
 	}
 }
@@ -101,13 +107,7 @@ func TestExt2AndExt3Mount(t *testing.T) {
 		v, disk := array.blank(fs, fs)
 		u.Must("mkfs."+fs, "-q", disk.File)
 		u.attach(v, "--directory", place)
-		u.writeNote(place)
-		u.unmount(place)
-
-		u.mount(fs, place)
-		u.checkNote(place)
-		u.unmount(place)
-		u.detach(fs)
+		u.proveMountAndDetach(fs, place)
 		checkSound(t, s, disk, fs)
 	}
 }
