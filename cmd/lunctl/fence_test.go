@@ -57,12 +57,12 @@ func TestFencingFlagsReachLund(t *testing.T) {
 
 func TestQualifyPrintsEveryFindingAndFailsIfOneDid(t *testing.T) {
 	f := start(t)
-	f.find(volume.Finding{Check: "abort", Verdict: volume.Skipped})
+	f.find(volume.Finding{Check: "abort", Verdict: volume.CheckSkipped})
 	f.expect("qualify"+lun3, result{status: 1, stdout: "CHECK  VERDICT  DETAIL\nabort  skipped\n",
 		stderr: "lunctl: Failed: the array is unproven, since these checks were skipped: abort\n"})
 
-	f.find(volume.Finding{Check: "reserve", Verdict: volume.Passed, Detail: "type 5"},
-		volume.Finding{Check: "persistence", Verdict: volume.Flunked, Detail: "the target forgot the registration when the session was connected again"})
+	f.find(volume.Finding{Check: "reserve", Verdict: volume.CheckPassed, Detail: "type 5"},
+		volume.Finding{Check: "persistence", Verdict: volume.CheckFailed, Detail: "the target forgot the registration when the session was connected again"})
 	f.expect("qualify"+lun3, result{status: 1, stderr: "lunctl: Unsupported: the array failed 1 of 2 checks: persistence\n",
 		stdout: `CHECK        VERDICT  DETAIL
 reserve      passed   type 5
@@ -70,7 +70,7 @@ persistence  failed   the target forgot the registration when the session was
                       connected again
 `})
 
-	f.find(volume.Finding{Check: "abort", Verdict: volume.Flunked, Detail: "no"})
+	f.find(volume.Finding{Check: "abort", Verdict: volume.CheckFailed, Detail: "no"})
 	got := f.run("qualify --json" + lun3)
 	if got.status != 1 || strings.Join(strings.Fields(got.stdout), "") != `[{"check":"abort","verdict":"failed","detail":"no"}]` {
 		t.Errorf("got %+v", got)

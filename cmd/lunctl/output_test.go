@@ -147,7 +147,7 @@ func TestWait(t *testing.T) {
 		volume.Status{Name: "my-db/1", State: volume.Attached, Health: volume.Healthy},
 		volume.Status{Name: "asleep", State: volume.Dormant},
 		volume.Status{Name: "down", State: volume.Attached, Health: volume.Down},
-		volume.Status{Name: "lost", State: volume.Attached, Health: volume.Evicted, Reason: "another host has it"},
+		volume.Status{Name: "lost", State: volume.Attached, Health: volume.HealthFenced, Reason: "another host has it"},
 		volume.Status{Name: "early", State: volume.Attaching, Health: volume.Healthy})
 	for command, want := range map[string]string{
 		"wait db":                               "",

@@ -85,8 +85,8 @@ func TestStatusExitsWithTheHealth(t *testing.T) {
 		{volume.Attached, volume.Degraded, 3, 3, 1},
 		{volume.Attaching, volume.Down, 3, 3, 1},
 		{volume.Attached, volume.Down, 4, 4, 2},
-		{volume.Attached, volume.Evicted, 4, 4, 2},
-		{volume.Attached, volume.Broken, 4, 4, 2},
+		{volume.Attached, volume.HealthFenced, 4, 4, 2},
+		{volume.Attached, volume.HealthFailed, 4, 4, 2},
 		{volume.Dormant, volume.Down, 4, 0, 2},
 	} {
 		f.set(volume.Status{Name: "db", State: c.state, Health: c.health})

@@ -19,6 +19,7 @@ import (
 	"github.com/lund-storage/lund/daemon/linux"
 	"github.com/lund-storage/lund/daemon/metrics"
 	"github.com/lund-storage/lund/daemon/records"
+	"github.com/lund-storage/lund/daemon/volume"
 	"github.com/lund-storage/lund/dbus/service"
 )
 
@@ -57,7 +58,7 @@ func run(log *slog.Logger) error {
 	c := &configuration{log: log, metrics: metrics.New(version), status: newStatusLine(), settings: config.Default()}
 	// A typing mistake must not leave attached volumes uncared for, so this is no reason to exit.
 	declared := c.read(signalled, "using the defaults")
-	volumes := engine.New(machine, store, c.settings.Settings, log, c.metrics)
+	volumes := engine.New(machine.Drivers(), store, c.settings.Settings, log, c.metrics)
 	bus := service.New(volumes, version, log)
 	bus.Called = c.metrics.Called
 	if err := volumes.Start(signalled, declared, func(name string) { bus.Changed(name); c.status.changed() }); err != nil {
@@ -108,7 +109,7 @@ type configuration struct {
 	settings config.Settings
 }
 
-func (c *configuration) read(ctx context.Context, consequence string) engine.Declarations {
+func (c *configuration) read(ctx context.Context, consequence string) volume.Declarations {
 	const wrong = "; the configuration is wrong, see the journal"
 	trouble := ""
 	complain := func(what string, err error) {
@@ -125,7 +126,7 @@ func (c *configuration) read(ctx context.Context, consequence string) engine.Dec
 		complain("bad volume file; its volume stays as it is", err)
 	}
 	if len(declared.Specs) > 0 {
-		if stored, _, _ := records.Peek(records.Dir, records.PendingDir); declared.Refusals(stored) != nil { // the engine logs each
+		if stored, _, _ := records.Peek(records.Dir, records.PendingDir); config.Refusals(declared, stored) != nil { // the engine logs each
 			trouble = wrong
 		}
 	}

@@ -82,7 +82,7 @@ func (s *Scene) NewStallingPortal(behind string) *StallingPortal {
 	p := &StallingPortal{Portal: s.withPort(behind, fmt.Sprint(10000+s.lab.next())), scene: s}
 	s.Host.call("StartGate", wire.Gate{Listen: p.Portal, Forward: behind}, &p.id)
 	s.faults.add(p.Release)
-	s.array.add(func() { s.Host.call("RemoveGate", p.id, nil) })
+	s.array.add(func() { s.Host.call("RemoveBarrier", p.id, nil) })
 	return p
 }
 
@@ -103,7 +103,7 @@ func (p *StallingPortal) WaitForLogin() {
 // Release lets waiting and later logins through.
 func (p *StallingPortal) Release() {
 	p.scene.t.Helper()
-	p.scene.Host.call("OpenGate", p.id, nil)
+	p.scene.Host.call("ResumeBarrier", p.id, nil)
 }
 
 func (s *Scene) split(portal string) (address, port string) {

@@ -16,10 +16,11 @@ import (
 
 	"github.com/lund-storage/lund/daemon/devmapper"
 	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/host/driver"
 	"github.com/lund-storage/lund/daemon/sysfs"
 )
 
-// Devices implements host.Devices.
+// Devices implements driver.Devices.
 type Devices struct {
 	sys, proc, dev, udevData string
 
@@ -29,7 +30,7 @@ type Devices struct {
 	gate     sysfs.Gate
 }
 
-var _ host.Devices = (*Devices)(nil)
+var _ driver.Devices = (*Devices)(nil)
 
 // New returns the machine's block devices.
 func New() *Devices {
@@ -52,7 +53,7 @@ func numberOf(path string) string {
 
 func (d *Devices) dir(device string) string { return filepath.Join(d.sys, "class/block", device) }
 
-// DeviceAt implements host.Inventory.
+// DeviceAt implements driver.Inventory.
 func (d *Devices) DeviceAt(path string) string {
 	number := d.numberOf(path)
 	if number == "" {
@@ -64,7 +65,7 @@ func (d *Devices) DeviceAt(path string) string {
 	return ""
 }
 
-// Claimed implements host.Inventory.
+// Claimed implements driver.Inventory.
 func (d *Devices) Claimed(ctx context.Context, device string) (bool, error) {
 	return sysfs.Call(ctx, &d.gate, d.key("claim", device), func() (bool, error) {
 		// The claim is checked first, so a disk that is offline still gives its answer.
@@ -167,7 +168,7 @@ func (d *Devices) key(action, device string) string {
 	return fmt.Sprint(action, " ", device, " ", sysfs.Inode(d.dir(device)))
 }
 
-// Flush implements host.Devices.
+// Flush implements driver.Devices.
 func (d *Devices) Flush(ctx context.Context, device string) error {
 	lostEarlier, err := sysfs.Call(ctx, &d.gate, d.key("flush", device), func() (lostEarlier bool, _ error) {
 		err := d.each(device, func(fd int) error {
@@ -193,7 +194,7 @@ func (d *Devices) Flush(ctx context.Context, device string) error {
 	return nil
 }
 
-// SetReadOnly implements host.Devices.
+// SetReadOnly implements driver.Devices.
 func (d *Devices) SetReadOnly(device string, on bool) error {
 	// Opening a disk waits for the kernel's error handling on its host.
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
@@ -211,8 +212,8 @@ func (d *Devices) SetReadOnly(device string, on bool) error {
 	return nil
 }
 
-// Announce implements host.Devices.
-func (d *Devices) Announce(device string) error {
+// TriggerUdev implements driver.Links.
+func (d *Devices) TriggerUdev(device string) error {
 	action := "change"
 	if _, err := os.Stat(filepath.Join(d.udevData, "b"+sysfs.Text(d.dir(device), "dev"))); err != nil {
 		action = "add"

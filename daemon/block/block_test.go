@@ -154,7 +154,7 @@ func TestFlushFailsUnlessTheDeviceIsGone(t *testing.T) {
 func TestAnnounceAddsWhatUdevNeverSaw(t *testing.T) {
 	m := newMachine(t)
 	for _, want := range []string{"add", "change"} {
-		err := m.Announce("dm-0")
+		err := m.TriggerUdev("dm-0")
 		if got := sysfs.Text(m.dir("dm-0"), "uevent"); got != want || err != nil {
 			t.Errorf("got %q, %v", got, err)
 		}
@@ -167,12 +167,12 @@ func TestLinksDangleRatherThanMislead(t *testing.T) {
 	m := newMachine(t)
 	m.Put("dev/disk/by-id", files{"scsi-36": "-> ../../sdb", "dm-uuid-mpath-36": "-> ../../dm-0"})
 	m.Put("sys/dev/block", files{"8:16": "-> ../../class/block/sdb", "253:0": "-> ../../class/block/dm-0"})
-	for top, want := range map[host.Layer]string{host.PlainDisk: "sdb", host.Mapped: "dm-0", host.Gated: ""} {
+	for top, want := range map[host.DeviceKind]string{host.PlainDisk: "sdb", host.MultipathMap: "dm-0", host.WriteBarrier: ""} {
 		if err := m.Link(name, "36", top); err != nil || m.Linked(name) != want {
 			t.Errorf("got %q, %v", m.Linked(name), err)
 		}
 	}
-	if err := m.Link(name, "../../../sda", host.Mapped); err == nil {
+	if err := m.Link(name, "../../../sda", host.MultipathMap); err == nil {
 		t.Error("a WWID was taken for a path")
 	}
 	m.Remove("dev/disk")

@@ -11,20 +11,20 @@ import (
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
-// LinkPath implements host.Devices.
+// LinkPath implements driver.Links.
 func (d *Devices) LinkPath(name string) string {
 	return filepath.Join(d.dev, "lund", volume.FileName(name))
 }
 
-// Linked implements host.Devices.
+// Linked implements driver.Links.
 func (d *Devices) Linked(name string) string { return d.DeviceAt(d.LinkPath(name)) }
 
-var linkPrefixes = map[host.Layer]string{
-	host.PlainDisk: "scsi-", host.Mapped: "dm-uuid-" + devmapper.MapPrefix, host.Gated: "dm-uuid-" + devmapper.GatePrefix,
+var linkPrefixes = map[host.DeviceKind]string{
+	host.PlainDisk: "scsi-", host.MultipathMap: "dm-uuid-" + devmapper.MapPrefix, host.WriteBarrier: "dm-uuid-" + devmapper.GatePrefix,
 }
 
-// Link implements host.Devices.
-func (d *Devices) Link(name, wwid string, top host.Layer) error {
+// Link implements driver.Links.
+func (d *Devices) Link(name, wwid string, top host.DeviceKind) error {
 	// udev would escape any other WWID, and not the same way in every rule.
 	if !sysfs.PlainWord(wwid) {
 		return volume.Errorf(volume.Unsupported, "udev has no link for WWID %s", volume.Quote(wwid))
@@ -61,7 +61,7 @@ func replaceLink(path, target string) error {
 	return os.Rename(temporary(path), path)
 }
 
-// Unlink implements host.Devices.
+// Unlink implements driver.Links.
 func (d *Devices) Unlink(name string) error {
 	path := d.LinkPath(name)
 	_ = os.Remove(temporary(path))

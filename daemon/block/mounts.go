@@ -36,7 +36,7 @@ func (d *Devices) mounted(f family, mount *mountinfo.Info) string {
 	return f.byNumber(fmt.Sprintf("%d:%d", mount.Major, mount.Minor))
 }
 
-// Unmount implements host.Devices.
+// Unmount implements driver.Devices.
 func (d *Devices) Unmount(ctx context.Context, device string) error {
 	// Even a lazy unmount waits for the filesystem's last writes, if nothing else holds it.
 	return d.gate.Do(ctx, d.key("unmount", device), func() error {

@@ -11,7 +11,7 @@ import (
 	"github.com/lund-storage/lund/daemon/sysfs"
 )
 
-// UdevEntry implements host.Devices.
+// UdevEntry implements driver.Links.
 func (d *Devices) UdevEntry(device string) host.UdevEntry {
 	return d.entryOf(sysfs.Text(d.dir(device), "dev"))
 }
@@ -26,7 +26,7 @@ func (d *Devices) entryOf(number string) host.UdevEntry {
 	return host.UdevEntry{}
 }
 
-// UdevLags implements host.Devices. 70-lund.rules notes the sequence number, which Linux has had since 5.15.
+// UdevLags implements driver.Links. 70-lund.rules notes the sequence number, which Linux has had since 5.15.
 func (d *Devices) UdevLags(device string) bool {
 	entry, found := sysfs.UdevEntry(d.udevData, sysfs.Text(d.dir(device), "dev"))
 	for line := range strings.Lines(entry) {
@@ -37,7 +37,7 @@ func (d *Devices) UdevLags(device string) bool {
 	return !found
 }
 
-// AwaitRemoval implements host.Devices. udev drops the entry as it begins on the removal, and the link as it ends.
+// AwaitRemoval implements driver.Links. udev drops the entry as it begins on the removal, and the link as it ends.
 // The link alone is no guide: an earlier event that finds the map gone takes it away too.
 func (d *Devices) AwaitRemoval(ctx context.Context, wwid string, entry host.UdevEntry, limit time.Duration) bool {
 	exists := func(path ...string) bool {
@@ -46,6 +46,6 @@ func (d *Devices) AwaitRemoval(ctx context.Context, wwid string, entry host.Udev
 	}
 	return sysfs.Until(ctx, limit, func() bool {
 		dropped := entry != host.UdevEntry{} && d.entryOf(entry.Number) != entry
-		return !exists(d.udevData, "../queue") || dropped && !exists(d.dev, "disk/by-id", linkPrefixes[host.Mapped]+wwid)
+		return !exists(d.udevData, "../queue") || dropped && !exists(d.dev, "disk/by-id", linkPrefixes[host.MultipathMap]+wwid)
 	})
 }

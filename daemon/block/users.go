@@ -27,7 +27,7 @@ type use struct {
 	probed bool // udev has a device open
 }
 
-// Users implements host.Devices.
+// Users implements driver.Devices.
 func (d *Devices) Users(ctx context.Context, devices []string) ([]string, error) {
 	var open string
 	for began := time.Now(); ; {

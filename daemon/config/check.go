@@ -51,7 +51,7 @@ func checkVolumes(dir string, defaults volume.Defaults, stored []records.Record,
 			fmt.Fprintf(out, "ignored %s: its name does not end in .toml\n", volume.Quote(entry.Name()))
 		}
 	}
-	return append(problems, declared.Refusals(stored)...)
+	return append(problems, Refusals(declared, stored)...)
 }
 
 func checkFile(path string, out io.Writer) []error {

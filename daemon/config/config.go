@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/lund-storage/lund/daemon/engine"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -26,13 +25,13 @@ func VolumesDir(dir string) string { return filepath.Join(dir, volumesDir) }
 
 // Settings are what lund.toml says.
 type Settings struct {
-	engine.Settings
+	volume.Settings
 	MetricsAddress string // empty for none
 }
 
 // Default returns the settings of a host with no lund.toml.
 func Default() Settings {
-	return Settings{Settings: engine.Settings{
+	return Settings{Settings: volume.Settings{
 		Defaults: volume.BuiltinDefaults(),
 		// With 3 s for a TCP probe and time for a login, a portal is back in use within 10 s.
 		RetryInterval: 4 * time.Second,
@@ -71,7 +70,7 @@ func Read(path string) (Settings, error) {
 	} else if err != nil {
 		return s, err
 	}
-	given := engine.Settings{
+	given := volume.Settings{
 		RetryInterval: file.RetryInterval.value, LoginTimeout: file.LoginTimeout.value, CheckInterval: file.CheckInterval.value,
 		Defaults: volume.Defaults{
 			Wait:    volume.Wait{MinPaths: int(d.MinPaths), Grace: d.Grace.value, Timeout: d.Timeout.value},

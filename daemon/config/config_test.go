@@ -10,7 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lund-storage/lund/daemon/engine"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -52,7 +51,7 @@ func TestSettings(t *testing.T) {
 		ride_out = "forever"
 		[portal_replacements]
 		"192.0.2.1" = "Array:860"`, 0o600))
-	want := engine.Settings{
+	want := volume.Settings{
 		RetryInterval: time.Minute, LoginTimeout: 90 * time.Second, CheckInterval: 30 * time.Second,
 		Defaults:     volume.Defaults{Wait: volume.Wait{MinPaths: 2, Grace: time.Second / 2, Timeout: 90 * time.Second}, RideOut: volume.Forever},
 		Replacements: map[volume.Portal]volume.Portal{{Host: "192.0.2.1", Port: 3260}: {Host: "array", Port: 860}},
@@ -100,7 +99,7 @@ func TestDeclaredVolume(t *testing.T) {
 	write(t, dir, "db.toml.dpkg-old", "not TOML", 0o600)
 	got, problems := Volumes(dir, volume.BuiltinDefaults())
 	const target = "iqn.2026-01.org.example:db"
-	want := engine.Declarations{Specs: []volume.Spec{{
+	want := volume.Declarations{Specs: []volume.Spec{{
 		Name: "db", Target: target, LUN: 3, Portals: []volume.Portal{{Host: "192.0.2.1", Port: 3260}},
 		ExtraPaths: []volume.ExtraPath{{Portal: volume.Portal{Host: "192.0.2.2", Port: 3260}, Target: target}},
 		CHAP:       volume.CHAP{User: "u", Secret: "from a file"}, DiscoveryCHAP: volume.CHAP{User: "d", Secret: "inline"},

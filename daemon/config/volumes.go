@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/lund-storage/lund/daemon/engine"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -57,7 +56,7 @@ type volumeFile struct {
 }
 
 // Volumes reads a directory of declarations. A bad file is one problem, and stops no other.
-func Volumes(dir string, defaults volume.Defaults) (declared engine.Declarations, problems []error) {
+func Volumes(dir string, defaults volume.Defaults) (declared volume.Declarations, problems []error) {
 	entries, err := os.ReadDir(dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		problems = append(problems, err)

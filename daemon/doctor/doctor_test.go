@@ -45,7 +45,7 @@ func newPatient(t *testing.T) *patient {
 	store, err := records.Open(p.Path(records.Dir), p.Path(records.PendingDir))
 	if err == nil {
 		portals, _ := volume.ParsePortals([]string{"192.0.2.1", "192.0.2.2"})
-		err = errors.Join(store.Save(records.Record{Phase: records.Attached, WWID: wwid, Spec: volume.Spec{Name: "db", Target: "iqn.db", Portals: portals}}), store.Close())
+		err = errors.Join(store.Save(records.Record{Phase: records.Attached, LUN: records.LUN{WWID: wwid}, Spec: volume.Spec{Name: "db", Target: "iqn.db", Portals: portals}}), store.Close())
 	}
 	if err != nil {
 		t.Fatal(err)
@@ -161,8 +161,8 @@ func TestEachProblemIsFoundAndNoOther(t *testing.T) {
 		{said(volume.Attached, volume.Degraded), "volume-degraded", "lund's reason"},
 		{said(volume.Attaching, volume.Down), "volume-degraded", "attaching"},
 		{said(volume.Attached, volume.Down), "volume-failed", "down"},
-		{said(volume.Attached, volume.Evicted), "volume-failed", "fenced"},
-		{said(volume.Dormant, volume.Broken), "volume-failed", "lund's reason"},
+		{said(volume.Attached, volume.HealthFenced), "volume-failed", "fenced"},
+		{said(volume.Dormant, volume.HealthFailed), "volume-failed", "lund's reason"},
 		{func(p *patient) { p.stranger = true }, "not-root", "root"},
 		{without("systemctl"), "cannot-look", "systemctl"},
 		{unload, "module-unloaded", "iscsi_tcp"},

@@ -22,7 +22,7 @@ func (e *exam) volumes(ctx context.Context) string {
 	}
 	healthy := 0
 	for _, v := range volumes {
-		needsPerson := v.Health == volume.Broken || v.Health == volume.Evicted
+		needsPerson := v.Health == volume.HealthFailed || v.Health == volume.HealthFenced
 		switch {
 		case needsPerson, v.State == volume.Attached && v.Health == volume.Down:
 			e.report(volumeFailed, volume.Quote(v.Name), v.Health, v.Reason)

@@ -48,7 +48,7 @@ func (e *exam) hasSessionFromEarlierIscsid() bool {
 	dir := e.path("sys/class/iscsi_session")
 	sessions, _ := sysfs.List(dir)
 	return slices.ContainsFunc(sessions, func(session string) bool {
-		return host.OwnLabel(sysfs.Text(dir, session, "ifacename")) && sysfs.Text(dir, session, "creator") != iscsid["MainPID"]
+		return host.OwnIface(sysfs.Text(dir, session, "ifacename")) && sysfs.Text(dir, session, "creator") != iscsid["MainPID"]
 	})
 }
 

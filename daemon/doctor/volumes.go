@@ -38,11 +38,11 @@ func (m Machine) learn() (k knowledge) {
 	k.replacements, k.declared = settings.Replacements, len(declared.Specs)
 	stored, unreadable, err := records.Peek(m.path(records.Dir), m.path(records.PendingDir))
 	k.unreadable, k.storeErr = unreadable, err
-	k.problems = append(k.problems, declared.Refusals(stored)...)
+	k.problems = append(k.problems, config.Refusals(declared, stored)...)
 	recorded := map[string]bool{}
 	for _, rec := range stored {
-		if spec := rec.Spec; !rec.Visit {
-			spec.WWID, spec.Portals, recorded[spec.Name] = rec.WWID, slices.Concat(spec.Portals, rec.Discovered), true
+		if spec := rec.Spec; !rec.Probe {
+			spec.WWID, spec.Portals, recorded[spec.Name] = rec.LUN.WWID, slices.Concat(spec.Portals, rec.LUN.Discovered), true
 			k.volumes = append(k.volumes, knownVolume{spec, rec.Phase == records.Dormant})
 		}
 	}

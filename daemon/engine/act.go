@@ -48,7 +48,7 @@ func (w *worker) action(a *assessment, s step, at *attempt) action {
 	case opResolve:
 		return w.resolve(p)
 	case opLogin:
-		login, since := w.loginFor(a.rec, p.Route), at.ended
+		login, since := w.loginFor(a.rec, p.Path), at.ended
 		return plain(func(ctx context.Context) error {
 			return w.e.owners.login(ctx, w.e.life, p.key.sessionKey, login, since)
 		})
@@ -57,26 +57,26 @@ func (w *worker) action(a *assessment, s step, at *attempt) action {
 			if err := w.e.readyToScan(ctx, a, p); err != nil {
 				return err
 			}
-			if a.rec.Mapped {
+			if a.rec.LUN.Mapped {
 				return h.ScanPath(ctx, *p.session, p.LUN, a.knownWWID())
 			}
 			return h.Scan(ctx, *p.session, p.LUN, a.knownWWID())
 		})
 	case opVouch:
-		return plain(func(context.Context) error { return h.Vouch(*p.disk) })
+		return plain(func(context.Context) error { return h.ReleaseToUdev(*p.disk) })
 	case opRevive:
-		return plain(func(ctx context.Context) error { return h.Revive(ctx, *p.disk) })
+		return plain(func(ctx context.Context) error { return h.SetRunning(ctx, *p.disk) })
 	case opIdentify:
 		return w.identify(a, p, m)
 	case opAnnounce:
-		return plain(func(context.Context) error { return h.Announce(p.disk.Name) })
+		return plain(func(context.Context) error { return h.TriggerUdev(p.disk.Name) })
 	case opRescan:
 		return plain(func(ctx context.Context) error { return h.Rescan(ctx, *p.disk) })
 	case opHold:
 		m.hold = holdOrdered
-		return noting(func(ctx context.Context) error { return h.HoldPath(ctx, *p.disk) }, func() { m.hold = holdOn })
+		return noting(func(ctx context.Context) error { return h.FailPath(ctx, *p.disk) }, func() { m.hold = holdOn })
 	case opUnhold:
-		return noting(func(ctx context.Context) error { return h.ReleasePath(ctx, *p.disk) }, func() {
+		return noting(func(ctx context.Context) error { return h.ReinstatePath(ctx, *p.disk) }, func() {
 			if m.hold = holdOff; p.released.IsZero() {
 				m.released = time.Now()
 			}
@@ -89,7 +89,7 @@ func (w *worker) action(a *assessment, s step, at *attempt) action {
 			return h.ForgetPath(ctx, *p.disk)
 		}, func() { m.forgotten = true })
 	case opHoldIO:
-		return plain(func(context.Context) error { return h.HoldIO(*p.session, a.rec.Spec.RideOut) })
+		return plain(func(context.Context) error { return h.SetRecoveryTimeout(*p.session, a.rec.Spec.RideOut) })
 	case opAbandon:
 		w.log.Error(givingUpAtShutdown)
 		return plain(func(ctx context.Context) error { return h.Logout(ctx, *p.session) })
@@ -104,7 +104,7 @@ func (w *worker) action(a *assessment, s step, at *attempt) action {
 
 // readyToScan waits for what an earlier detach has left under way.
 func (e *Engine) readyToScan(ctx context.Context, a *assessment, p path) error {
-	if err := e.owners.settle(ctx, p.key.sessionKey, *p.session); err != nil || !a.rec.Mapped || a.rec.Visit {
+	if err := e.owners.settle(ctx, p.key.sessionKey, *p.session); err != nil || !a.rec.LUN.Mapped || a.rec.Probe {
 		return err
 	}
 	return e.removals.await(ctx, lunKeyOf(a.rec.Spec))
@@ -130,7 +130,7 @@ func (w *worker) volumeAction(a *assessment, s step, tries int) action {
 				return err
 			}
 			if s.op == opResize {
-				return h.ResizeMap(ctx, *a.mp, a.rec.Size)
+				return h.ResizeMap(ctx, *a.mp, a.rec.LUN.Size)
 			}
 			return h.AddPaths(ctx, a.wwid, s.disks)
 		})
@@ -152,7 +152,7 @@ func (w *worker) volumeAction(a *assessment, s step, tries int) action {
 			if err := h.Link(w.name, a.wwid, topOf(a.rec)); err != nil || (tries+1)%(2*quickTries) != 0 {
 				return err
 			}
-			return h.Announce(dev.name)
+			return h.TriggerUdev(dev.name)
 		})
 	case opStopQueueing:
 		w.log.Error(givingUpAtShutdown)
@@ -169,12 +169,12 @@ func (w *worker) volumeAction(a *assessment, s step, tries int) action {
 	}
 }
 
-func topOf(rec records.Record) host.Layer {
+func topOf(rec records.Record) host.DeviceKind {
 	switch {
 	case rec.Spec.Exclusive:
-		return host.Gated
-	case rec.Mapped:
-		return host.Mapped
+		return host.WriteBarrier
+	case rec.LUN.Mapped:
+		return host.MultipathMap
 	}
 	return host.PlainDisk
 }
@@ -183,14 +183,14 @@ func topOf(rec records.Record) host.Layer {
 // fail over quickly from the start. The host shortens it to nothing once the map's ride-out is in force.
 const multipathHoldIO = volume.RideOut(5 * time.Second)
 
-func (w *worker) loginFor(rec records.Record, route records.Route) host.Login {
+func (w *worker) loginFor(rec records.Record, route records.Path) host.Login {
 	login := host.Login{
-		Target: route.Target, Address: route.Address, Label: route.Label, Interface: route.Interface,
+		Target: route.Target, Address: route.Address, Iface: route.Iface, Interface: route.Interface,
 		Initiator: cmp.Or(route.Initiator, rec.Spec.InitiatorName), CHAP: rec.Spec.CHAP, DiscoveryCHAP: rec.Spec.DiscoveryCHAP,
-		HoldIO: rec.Spec.RideOut, Timeout: w.e.settings.Load().LoginTimeout,
+		RecoveryTimeout: rec.Spec.RideOut, Timeout: w.e.settings.Load().LoginTimeout,
 	}
-	if rec.Mapped {
-		login.HoldIO = multipathHoldIO
+	if rec.LUN.Mapped {
+		login.RecoveryTimeout = multipathHoldIO
 	}
 	return login
 }
@@ -254,7 +254,7 @@ func (w *worker) identify(a *assessment, p path, m *pathMemory) action {
 				m.identity = nil
 				m.doubts++
 				if volume.KindOf(err) == volume.NoSuchLun {
-					m.unmapped = p.disk.Serial
+					m.unmapped = p.disk.Instance
 				}
 				return
 			}
@@ -262,7 +262,7 @@ func (w *worker) identify(a *assessment, p path, m *pathMemory) action {
 			w.noNews = w.calm != nil && !m.recheck && m.identity != nil && *m.identity == identity && m.writeRefusal == refusesWrites
 			m.writeRefusal = refusesWrites
 			// All paths must agree on a new size.
-			if identity.Size > w.rec.Size && w.rec.Size != 0 && (m.identity == nil || m.identity.Size != identity.Size) {
+			if identity.Size > w.rec.LUN.Size && w.rec.LUN.Size != 0 && (m.identity == nil || m.identity.Size != identity.Size) {
 				w.recheckOthers(m)
 			}
 			if m.identity, m.identified = &identity, time.Now(); identity.WWID == w.wwid {

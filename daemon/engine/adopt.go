@@ -100,7 +100,7 @@ func (e *Engine) specOf(s *stack) (volume.Spec, error) {
 		switch {
 		case err != nil:
 			return spec, err
-		case host.OwnLabel(d.session.Label):
+		case host.OwnIface(d.session.Iface):
 			return spec, volume.Errorf(volume.Unsupported, "disk %s is on one of lund's own sessions; use attach, which takes it as it is", d.Name)
 		case d.WWID == "" || d.WWID != s.wwid:
 			return spec, volume.Errorf(volume.Unsupported, "disk %s has no WWID, or its map goes by another", d.Name)
@@ -108,14 +108,14 @@ func (e *Engine) specOf(s *stack) (volume.Spec, error) {
 			return spec, volume.Errorf(volume.Unreachable, "its session to %s is down, so the address is unknown", d.session.Portal)
 		case i > 0 && chap != spec.CHAP:
 			return spec, volume.Errorf(volume.Unsupported, "its sessions have different credentials, and a volume has one set")
-		case e.settings.Load().replace(d.session.Portal) != d.session.Portal:
+		case e.settings.Load().Replace(d.session.Portal) != d.session.Portal:
 			return spec, volume.Errorf(volume.Unsupported, "portal_replacements moves its portal %s", d.session.Portal)
 		case volume.SameTarget(d.session.Target, spec.Target) && d.LUN == spec.LUN:
 			spec.Portals = append(spec.Portals, d.session.Portal)
 		default:
 			spec.ExtraPaths = append(spec.ExtraPaths, volume.ExtraPath{Portal: d.session.Portal, Target: d.session.Target, LUN: d.LUN})
 		}
-		spec.CHAP, labels = chap, append(labels, d.session.Label)
+		spec.CHAP, labels = chap, append(labels, d.session.Iface)
 	}
 	if s.mixed() {
 		return spec, volume.Errorf(volume.Unsupported, "its map has paths that are not iSCSI")
@@ -139,7 +139,7 @@ func (s *stack) coveredBy(spec volume.Spec) bool {
 	taken := map[int]bool{}
 	for _, p := range spec.Paths() {
 		for _, iface := range interfacesOf(spec) {
-			route := records.Route{Portal: p.Portal, Address: p.Portal.Address(), Target: p.Target, Interface: iface}
+			route := records.Path{Portal: p.Portal, Address: p.Portal.Address(), Target: p.Target, Interface: iface}
 			i := slices.IndexFunc(s.disks, func(d sessionDisk) bool {
 				return d.LUN == p.LUN && route.MayBorrow(d.session, spec)
 			})

@@ -6,7 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lund-storage/lund/daemon/engine"
 	"github.com/lund-storage/lund/daemon/host/hosttest"
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -46,7 +45,7 @@ func TestAdoptionTouchesNothingAndThenCaresAndCleansUp(t *testing.T) {
 
 		w.becomes(0, "db", volume.Healthy, 2)
 		w.check(w.device("db") == device && slices.Equal(w.sessions(), sessions), "it is on %s, by sessions %v", w.device("db"), w.sessions())
-		for _, change := range []string{"Login", "Logout", "Scan", "RemoveDisk", "AddPaths", "HoldPath"} {
+		for _, change := range []string{"Login", "Logout", "Scan", "RemoveDisk", "AddPaths", "FailPath"} {
 			w.check(w.Count(change) == 0, "the adoption took a %s", change)
 		}
 		w.AdminLogout(sessions[0])
@@ -83,7 +82,7 @@ func TestAdoptedSessionLastsWhileAnythingNeedsIt(t *testing.T) {
 func (w *world) awaitMissingLUN() {
 	waiting := spec(9, p1)
 	waiting.CHAP = oldCHAP
-	w.lund.Declare(context.Background(), engine.Declarations{Specs: []volume.Spec{waiting}})
+	w.lund.Declare(context.Background(), volume.Declarations{Specs: []volume.Spec{waiting}})
 	time.Sleep(time.Second)
 }
 
@@ -221,7 +220,7 @@ func TestOnlyWhatWasAdoptedIsLundsToRemove(t *testing.T) {
 		w.ok(w.update("db", volume.Change{Portals: &[]volume.Portal{p1, p2}, CHAP: &newCHAP}))
 		w.AdminGivesUp()
 		w.ok(w.detach("db"))
-		w.check(slices.Equal(w.sessions(), []int{later.Session}) && w.diskAt(p2, 0).Serial == later.Serial, "the host has %v", w.Contents())
+		w.check(slices.Equal(w.sessions(), []int{later.Session}) && w.diskAt(p2, 0).Instance == later.Instance, "the host has %v", w.Contents())
 	})
 }
 

@@ -84,13 +84,13 @@ func (e *Engine) newRequest(ctx context.Context, spec volume.Spec, wait volume.W
 
 // begin writes the record of a new attach, or wakes a dormant one.
 func (w *worker) begin(r request) error {
-	rec := records.Record{Spec: r.spec, WWID: r.spec.WWID, Declared: r.declared, Declaration: r.declaration, Visit: r.visit, SecondInitiator: r.secondInitiator}
+	rec := records.Record{Spec: r.spec, LUN: records.LUN{WWID: r.spec.WWID}, Declared: r.declared, Declaration: r.declaration, Probe: r.visit, SecondInitiator: r.secondInitiator}
 	switch {
-	case w.rec != nil && w.rec.Fenced != "":
+	case w.rec != nil && w.rec.LUN.Fenced != "":
 		return errFenced(*w.rec)
 	case w.rec != nil && r.adopted != nil:
 		rec = w.rec.Clone()
-		rec.Spec, rec.Discovered = r.spec, nil
+		rec.Spec, rec.LUN.Discovered = r.spec, nil
 	case w.rec != nil && (r.unfit == nil || !r.spec.Given.Interfaces):
 		rec = woken(*w.rec, r.spec)
 	case r.unfit != nil:
@@ -103,9 +103,9 @@ func (w *worker) begin(r request) error {
 	if w.rec != nil && !r.declared {
 		rec.Previous = w.rec.Settings()
 	}
-	rec.ExtraSessions = 0
+	rec.LUN.ExtraSessions = 0
 	if r.multipathd && !r.visit && r.adopted == nil {
-		rec.ExtraSessions = w.e.host.SessionsPerPortal() - 1
+		rec.LUN.ExtraSessions = w.e.host.SessionsPerPortal() - 1
 	}
 	err := rec.Spec.Check()
 	if err != nil {
@@ -127,17 +127,17 @@ func (w *worker) begin(r request) error {
 		return err
 	}
 	// A volume that never gives up can wait for multipathd.
-	rec.Presence.Routes, rec.Mapped = routes, r.multipathd || r.visit || (len(routes) > 1 || rec.Spec.Exclusive) && r.wait.Timeout == 0
+	rec.Presence.Paths, rec.LUN.Mapped = routes, r.multipathd || r.visit || (len(routes) > 1 || rec.Spec.Exclusive) && r.wait.Timeout == 0
 	tooFew := checkMinPaths(rec.Spec, routes, r.wait.MinPaths)
 	switch {
-	case rec.Spec.Exclusive && !rec.Mapped:
+	case rec.Spec.Exclusive && !rec.LUN.Mapped:
 		return errNoMap
-	case len(routes) > 1 && !rec.Mapped:
+	case len(routes) > 1 && !rec.LUN.Mapped:
 		return errNoMultipathd
 	case tooFew != nil:
 		return tooFew
-	case rec.WWID != "":
-		if err := w.claimWWID(rec, rec.WWID); err != nil {
+	case rec.LUN.WWID != "":
+		if err := w.claimWWID(rec, rec.LUN.WWID); err != nil {
 			return err
 		}
 	}
@@ -148,7 +148,7 @@ func (w *worker) begin(r request) error {
 		w.claimDisks()
 		return err
 	}
-	if !rec.Visit {
+	if !rec.Probe {
 		w.log.Info("attaching", "lun", rec.Spec.LUN, "paths", len(routes))
 	}
 	return nil
@@ -259,8 +259,8 @@ func (c *attachCall) lay(w *worker, a *assessment) error {
 		if done, err := c.mounting.ask(w, a); done {
 			return err
 		}
-	case a.rec.Unneeded:
-		return w.save(func(r *records.Record) { r.Unneeded = false })
+	case a.rec.AutoDetachPending:
+		return w.save(func(r *records.Record) { r.AutoDetachPending = false })
 	case a.rec.UnmountedFrom != "" && !c.unattended:
 		// The caller asks for the device with no mount, so the volume's unit may start on that.
 		return w.save(func(r *records.Record) { r.UnmountedFrom = "" })

@@ -114,8 +114,8 @@ func TestAttachWaitsForASilentArray(t *testing.T) {
 func TestPathThatIsDownAtAnyLayerIsUnreachable(t *testing.T) {
 	for says, harm := range map[string]func(*world){
 		"the connection is lost": func(w *world) { w.SetPortal(p1, hosttest.Silent) },
-		"offline":                func(w *world) { w.Lag("Revive", time.Hour); w.Offline("sd0") },
-		"multipathd has failed":  func(w *world) { w.ok(w.eye.HoldPath(context.Background(), w.diskAt(p1, 0))) },
+		"offline":                func(w *world) { w.Lag("SetRunning", time.Hour); w.Offline("sd0") },
+		"multipathd has failed":  func(w *world) { w.ok(w.eye.FailPath(context.Background(), w.diskAt(p1, 0))) },
 	} {
 		inWorld(t, func(w *world) {
 			w.attach(spec(0, p1))

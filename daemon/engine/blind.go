@@ -21,7 +21,7 @@ func (e lookErrors) join() error { return errors.Join(e.devices, e.mounts) }
 
 // planDespite lists the steps that do not depend on what could not be read.
 func (a *assessment) planDespite(unread lookErrors) []step {
-	gateOpen := a.gate != nil && !a.gate.Dead
+	gateOpen := a.gate != nil && !a.gate.Failed
 	switch {
 	case a.rec.Phase.OffHost():
 		return nil

@@ -25,21 +25,21 @@ func (h recorded) MountsAt(directory string) ([]host.Mounted, error) {
 	if h.w.failsToRead("mounts") {
 		return nil, errUnreadable
 	}
-	return h.Host.MountsAt(directory)
+	return h.Process.MountsAt(directory)
 }
 
-func (h recorded) Gate(wwid string) (*host.Gate, error) {
+func (h recorded) Barrier(wwid string) (*host.Barrier, error) {
 	if h.w.failsToRead("gate") {
 		return nil, errUnreadable
 	}
-	return h.Host.Gate(wwid)
+	return h.Process.Barrier(wwid)
 }
 
 func (h recorded) Disk(session host.Session, lun uint64) (*host.Disk, error) {
 	if session.Portal == p1 && h.w.failsToRead("one disk") {
 		return nil, errUnreadable
 	}
-	return h.Host.Disk(session, lun)
+	return h.Process.Disk(session, lun)
 }
 
 func TestHolderDefendsAfterARestartWhateverItCannotRead(t *testing.T) {
@@ -54,7 +54,7 @@ func TestHolderDefendsAfterARestartWhateverItCannotRead(t *testing.T) {
 
 				b.fails(b.try(exclusive(0, p1, p2), taking(volume.IfDead)), volume.Reserved)
 
-				a.check(a.status("v0").Health == volume.Broken, "it is %+v", a.status("v0"))
+				a.check(a.status("v0").Health == volume.HealthFailed, "it is %+v", a.status("v0"))
 				a.cannotRead("")
 				a.becomes(time.Minute, "v0", volume.Healthy, 2)
 			})

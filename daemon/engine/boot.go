@@ -14,8 +14,8 @@ func (e *Engine) patiently() volume.Wait {
 
 // afterReboot turns a record from an earlier boot into what it means now. The result need not
 // be saved yet: it is saved with the first change, which comes before the host is touched.
-func (e *Engine) afterReboot(rec records.Record, declared Declarations) records.Record {
-	if rec.Visit {
+func (e *Engine) afterReboot(rec records.Record, declared volume.Declarations) records.Record {
+	if rec.Probe {
 		rec.Phase = records.Undoing
 	}
 	if rec.Boot == e.host.BootID() {
@@ -31,12 +31,12 @@ func (e *Engine) afterReboot(rec records.Record, declared Declarations) records.
 			rec.UnmountedFrom = m.Directory
 		}
 	}
-	persistent := rec.Spec.Persistent && !declared.withdrew(rec) && rec.Fenced == ""
-	rec.Mounts = slices.DeleteFunc(rec.Mounts, func(m records.Mount) bool { return m.Leaving || m.Declared && declared.dropped(rec, m) })
+	persistent := rec.Spec.Persistent && !withdrew(declared, rec) && rec.LUN.Fenced == ""
+	rec.Mounts = slices.DeleteFunc(rec.Mounts, func(m records.Mount) bool { return m.Leaving || m.Declared && dropped(declared, rec, m) })
 	if !persistent {
 		layMountsDormant(&rec)
 	}
-	if rec.Spec.AutoDetach && (rec.Unneeded || unmounting && len(rec.Mounts) == 0) {
+	if rec.Spec.AutoDetach && (rec.AutoDetachPending || unmounting && len(rec.Mounts) == 0) {
 		rec.Phase = records.Detaching
 	}
 	switch {
@@ -75,7 +75,7 @@ func (w *worker) resume(rec records.Record) {
 	for _, m := range rec.Mounts {
 		w.e.claimMountPoint(rec.Spec, m)
 	}
-	for _, route := range rec.Presence.Routes {
+	for _, route := range rec.Presence.Paths {
 		w.claimSession(keyOf(route))
 		// A name keeps its address until that fails. The later route is the newer.
 		if !route.Portal.Address().IsValid() && route.Address.IsValid() {
@@ -85,7 +85,7 @@ func (w *worker) resume(rec records.Record) {
 	if rec.Phase == records.Attaching {
 		w.attachUnattended(rec.Wait)
 	}
-	if rec.Visit {
+	if rec.Probe {
 		return
 	}
 	status := w.outline()

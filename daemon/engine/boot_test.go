@@ -8,13 +8,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lund-storage/lund/daemon/engine"
 	"github.com/lund-storage/lund/daemon/host/hosttest"
 	"github.com/lund-storage/lund/daemon/records"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
-func (w *world) declare(d engine.Declarations) {
+func (w *world) declare(d volume.Declarations) {
 	w.declared = d
 	w.lund.Declare(context.Background(), d)
 }
@@ -25,7 +24,7 @@ func TestOnlyPersistentAndDeclaredVolumesComeBack(t *testing.T) {
 		persistent.Persistent = true
 		w.attach(persistent)
 		w.attach(spec(1, p3))
-		w.declare(engine.Declarations{Specs: []volume.Spec{spec(2, p1)}})
+		w.declare(volume.Declarations{Specs: []volume.Spec{spec(2, p1)}})
 		w.becomes(5*time.Second, "v2", volume.Healthy, 1)
 
 		w.setAll(hosttest.Refusing)
@@ -67,20 +66,20 @@ func TestDormantVolumeKeepsItsDiskAndPortals(t *testing.T) {
 
 func TestDeclarationsChangeAndGo(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.declare(engine.Declarations{Specs: []volume.Spec{spec(0, p1)}})
+		w.declare(volume.Declarations{Specs: []volume.Spec{spec(0, p1)}})
 		w.becomes(5*time.Second, "v0", volume.Healthy, 1)
-		w.declare(engine.Declarations{Specs: []volume.Spec{spec(0, p2, p3)}})
+		w.declare(volume.Declarations{Specs: []volume.Spec{spec(0, p2, p3)}})
 		w.settle()
 		w.check(slices.Equal(w.portalsInUse(), []volume.Portal{p2, p3}), "sessions to %v", w.portalsInUse())
 
 		elsewhere := spec(1, p1)
 		elsewhere.Name = "v0"
-		w.declare(engine.Declarations{Specs: []volume.Spec{elsewhere}})
-		w.declare(engine.Declarations{Partial: true})
+		w.declare(volume.Declarations{Specs: []volume.Spec{elsewhere}})
+		w.declare(volume.Declarations{Partial: true})
 		w.powerCut()
 		w.check(w.becomes(5*time.Second, "v0", volume.Healthy, 2).LUN == 0, "a changed file moved the name to another disk")
 
-		w.declare(engine.Declarations{})
+		w.declare(volume.Declarations{})
 		w.settle()
 		w.becomes(0, "v0", volume.Healthy, 2)
 		w.powerCut()
@@ -128,7 +127,7 @@ func TestDamagedRecordLeavesItsDeviceAlone(t *testing.T) {
 		w.settle()
 		w.restartUnableToRead(records.Unreadable{File: "v0", Path: "/aside/v0.json", Err: errors.New("torn")})
 		s := w.status("v0")
-		w.check(s.Health == volume.Broken && strings.Contains(s.Reason, "/aside/v0.json"), "got %+v", s)
+		w.check(s.Health == volume.HealthFailed && strings.Contains(s.Reason, "/aside/v0.json"), "got %+v", s)
 		w.fails(w.detach("v0"), volume.Failed, "damaged")
 		w.ok(w.detach("v1"))
 		w.settle()
@@ -169,7 +168,7 @@ func TestDormantVolumeTakesTheCallersNewSecret(t *testing.T) {
 
 func TestUnchangedDeclarationDoesNotUndoAnUpdate(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.declare(engine.Declarations{Specs: []volume.Spec{spec(0, p1)}})
+		w.declare(volume.Declarations{Specs: []volume.Spec{spec(0, p1)}})
 		w.becomes(5*time.Second, "v0", volume.Healthy, 1)
 		w.ok(w.update("v0", volume.Change{Portals: &[]volume.Portal{p2}}))
 		w.restart()
@@ -181,7 +180,7 @@ func TestUnchangedDeclarationDoesNotUndoAnUpdate(t *testing.T) {
 func TestDeclaredVolumeThatIsStuckDetachingDelaysNoStart(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.SetPortal(p1, hosttest.Stalling)
-		w.declare(engine.Declarations{Specs: []volume.Spec{spec(0, p1)}})
+		w.declare(volume.Declarations{Specs: []volume.Spec{spec(0, p1)}})
 		time.Sleep(time.Second)
 		w.meanwhile(func() error { return w.detach("v0") })
 		start := time.Now()

@@ -5,7 +5,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lund-storage/lund/daemon/engine"
 	"github.com/lund-storage/lund/daemon/host/hosttest"
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -142,7 +141,7 @@ func TestPortalReplacementWaitsForTheNewPortal(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.attach(spec(0, p1, p2))
 		w.SetPortal(p3, hosttest.Silent)
-		w.configure(func(s *engine.Settings) { s.Replacements = map[volume.Portal]volume.Portal{p1: p3} })
+		w.configure(func(s *volume.Settings) { s.Replacements = map[volume.Portal]volume.Portal{p1: p3} })
 		time.Sleep(time.Hour)
 		w.restart()
 		time.Sleep(time.Hour)
@@ -186,7 +185,7 @@ func TestResize(t *testing.T) {
 func TestNewPathOfAGrownLUNJoins(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.SetPortal(p2, hosttest.Refusing)
-		w.configure(func(s *engine.Settings) { s.CheckInterval = time.Hour })
+		w.configure(func(s *volume.Settings) { s.CheckInterval = time.Hour })
 		w.attach(spec(0, p1, p2))
 		w.SetLUN(iqn, 0, hosttest.LUN{WWID: disk(0).WWID, Size: 2 * gib})
 		w.SetPortal(p2, hosttest.Serving)

@@ -97,7 +97,7 @@ func (e *Engine) rouseIscsid() {
 	for e.pause(rouseEvery) {
 		if e.chores.severed.Load() > 0 {
 			ctx, cancel := context.WithTimeout(e.life, rouseEvery)
-			e.host.RouseIscsid(ctx)
+			e.host.ActivateIscsid(ctx)
 			cancel()
 		}
 	}

@@ -44,7 +44,7 @@ func disksOf(rec records.Record, wwid string) []diskKey {
 	for _, p := range rec.Spec.Paths() {
 		keys = append(keys, diskKey{target: strings.ToLower(p.Target), lun: p.LUN})
 	}
-	for _, r := range rec.Presence.Routes {
+	for _, r := range rec.Presence.Paths {
 		keys = append(keys, diskKey{target: strings.ToLower(r.Target), lun: r.LUN})
 	}
 	for _, m := range rec.Mounts {

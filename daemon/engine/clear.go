@@ -107,7 +107,7 @@ func (e *Engine) removeLeak(ctx context.Context, s suspect) error {
 	case volume.LeakedDisk:
 		// The kernel would not refuse this, so look again.
 		now, err := e.host.Disk(s.disk.session, s.disk.LUN)
-		if err != nil || now == nil || now.Serial != s.disk.Serial {
+		if err != nil || now == nil || now.Instance != s.disk.Instance {
 			return err
 		}
 		if err := e.checkIdle(ctx, &stack{disks: []sessionDisk{{*now, s.disk.session}}}); err != nil {

@@ -56,20 +56,20 @@ func (e *Engine) hasVolumes() bool {
 
 // checkMultipathd reports whether multipathd runs, and has every volume's health follow.
 func (e *Engine) checkMultipathd(ctx context.Context) bool {
-	running := e.host.Multipathd(ctx)
+	running := e.host.MultipathdRunning(ctx)
 	e.noteDaemon(&e.daemons.noMultipathd, !running)
 	return running
 }
 
 // checkIscsid first gives iscsid.socket the chance to start an iscsid that has died.
 func (e *Engine) checkIscsid() {
-	running := e.host.Iscsid()
+	running := e.host.IscsidRunning()
 	if !running {
 		ctx, cancel := context.WithTimeout(e.life, rouseEvery)
 		defer cancel()
-		e.host.RouseIscsid(ctx)
+		e.host.ActivateIscsid(ctx)
 		e.pause(rouseEvery)
-		running = e.host.Iscsid()
+		running = e.host.IscsidRunning()
 	}
 	e.noteDaemon(&e.daemons.noIscsid, !running)
 }
@@ -83,7 +83,7 @@ func (e *Engine) noteDaemon(stopped *atomic.Bool, now bool) {
 
 // daemonProblems lists the stopped daemons that the volume needs to survive the loss of a path.
 func (a *assessment) daemonProblems() (problems []string) {
-	if a.stopped.multipathd && a.rec.Mapped {
+	if a.stopped.multipathd && a.rec.LUN.Mapped {
 		problems = append(problems, "multipathd is not running, so ride_out does not apply and a new path cannot join; run systemctl start multipathd")
 	}
 	if a.stopped.iscsid {

@@ -14,62 +14,29 @@ import (
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
-// Declarations are the volumes that the administrator's files ask for.
-type Declarations struct {
-	Specs []volume.Spec
-	// Partial is set if a file could not be read, so that a missing name proves nothing.
-	Partial bool
-}
-
-func (d Declarations) withdrew(rec records.Record) bool {
+func withdrew(d volume.Declarations, rec records.Record) bool {
 	return rec.Declared && !d.Partial &&
 		!slices.ContainsFunc(d.Specs, func(s volume.Spec) bool { return s.Name == rec.Spec.Name })
 }
 
 // dropped reports whether a volume's file no longer asks for this mount. A file that is
 // refused changes nothing.
-func (d Declarations) dropped(rec records.Record, mount records.Mount) bool {
+func dropped(d volume.Declarations, rec records.Record, mount records.Mount) bool {
 	return slices.ContainsFunc(d.Specs, func(s volume.Spec) bool {
-		return s.Name == rec.Spec.Name && conflict(rec, rec.WWID, s) == nil && (s.Mount == nil || s.Mount.Directory != mount.Directory ||
+		return s.Name == rec.Spec.Name && conflict(rec, rec.LUN.WWID, s) == nil && (s.Mount == nil || s.Mount.Directory != mount.Directory ||
 			(s.ReadOnly || s.Mount.IsReadOnly()) != mount.IsReadOnly() || s.Mount.Block != mount.Block)
 	})
 }
 
-// Refusals says which declarations cannot be taken up, beside each other and these records.
-func (d Declarations) Refusals(stored []records.Record) (refusals []error) {
-	claims, byName := newRegistry(), map[string]records.Record{}
-	for _, rec := range stored {
-		if byName[rec.Spec.Name] = rec; !rec.Visit && rec.Phase != records.Detaching {
-			_ = claims.claim(rec.Spec.Name, disksOf(rec, rec.WWID)) // a clash of records is no file's fault
-		}
-	}
-	for _, spec := range d.Specs {
-		var err error
-		if rec, exists := byName[spec.Name]; exists {
-			err = conflict(rec, rec.WWID, spec)
-		} else {
-			wanted := records.Record{Spec: spec}
-			if spec.Mount != nil {
-				wanted.Mounts = []records.Mount{{Mount: *spec.Mount}}
-			}
-			err = claims.claim(spec.Name, disksOf(wanted, spec.WWID))
-		}
-		if err != nil {
-			refusals = append(refusals, naming("take up the declaration of", spec.Name, err))
-		}
-	}
-	return refusals
-}
-
 // Declare makes the declared volumes persistent ones, and returns once each is listed.
 // A volume whose declaration is gone stays attached until the next boot.
-func (e *Engine) Declare(ctx context.Context, declared Declarations) {
+func (e *Engine) Declare(ctx context.Context, declared volume.Declarations) {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	e.mu.Lock()
 	e.declared = declared
 	e.mu.Unlock()
-	multipathd := e.host.Multipathd(ctx)
+	multipathd := e.host.MultipathdRunning(ctx)
 	var listings []chan struct{}
 	for _, spec := range declared.Specs {
 		if _, err := e.checkRecord(spec.Name); err != nil {
@@ -179,10 +146,10 @@ func (w *worker) declareMount(mount *volume.Mount) error {
 	return nil
 }
 
-type withdrawCall struct{ declared Declarations }
+type withdrawCall struct{ declared volume.Declarations }
 
 func (c withdrawCall) advance(w *worker, a *assessment) (bool, error) {
-	if a == nil || !c.declared.withdrew(a.rec) {
+	if a == nil || !withdrew(c.declared, a.rec) {
 		return true, nil
 	}
 	if err := w.save(func(r *records.Record) { r.Declared, r.Declaration, r.Spec.Persistent = false, "", false }); err != nil {

@@ -65,7 +65,7 @@ func (c *detachCall) advance(w *worker, a *assessment) (done bool, err error) {
 		return true, c.damage
 	case a == nil:
 		return true, w.e.forgetDamage(w.name)
-	case c.automatic && !c.committed && !a.rec.Unneeded:
+	case c.automatic && !c.committed && !a.rec.AutoDetachPending:
 		return true, nil
 	case c.committed:
 		return c.watch(w, a)

@@ -81,7 +81,7 @@ func TestForcedDetachOfAnOpenVolume(t *testing.T) {
 		start := time.Now()
 		w.ok(w.force("v0"))
 		w.check(time.Since(start) < 30*time.Second, "took %s", time.Since(start))
-		w.check(len(w.sessions()) == 0 && w.mapOf(0).Dead, "left: %v", w.Contents())
+		w.check(len(w.sessions()) == 0 && w.mapOf(0).Failed, "left: %v", w.Contents())
 
 		// The old user must never find its device working again.
 		w.setAll(hosttest.Serving)
@@ -230,7 +230,7 @@ func TestDetachHandsBackAHeldDiskThatWasNotLunds(t *testing.T) {
 
 		w.ok(w.detach("v0"))
 
-		w.check(w.Count("Silence") > 0, "the disk was in use while lund's own left the map")
+		w.check(w.Count("SetOffline") > 0, "the disk was in use while lund's own left the map")
 		w.SetLUN(iqn, 0, disk(0), p1)
 		time.Sleep(time.Minute)
 		theirs := w.diskAt(p1, 0)

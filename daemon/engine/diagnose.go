@@ -64,7 +64,7 @@ func (s *situation) diagnose(p path) diagnosis {
 		// After a restart of lund, a path that carries I/O is not down just for being unasked.
 		d.works = d.err == nil && p.doubts == 0 && s.rec.Established && s.carries(p)
 		// Left in the map, it would take writes for whatever the array puts at this LUN next.
-		if p.unmapped == p.disk.Serial && s.rec.Mapped && s.rec.Presence.Surveyed && s.holdsOurs(p) {
+		if p.unmapped == p.disk.Instance && s.rec.LUN.Mapped && s.rec.Presence.IdentityConfirmed && s.holdsOurs(p) {
 			d.next = step{op: opDiscard, path: p, unguarded: true}
 		}
 		return d
@@ -81,7 +81,7 @@ func (s *situation) diagnose(p path) diagnosis {
 // for that, or an exclusive volume would have to admit the path again, perhaps when its other paths are down.
 func (s *situation) stranded(p path) bool {
 	_, inMap := s.inMap(p)
-	return s.rec.Mapped && !s.rec.Visit && s.holdsOurs(p) && p.disk.Settled && !inMap && !p.forgotten && (!p.Found || !p.borrowed())
+	return s.rec.LUN.Mapped && !s.rec.Probe && s.holdsOurs(p) && p.disk.Settled && !inMap && !p.forgotten && (!p.Found || !p.borrowed())
 }
 
 func (s *situation) needs(op op, p path, waiting string) diagnosis {
@@ -101,7 +101,7 @@ func (s *situation) faulty(kind volume.Kind, format string, args ...any) diagnos
 // carries reports whether I/O to the device may go down the path.
 func (s *situation) carries(p path) bool {
 	entry, ok := s.inMap(p)
-	return ok && entry.Active || !s.rec.Mapped && s.holdsOurs(p)
+	return ok && entry.Active || !s.rec.LUN.Mapped && s.holdsOurs(p)
 }
 
 // diagnoseWWID compares three names for the disk: the volume's, the kernel's from the time
@@ -131,7 +131,7 @@ func (s *situation) diagnoseWWID(p path) (d diagnosis, wrong bool) {
 	}
 	// Whoever has the volume open is better off with errors than with another disk. And a disk
 	// fresh from lund's scan has no users.
-	unguarded := (s.holdsOurs(p) || inMap) && s.rec.Presence.Surveyed || !p.Found && !p.disk.Settled
+	unguarded := (s.holdsOurs(p) || inMap) && s.rec.Presence.IdentityConfirmed || !p.Found && !p.disk.Settled
 	d.next = step{op: opDiscard, path: p, refusal: d.err, unguarded: unguarded}
 	if d.waiting = "a stale disk to be replaced"; d.err == nil {
 		d.failure = s.attempts.failure(p.key, opDiscard)
@@ -144,19 +144,19 @@ func (s *situation) diagnoseUse(p path) diagnosis {
 	entry, inMap := s.inMap(p)
 	size := p.identity.Size
 	switch {
-	case !s.rec.Presence.Surveyed:
+	case !s.rec.Presence.IdentityConfirmed:
 		return diagnosis{waiting: "a path that can tell the disk's size"}
-	case size != 0 && size < s.rec.Size:
-		return s.faulty(volume.WrongDisk, "the disk has %d bytes here, but the volume has %d, and lund never shrinks one", size, s.rec.Size)
-	case size > s.rec.Size && !inMap && s.rechecking():
+	case size != 0 && size < s.rec.LUN.Size:
+		return s.faulty(volume.WrongDisk, "the disk has %d bytes here, but the volume has %d, and lund never shrinks one", size, s.rec.LUN.Size)
+	case size > s.rec.LUN.Size && !inMap && s.rechecking():
 		return diagnosis{waiting: "the other paths to confirm the new size"}
-	case size > s.rec.Size && !inMap && s.rec.Mapped:
-		return s.faulty(volume.WrongDisk, "the disk has %d bytes here, but %d on another path", size, s.rec.Size)
+	case size > s.rec.LUN.Size && !inMap && s.rec.LUN.Mapped:
+		return s.faulty(volume.WrongDisk, "the disk has %d bytes here, but %d on another path", size, s.rec.LUN.Size)
 	case s.rec.Spec.Exclusive && !s.held():
 		return diagnosis{failure: s.fenceFailure(), waiting: s.awaitedReservation()}
 	}
 	d := diagnosis{verified: true, standby: p.identity.Standby}
-	if size == s.rec.Size && p.disk.Size != size {
+	if size == s.rec.LUN.Size && p.disk.Size != size {
 		d.next = step{op: opRescan, path: p}
 	}
 	switch {
@@ -164,11 +164,11 @@ func (s *situation) diagnoseUse(p path) diagnosis {
 		return s.needs(opRescan, p, "the kernel to read the disk's size")
 	case !inMap && !p.disk.Settled:
 		return s.needs(opAnnounce, p, "udev to process disk "+p.disk.Name)
-	case !s.rec.Mapped:
+	case !s.rec.LUN.Mapped:
 		d.works = true
-	case s.mp != nil && s.mp.Dead:
+	case s.mp != nil && s.mp.Failed:
 		return s.faulty(volume.Busy, "%s is still open since a forced detach; stop what uses it", s.mp.Device)
-	case !inMap && s.mp != nil && s.mp.Size < s.rec.Size:
+	case !inMap && s.mp != nil && s.mp.Size < s.rec.LUN.Size:
 		return diagnosis{failure: s.attempts.failure(wholeVolume, opResize), waiting: "the map to grow"}
 	case !inMap:
 		return s.afresh(p, diagnosis{

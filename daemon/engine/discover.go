@@ -31,7 +31,7 @@ func (e *Engine) Discover(ctx context.Context, d volume.Discovery) ([]volume.Tar
 
 func (e *Engine) discover(ctx context.Context, d volume.Discovery) ([]volume.Target, error) {
 	settings := e.settings.Load()
-	address, err := e.addressOf(ctx, settings.replace(d.Portal), d.Interface, netip.AddrPort{})
+	address, err := e.addressOf(ctx, settings.Replace(d.Portal), d.Interface, netip.AddrPort{})
 	if err != nil {
 		return nil, err
 	}
@@ -82,15 +82,15 @@ func (w *worker) addDiscovered(asked volume.Spec, targets []volume.Target) {
 	if !slices.Equal(asked.Portals, w.rec.Spec.Portals) {
 		return // an update has overtaken the question
 	}
-	portals := slices.Clone(w.rec.Discovered)
+	portals := slices.Clone(w.rec.LUN.Discovered)
 	for _, target := range targets {
 		if volume.SameTarget(target.Name, asked.Target) {
 			portals = append(portals, target.Portals...)
 		}
 	}
 	portals = volume.Unique(portals)
-	if portals = portals[:min(len(portals), volume.MaxPaths)]; !slices.Equal(portals, w.rec.Discovered) {
-		if err := w.save(func(r *records.Record) { r.Discovered = portals }); err != nil {
+	if portals = portals[:min(len(portals), volume.MaxPaths)]; !slices.Equal(portals, w.rec.LUN.Discovered) {
+		if err := w.save(func(r *records.Record) { r.LUN.Discovered = portals }); err != nil {
 			w.log.Error("cannot keep the discovered portals", "error", err)
 			return
 		}

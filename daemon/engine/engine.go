@@ -19,6 +19,7 @@ import (
 
 	"github.com/lund-storage/lund/daemon/fencing"
 	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/host/driver"
 	"github.com/lund-storage/lund/daemon/records"
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -33,31 +34,15 @@ type Store interface {
 	Key() []byte
 }
 
-// Settings are the administrator's choices. They may change while the engine runs.
-type Settings struct {
-	Defaults      volume.Defaults
-	RetryInterval time.Duration // between tries at a missing path
-	LoginTimeout  time.Duration
-	CheckInterval time.Duration // between looks at a volume that nothing woke
-	Replacements  map[volume.Portal]volume.Portal
-}
-
-func (s *Settings) replace(portal volume.Portal) volume.Portal {
-	if replacement, ok := s.Replacements[portal]; ok {
-		return replacement
-	}
-	return portal
-}
-
 // Engine owns the volumes of one host.
 type Engine struct {
-	host     host.Host
+	host     wholeHost
 	tag      fencing.HostTag
 	store    Store
 	log      *slog.Logger
-	tally    Tally
+	tally    volume.Metrics
 	changed  func(name string)
-	settings atomic.Pointer[Settings]
+	settings atomic.Pointer[volume.Settings]
 
 	life    context.Context //nolint:containedctx // work outlives the call that asked for it
 	end     context.CancelFunc
@@ -80,12 +65,13 @@ type Engine struct {
 	workers    map[string]*worker
 	statuses   map[string]volume.Status
 	unreadable map[string]records.Unreadable // by file
-	declared   Declarations                  // the latest, for a record that is read late
+	declared   volume.Declarations           // the latest, for a record that is read late
 	stopping   bool
 }
 
 // New returns an engine that does nothing until Start.
-func New(h host.Host, store Store, settings Settings, log *slog.Logger, tally Tally) *Engine {
+func New(d driver.Host, store Store, settings volume.Settings, log *slog.Logger, tally volume.Metrics) *Engine {
+	h := wholeHost{d.Machine, d.Initiator, d.Disks, d.Maps, d.Reservations, d.Barriers, d.Devices, d.Links, d.Mounter, d.MountPoints, d.VolumeUnits, d.Inventory}
 	e := &Engine{
 		host: h, store: store, log: log, tally: tally,
 		owners:   owners{host: h, log: log, tally: tally, byKey: map[sessionKey]*owner{}, condemned: map[int]bool{}},
@@ -104,7 +90,7 @@ func New(h host.Host, store Store, settings Settings, log *slog.Logger, tally Ta
 
 // Start takes up the stored and the declared volumes, and returns once each is listed.
 // changed, which must not block, is called whenever a volume comes, changes or goes.
-func (e *Engine) Start(ctx context.Context, declared Declarations, changed func(name string)) error {
+func (e *Engine) Start(ctx context.Context, declared volume.Declarations, changed func(name string)) error {
 	loaded, unreadable, err := e.store.Load()
 	if err != nil {
 		return fmt.Errorf("cannot read the records: %w", err)
@@ -140,7 +126,7 @@ func (e *Engine) Start(ctx context.Context, declared Declarations, changed func(
 }
 
 // Configure replaces the settings.
-func (e *Engine) Configure(settings Settings) {
+func (e *Engine) Configure(settings volume.Settings) {
 	e.settings.Store(&settings)
 	e.nudgeAll(retry)
 	e.daemons.checkSoon()
@@ -194,4 +180,19 @@ func (e *Engine) Volume(name string) (volume.Status, bool) {
 	}
 	u, ok := e.findUnreadable(name)
 	return placeholder(u), ok
+}
+
+type wholeHost struct {
+	driver.Machine
+	driver.Initiator
+	driver.Disks
+	driver.Maps
+	driver.Reservations
+	driver.Barriers
+	driver.Devices
+	driver.Links
+	driver.Mounter
+	driver.MountPoints
+	driver.VolumeUnits
+	driver.Inventory
 }

@@ -25,14 +25,14 @@ const (
 func (w *worker) enrol(a *assessment, p path) action {
 	alone := !a.unsafeBeside(p.key)
 	reopen := func(ctx context.Context) error {
-		if !alone || a.gate == nil || a.gate.Dead || a.mp == nil {
+		if !alone || a.gate == nil || a.gate.Failed || a.mp == nil {
 			return nil
 		}
-		return w.e.host.OpenGate(ctx, *a.mp)
+		return w.e.host.ResumeBarrier(ctx, *a.mp)
 	}
 	note := func(ctx context.Context, admitted int, registering bool) error {
 		return w.saveFromStep(ctx, func(r *records.Record) {
-			editRoute(r, p.key, func(route *records.Route) { route.Admitted, route.Registering = admitted, registering })
+			editRoute(r, p.key, func(route *records.Path) { route.RegisteredOn, route.Registering = admitted, registering })
 		})
 	}
 	giveUp := func(ctx context.Context, why error) error {
@@ -77,7 +77,7 @@ func (w *worker) enrol(a *assessment, p path) action {
 func (e *Engine) shutGate(ctx context.Context, a *assessment) error {
 	ctx, cancel := context.WithTimeout(ctx, drainTimeout)
 	defer cancel()
-	switch err := e.host.ShutGate(ctx, a.wwid); {
+	switch err := e.host.SuspendBarrier(ctx, a.wwid); {
 	case !errors.Is(err, context.DeadlineExceeded):
 		return err
 	case !a.serving():

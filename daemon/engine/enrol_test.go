@@ -150,8 +150,8 @@ func TestAnOrderlyStopFinishesAnAdmission(t *testing.T) {
 
 func TestTheGateStaysShutUntilARegisteringPathAnswers(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.admitUpTo("Order register", func() { time.Sleep(time.Millisecond); w.SetPortal(p2, hosttest.Silent) })
-		s := w.becomes(5*time.Second, "v0", volume.Broken, 1)
+		w.admitUpTo("ReserveOut register", func() { time.Sleep(time.Millisecond); w.SetPortal(p2, hosttest.Silent) })
+		s := w.becomes(5*time.Second, "v0", volume.HealthFailed, 1)
 		w.check(strings.Contains(s.Reason, "I/O is paused until 192.0.2.2"), "reason: %s", s.Reason)
 		w.restart()
 		w.check(w.write() == hosttest.Writes{}, "a write got past the gate")
@@ -163,7 +163,7 @@ func TestTheGateStaysShutUntilARegisteringPathAnswers(t *testing.T) {
 
 func TestAForcedDetachGetsPastAShutGate(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.admitUpTo("Order register", func() { time.Sleep(time.Millisecond); w.SetPortal(p2, hosttest.Silent) })
+		w.admitUpTo("ReserveOut register", func() { time.Sleep(time.Millisecond); w.SetPortal(p2, hosttest.Silent) })
 		device := w.device("v0")
 		w.Use(device, "a database")
 		w.write()
@@ -212,8 +212,8 @@ func TestADiskThatComesBackIsAdmittedAgain(t *testing.T) {
 
 func TestAnAdmissionLeavesTheGateShutWhileAnotherDiskHasNoKey(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.admitUpTo("Order register", func() { time.Sleep(time.Millisecond); w.SetPortal(p2, hosttest.Silent) })
-		w.becomes(5*time.Second, "v0", volume.Broken, 1)
+		w.admitUpTo("ReserveOut register", func() { time.Sleep(time.Millisecond); w.SetPortal(p2, hosttest.Silent) })
+		w.becomes(5*time.Second, "v0", volume.HealthFailed, 1)
 		w.kill()
 		w.SetPortal(p2, hosttest.Serving)
 		w.SetMultipathd(true, true)

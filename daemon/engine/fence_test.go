@@ -90,8 +90,8 @@ func (w *world) keepWriting() (finish func()) {
 }
 
 func (w *world) orders() (n int) {
-	for _, verb := range []host.Verb{host.Register, host.Reserve, host.Preempt, host.Abort} {
-		n += w.Count(fmt.Sprint("Order ", verb))
+	for _, verb := range []host.ServiceAction{host.Register, host.Reserve, host.Preempt, host.PreemptAndAbort} {
+		n += w.Count(fmt.Sprint("ReserveOut ", verb))
 	}
 	return n
 }
@@ -182,7 +182,7 @@ func TestADeadHoldersLUNIsTakenAfterTheWindow(t *testing.T) {
 
 		a.start()
 		a.settle()
-		a.check(a.status("v0").Health == volume.Evicted, "after the boot it is %+v", a.status("v0"))
+		a.check(a.status("v0").Health == volume.HealthFenced, "after the boot it is %+v", a.status("v0"))
 		b.reservedBy(true, 1)
 	})
 }
@@ -257,15 +257,15 @@ func TestTakeoverIsNotRepeatedAfterACrash(t *testing.T) {
 func TestForceOutlastsADefenceThatComesBetweenItsCommands(t *testing.T) {
 	withTwoHosts(t, func(a, b *world) {
 		a.attach(exclusive(0, p1, p2))
-		b.Lag("Order "+string(host.Abort), 3*time.Second)
+		b.Lag("ReserveOut "+string(host.PreemptAndAbort), 3*time.Second)
 		result := b.meanwhile(func() error { return b.try(exclusive(0, p1), taking(volume.Force)) })
 		time.Sleep(10 * time.Second)
-		b.check(a.Count("Order "+string(host.Preempt)) > 0, "the holder did not defend")
-		b.Lag("Order "+string(host.Abort), 0)
+		b.check(a.Count("ReserveOut "+string(host.Preempt)) > 0, "the holder did not defend")
+		b.Lag("ReserveOut "+string(host.PreemptAndAbort), 0)
 
 		b.ok(<-result)
 		b.reservedBy(false, 1)
-		a.becomes(3*time.Second, "v0", volume.Evicted, 0)
+		a.becomes(3*time.Second, "v0", volume.HealthFenced, 0)
 	})
 }
 
@@ -277,7 +277,7 @@ func TestFencedIsFinal(t *testing.T) {
 		a.attach(s)
 		took := timed(func() { b.ok(b.try(exclusive(0, p1), taking(volume.Force))) })
 		b.check(took < 3*time.Second, "force took %s", took)
-		a.becomes(3*time.Second, "v0", volume.Evicted, 0)
+		a.becomes(3*time.Second, "v0", volume.HealthFenced, 0)
 		b.ok(b.detach("v0"))
 		orders := a.orders()
 
@@ -290,7 +290,7 @@ func TestFencedIsFinal(t *testing.T) {
 			event()
 			a.settle()
 			a.fails(a.try(s, taking(volume.Force)), volume.Fenced, "lund host 0002")
-			a.check(a.status("v0").Health == volume.Evicted && a.orders() == orders, "it has gone back to the LUN")
+			a.check(a.status("v0").Health == volume.HealthFenced && a.orders() == orders, "it has gone back to the LUN")
 		}
 		a.ok(a.detach("v0"))
 		a.clean()
@@ -305,7 +305,7 @@ func TestAFencedVolumeIsUnmountedAndDetachedWithoutForce(t *testing.T) {
 		s.Exclusive = true
 		a.attach(s)
 		b.ok(b.try(exclusive(0, p1), taking(volume.Force)))
-		a.becomes(3*time.Second, "v0", volume.Evicted, 0)
+		a.becomes(3*time.Second, "v0", volume.HealthFenced, 0)
 		a.fails(a.detach("v0"), volume.Busy, "/pod")
 		a.ok(a.unmount("/pod"))
 		a.clean()
@@ -327,7 +327,7 @@ func TestAnEvictedHostDoesNotRepairItsWayBack(t *testing.T) {
 			time.Sleep(20 * time.Second)
 			a.check(strings.Contains(a.status("v0").Reason, "cannot be admitted"), "reason: %s", a.status("v0").Reason)
 			a.SetPortal(p1, hosttest.Serving)
-			a.becomes(10*time.Second, "v0", volume.Evicted, 0)
+			a.becomes(10*time.Second, "v0", volume.HealthFenced, 0)
 			a.settle()
 			a.check(a.Writes().Landed == 0, "writes: %+v", a.Writes())
 			b.reservedBy(leaves, 1)

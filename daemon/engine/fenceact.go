@@ -17,7 +17,7 @@ const parkTimeout = 10 * time.Second
 
 // self is this host, with the keys that a volume's record lists as its own.
 func (e *Engine) self(rec records.Record) fencing.Self {
-	return fencing.Self{Tag: e.tag, Keys: rec.OwnKeys}
+	return fencing.Self{Tag: e.tag, Keys: rec.LUN.OwnKeys}
 }
 
 func (e *Engine) fencePath(rec records.Record, disk host.Disk) fencing.Path {
@@ -30,7 +30,7 @@ func (w *worker) fenceAction(a *assessment, s step) action {
 	case opVeil:
 		return plain(func(ctx context.Context) error {
 			if !a.rec.Spec.Exclusive {
-				return h.Unveil(w.name, a.wwid)
+				return h.UnhideMap(w.name, a.wwid)
 			}
 			// Hiding a map that someone uses would have systemd unmount it.
 			if !a.held() {
@@ -38,7 +38,7 @@ func (w *worker) fenceAction(a *assessment, s step) action {
 					return err
 				}
 			}
-			return h.Veil(w.name, a.wwid)
+			return h.HideMap(w.name, a.wwid)
 		})
 	case opAcquire:
 		return w.acquire(a, s.via)
@@ -54,19 +54,19 @@ func (w *worker) fenceAction(a *assessment, s step) action {
 				if slices.Contains(s.names, c.Disk) && !w.e.onRoute(a, c) {
 					// MapWWID is left out, so that the path is not failed behind a stopped multipathd's back.
 					// The gate would then open, and multipathd would reinstate the path when it starts.
-					err = errors.Join(err, h.HoldPath(ctx, host.Disk{Name: c.Disk, Serial: c.Serial, WWID: a.wwid}))
+					err = errors.Join(err, h.FailPath(ctx, host.Disk{Name: c.Disk, Instance: c.Instance, WWID: a.wwid}))
 				}
 			}
 			return err
 		})
 	case opOpenGate:
 		return plain(func(ctx context.Context) error {
-			if a.gate != nil && !a.gate.Shut {
+			if a.gate != nil && !a.gate.Suspended {
 				if err := w.e.shutGate(ctx, a); err != nil {
 					return err
 				}
 			}
-			return h.OpenGate(ctx, *a.mp)
+			return h.ResumeBarrier(ctx, *a.mp)
 		})
 	case opKillGate:
 		if !a.fenced() && a.hopeless {
@@ -85,9 +85,9 @@ func (w *worker) fenceAction(a *assessment, s step) action {
 // onRoute reports whether a disk is, now, at one of the volume's routes.
 func (e *Engine) onRoute(a *assessment, c host.Claimant) bool {
 	l := e.looker(a.rec.Spec)
-	return slices.ContainsFunc(a.rec.Presence.Routes, func(route records.Route) bool {
+	return slices.ContainsFunc(a.rec.Presence.Paths, func(route records.Path) bool {
 		p, err := l.path(route)
-		return err == nil && p.disk != nil && p.disk.Serial == c.Serial
+		return err == nil && p.disk != nil && p.disk.Instance == c.Instance
 	})
 }
 
@@ -104,10 +104,10 @@ func (e *Engine) checkAlone(ctx context.Context, a *assessment, thorough bool) e
 			return volume.Errorf(volume.Busy, "disk %s reaches the LUN by a session that is not this volume's, and cannot be fenced; log that session out", c.Disk)
 		}
 	}
-	if gate, err := e.host.Gate(a.wwid); err != nil {
+	if gate, err := e.host.Barrier(a.wwid); err != nil {
 		return err
 	} else if gate != nil {
-		if err := e.host.RemoveGate(ctx, a.wwid, false); err != nil {
+		if err := e.host.RemoveBarrier(ctx, a.wwid, false); err != nil {
 			return volume.Errorf(volume.Busy, "%s, this disk's last device, is still open; stop what uses it", gate.Device)
 		}
 	}
@@ -125,13 +125,13 @@ func (w *worker) acquire(a *assessment, p path) action {
 	log, self := w.log, w.e.self(a.rec)
 	terms.Challenging = func(holder fencing.Holder) {
 		log.Info("challenging the holder", "holder", holder.Describe(self))
-		w.e.tally.Fencing(Challenged)
+		w.e.tally.Fencing(volume.Challenged)
 		w.sightings.setChallenged(holder.Describe(self))
 	}
 	savedKeys := false
 	terms.SaveKeys = func(ctx context.Context, keys []fencing.Key) error {
 		savedKeys = true
-		return w.saveFromStep(ctx, func(r *records.Record) { r.OwnKeys = keys })
+		return w.saveFromStep(ctx, func(r *records.Record) { r.LUN.OwnKeys = keys })
 	}
 	// A map or a disk that lund has only just made has no writer.
 	thorough := a.rec.Presence.FoundMap || w.resumed || len(a.diskNames(func(p path) bool { return p.Found })) > 0
@@ -152,15 +152,15 @@ func (w *worker) acquire(a *assessment, p path) action {
 		}
 		if claim.Evicts() {
 			log.Warn("took the LUN over", "holder", claim.Holder.Describe(self), "takeover", terms.Takeover.String())
-			w.e.tally.Fencing(TookOver)
+			w.e.tally.Fencing(volume.TookOver)
 		}
 		// Also if the attach has been given up meanwhile, so that its teardown parks the key.
 		return nil, w.saveFromStep(w.e.life, func(r *records.Record) {
 			// The claim has removed every other key from the LUN.
-			r.OwnKeys = []fencing.Key{claim.Key}
+			r.LUN.OwnKeys = []fencing.Key{claim.Key}
 			r.Presence.Key = claim.Key
 			r.Presence.ReplacedHolder = claim.Holder.Exists()
-			editRoute(r, p.key, func(route *records.Route) { route.Admitted = p.session.ID })
+			editRoute(r, p.key, func(route *records.Path) { route.RegisteredOn = p.session.ID })
 		})
 	}
 }
@@ -175,22 +175,22 @@ func (w *worker) takeover() (most volume.Takeover) {
 	return most
 }
 
-func editRoute(r *records.Record, key routeKey, change func(*records.Route)) {
-	if i := indexOf(r.Presence.Routes, key); i >= 0 {
-		change(&r.Presence.Routes[i])
+func editRoute(r *records.Record, key routeKey, change func(*records.Path)) {
+	if i := indexOf(r.Presence.Paths, key); i >= 0 {
+		change(&r.Presence.Paths[i])
 	}
 }
 
 // noteLoss makes the volume fenced if err says that the reservation is lost.
 func (w *worker) noteLoss(err error) {
 	lost, ok := errors.AsType[*fencing.LostError](err)
-	if !ok || w.rec.Fenced != "" {
+	if !ok || w.rec.LUN.Fenced != "" {
 		return
 	}
 	rec := w.rec.Clone()
-	rec.Fenced = lost.Holder.Describe(w.e.self(rec))
-	w.log.Error("fenced: giving up writes", "holder", rec.Fenced)
-	w.e.tally.Fencing(Evicted)
+	rec.LUN.Fenced = lost.Holder.Describe(w.e.self(rec))
+	w.log.Error("fenced: giving up writes", "holder", rec.LUN.Fenced)
+	w.e.tally.Fencing(volume.Evicted)
 	if err := w.save(func(r *records.Record) { *r = rec }); err != nil {
 		// The I/O must fail all the same. The next process finds the loss for itself.
 		w.log.Error("cannot record the fencing", "error", err)
@@ -231,8 +231,8 @@ func (e *Engine) checkStanding(ctx context.Context, a *assessment, p path) error
 	fp := e.fencePath(a.rec, *p.disk)
 	switch {
 	case a.held() && p.admitted() && p.identity == nil:
-		return fencing.Vouch(ctx, fp, a.rec.Presence.Key)
-	case a.rec.Spec.Exclusive || a.rec.Spec.ReadOnly || a.rec.Presence.Surveyed:
+		return fencing.VerifyRegistration(ctx, fp, a.rec.Presence.Key)
+	case a.rec.Spec.Exclusive || a.rec.Spec.ReadOnly || a.rec.Presence.IdentityConfirmed:
 		return nil
 	}
 	holder, err := fp.Holder(ctx)
@@ -255,9 +255,9 @@ func (w *worker) noteStanding(p path, err error) {
 	}
 	// If this fails, the path is asked again.
 	_ = w.save(func(r *records.Record) {
-		editRoute(r, p.key, func(route *records.Route) {
-			if route.Admitted == p.Admitted {
-				route.Admitted = 0
+		editRoute(r, p.key, func(route *records.Path) {
+			if route.RegisteredOn == p.RegisteredOn {
+				route.RegisteredOn = 0
 			}
 		})
 	})
@@ -270,7 +270,7 @@ func (e *Engine) killGate(ctx context.Context, a *assessment) error {
 			return err
 		}
 	}
-	return e.host.KillGate(ctx, a.wwid)
+	return e.host.FailBarrier(ctx, a.wwid)
 }
 
 func (w *worker) removeGate(a *assessment) func(context.Context) error {
@@ -286,7 +286,7 @@ func (w *worker) removeGate(a *assessment) func(context.Context) error {
 				return err
 			}
 		}
-		err := h.RemoveGate(ctx, a.wwid, false)
+		err := h.RemoveBarrier(ctx, a.wwid, false)
 		switch {
 		case volume.KindOf(err) != volume.Busy:
 			return err
@@ -294,7 +294,7 @@ func (w *worker) removeGate(a *assessment) func(context.Context) error {
 			if err := w.e.killGate(ctx, a); err != nil {
 				return err
 			}
-			return h.RemoveGate(ctx, a.wwid, true)
+			return h.RemoveBarrier(ctx, a.wwid, true)
 		}
 		return w.e.nameUser(ctx, device, err)
 	}

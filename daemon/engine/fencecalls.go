@@ -83,7 +83,7 @@ func (e *Engine) fence(ctx context.Context, lun volume.Spec, p fencing.Path, ter
 	defer context.AfterFunc(v.vetoed, cancel)()
 	terms.Challenging = func(holder fencing.Holder) {
 		e.log.Info("challenging the holder", "target", lun.Target, "lun", lun.LUN, "holder", holder.Describe(p.Self))
-		e.tally.Fencing(Challenged)
+		e.tally.Fencing(volume.Challenged)
 	}
 	claim, err := fencing.Challenge(challenging, p, terms)
 	if errors.Is(err, context.Canceled) && v.vetoed.Err() != nil {
@@ -101,7 +101,7 @@ func (e *Engine) fence(ctx context.Context, lun volume.Spec, p fencing.Path, ter
 	}
 	e.log.Warn("fenced a LUN", "target", lun.Target, "lun", lun.LUN, "holder", claim.Holder.Describe(p.Self))
 	if claim.Evicts() {
-		e.tally.Fencing(TookOver)
+		e.tally.Fencing(volume.TookOver)
 	}
 	return nil
 }

@@ -38,7 +38,7 @@ func (w *world) rebootAsEarlierRelease(holder fencing.Key) {
 	w.kill()
 	w.Reboot()
 	rec := w.stored()[0]
-	rec.OwnKeys, rec.Presence = nil, records.Presence{}
+	rec.LUN.OwnKeys, rec.Presence = nil, records.Presence{}
 	data, err := json.Marshal(rec)
 	w.ok(err)
 	w.locked(func() { w.records["v0"] = data })
@@ -53,12 +53,12 @@ func TestACloneDoesNotEvictASilentHolder(t *testing.T) {
 
 		b.fails(b.try(exclusive(0, p1), atLeast(1)), volume.Reserved, "lund host 0001", "takeover if-dead")
 
-		b.check(a.holder(0) == key && b.Count("Order "+string(host.Register)) == 0, "the clone has touched the reservation")
+		b.check(a.holder(0) == key && b.Count("ReserveOut "+string(host.Register)) == 0, "the clone has touched the reservation")
 		a.writes()
 
 		b.ok(b.try(exclusive(0, p1), taking(volume.IfDead)))
 		a.start()
-		status := a.becomes(5*time.Second, "v0", volume.Evicted, 0)
+		status := a.becomes(5*time.Second, "v0", volume.HealthFenced, 0)
 		a.check(strings.HasPrefix(status.Holder, "lund host 0001"), "the holder is %s", status.Holder)
 	})
 }
@@ -79,7 +79,7 @@ func TestAPersistentVolumeDoesNotReturnToALUNThatACloneHasTaken(t *testing.T) {
 			a.start()
 			a.settle()
 
-			a.check(a.status("v0").Health == volume.Evicted && a.holder(0) == key, "after the boot it is %+v", a.status("v0"))
+			a.check(a.status("v0").Health == volume.HealthFenced && a.holder(0) == key, "after the boot it is %+v", a.status("v0"))
 		})
 	}
 }
@@ -94,7 +94,7 @@ func TestADormantVolumeKnowsItsOwnKeyAfterReboots(t *testing.T) {
 
 		w.attach(exclusive(0, p1, p2))
 
-		keys := w.stored()[0].OwnKeys
+		keys := w.stored()[0].LUN.OwnKeys
 		w.check(slices.Equal(keys, []fencing.Key{w.holder(0)}), "the record lists %v", keys)
 	})
 }
@@ -104,12 +104,12 @@ func TestAKeyThatHasLostIsForgotten(t *testing.T) {
 		a.attach(exclusive(0, p1))
 		a.powerCut()
 		a.settle()
-		before := a.stored()[0].OwnKeys
+		before := a.stored()[0].LUN.OwnKeys
 		b.ok(b.try(exclusive(0, p1), taking(volume.Force)))
 
 		a.fails(a.try(exclusive(0, p1), taking(volume.IfDead)), volume.Reserved, "alive")
 
-		after := a.stored()[0].OwnKeys
+		after := a.stored()[0].LUN.OwnKeys
 		a.check(slices.Equal(after, before), "the record lists %v, want %v", after, before)
 	})
 }

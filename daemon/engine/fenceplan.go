@@ -11,7 +11,7 @@ import (
 // held reports whether the volume has acquired its LUN in this boot. It may have lost it since.
 func (s *situation) held() bool { return s.rec.Presence.Key != 0 }
 
-func (s *situation) fenced() bool { return s.rec.Fenced != "" }
+func (s *situation) fenced() bool { return s.rec.LUN.Fenced != "" }
 
 func (p path) admitted() bool {
 	return p.session != nil && p.HasKeyOn(p.session.ID)
@@ -101,7 +101,7 @@ func (a *assessment) planFence() []step {
 		return nil
 	case a.veiled != a.rec.Spec.Exclusive:
 		return append(a.planDefence(), step{op: opVeil})
-	case !a.rec.Spec.Exclusive || !a.rec.Presence.Surveyed:
+	case !a.rec.Spec.Exclusive || !a.rec.Presence.IdentityConfirmed:
 		return nil
 	case !a.held():
 		if p, ok := a.bestPath(func(p path) bool { return p.wanted && a.confirms(p) }); ok {
@@ -120,10 +120,10 @@ func (a *assessment) planFence() []step {
 		steps = append(steps, step{op: opBar, names: active})
 	}
 	switch gate, mp := a.gate, a.liveMap(); {
-	case gate != nil && gate.Dead && !gate.Shut:
-	case gate != nil && (gate.Dead || gate.Shut && gate.Size > 0 && a.hopeless):
+	case gate != nil && gate.Failed && !gate.Suspended:
+	case gate != nil && (gate.Failed || gate.Suspended && gate.Size > 0 && a.hopeless):
 		steps = append(steps, step{op: opKillGate})
-	case mp != nil && !a.unsafeBeside(wholeVolume) && (gate == nil || gate.Shut || gate.Size < mp.Size && a.serving()):
+	case mp != nil && !a.unsafeBeside(wholeVolume) && (gate == nil || gate.Suspended || gate.Size < mp.Size && a.serving()):
 		steps = append(steps, step{op: opOpenGate})
 	}
 	return steps
@@ -151,7 +151,7 @@ func (a *assessment) planDefence() (steps []step) {
 
 // planEviction fails the I/O of a volume that has been fenced. Nothing of it is mended again.
 func (a *assessment) planEviction() []step {
-	if a.gate != nil && a.gate.Size > 0 && (!a.gate.Dead || a.gate.Shut) {
+	if a.gate != nil && a.gate.Size > 0 && (!a.gate.Failed || a.gate.Suspended) {
 		return []step{{op: opKillGate}}
 	}
 	return a.planMounts()
@@ -186,5 +186,5 @@ func errFenced(rec records.Record) error {
 }
 
 func fencedReason(rec records.Record) string {
-	return "this host has lost the LUN, and its holder was then " + rec.Fenced + "; I/O fails until the volume is detached and attached again"
+	return "this host has lost the LUN, and its holder was then " + rec.LUN.Fenced + "; I/O fails until the volume is detached and attached again"
 }

@@ -80,9 +80,9 @@ func (s *sightings) now() sighting {
 func (a *assessment) describeReservation(status *volume.Status, tag fencing.HostTag) {
 	switch {
 	case a.fenced():
-		status.Holder = a.rec.Fenced
+		status.Holder = a.rec.LUN.Fenced
 	case a.held() && a.goingUp():
-		self := fencing.Self{Tag: tag, Keys: a.rec.OwnKeys}
+		self := fencing.Self{Tag: tag, Keys: a.rec.LUN.OwnKeys}
 		status.Holder = fencing.Holder{Type: host.RegistrantsOnly, Key: uint64(a.rec.Presence.Key)}.Describe(self)
 		for _, key := range a.sighting.keys {
 			status.Keys = append(status.Keys, key.String())
@@ -94,7 +94,7 @@ func (a *assessment) describeReservation(status *volume.Status, tag fencing.Host
 
 // stuck says why the gate is shut with no end in sight, or dead, or "".
 func (a *assessment) stuck() string {
-	if a.gate != nil && a.gate.Dead {
+	if a.gate != nil && a.gate.Failed {
 		return "I/O fails: its gate has been made to fail; detach it and attach it again"
 	}
 	for i, p := range a.paths {

@@ -5,7 +5,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lund-storage/lund/daemon/engine"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/hosttest"
 	"github.com/lund-storage/lund/daemon/volume"
@@ -32,7 +31,7 @@ func TestHealthFollowsTheDaemons(t *testing.T) {
 
 		w.SetIscsid(false)
 		w.becomesBecause("v0", volume.Degraded, "iscsid is not running")
-		w.check(w.Count("RouseIscsid") > 0, "iscsid's socket was not tried")
+		w.check(w.Count("ActivateIscsid") > 0, "iscsid's socket was not tried")
 		w.SetIscsid(true)
 		w.becomesBecause("v0", volume.Healthy, "")
 	})
@@ -50,8 +49,8 @@ func TestAWriteProtectedLUNFailsOnlyAVolumeThatWrites(t *testing.T) {
 		for n := range uint64(3) {
 			w.SetLUN(iqn, n, hosttest.LUN{WWID: disk(n).WWID, Size: gib, ReadOnly: true})
 		}
-		w.becomesBecause("v0", volume.Broken, "write-protected")
-		w.becomesBecause("v2", volume.Broken, "write-protected")
+		w.becomesBecause("v0", volume.HealthFailed, "write-protected")
+		w.becomesBecause("v2", volume.HealthFailed, "write-protected")
 		w.settle()
 		w.becomes(0, "v1", volume.Healthy, 2)
 
@@ -64,7 +63,7 @@ func TestADeviceThatTheKernelHasReadOnlyIsNotHealthy(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.attach(spec(0, p1, p2))
 		w.ok(w.eye.SetReadOnly(w.device("v0"), true))
-		w.becomesBecause("v0", volume.Broken, "read-only")
+		w.becomesBecause("v0", volume.HealthFailed, "read-only")
 	})
 }
 
@@ -78,10 +77,10 @@ func TestAReservationFailsAPlainVolumeUnlessItAdmitsThisHost(t *testing.T) {
 		want       volume.Health
 		reason     string
 	}{
-		"another lund":             {lundKey, host.RegistrantsOnly, false, hosttest.Quirks{NoFullStatus: true}, volume.Broken, "lund host"},
-		"other software":           {otherSoftware, host.RegistrantsOnly, false, hosttest.Quirks{}, volume.Broken, "other software"},
+		"another lund":             {lundKey, host.RegistrantsOnly, false, hosttest.Quirks{NoFullStatus: true}, volume.HealthFailed, "lund host"},
+		"other software":           {otherSoftware, host.RegistrantsOnly, false, hosttest.Quirks{}, volume.HealthFailed, "other software"},
 		"this host is registered":  {otherSoftware, host.RegistrantsOnly, true, hosttest.Quirks{}, volume.Healthy, ""},
-		"only the holder writes":   {otherSoftware, writeExclusive, true, hosttest.Quirks{}, volume.Broken, "other software"},
+		"only the holder writes":   {otherSoftware, writeExclusive, true, hosttest.Quirks{}, volume.HealthFailed, "other software"},
 		"the target does not tell": {otherSoftware, host.RegistrantsOnly, false, hosttest.Quirks{NoFullStatus: true}, volume.Degraded, "does not say"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -120,12 +119,12 @@ func TestARotationOfCredentialsStaysHealthyThroughout(t *testing.T) {
 
 func TestAShorterCheckIntervalAppliesAtOnce(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.configure(func(s *engine.Settings) { s.CheckInterval = 24 * time.Hour })
+		w.configure(func(s *volume.Settings) { s.CheckInterval = 24 * time.Hour })
 		w.attach(spec(0, p1, p2))
 		w.settle()
-		w.configure(func(s *engine.Settings) { s.CheckInterval = 5 * time.Second })
+		w.configure(func(s *volume.Settings) { s.CheckInterval = 5 * time.Second })
 		time.Sleep(time.Second)
 		w.SetLUN(iqn, 0, hosttest.LUN{WWID: disk(0).WWID, Size: gib, ReadOnly: true})
-		w.becomesBecause("v0", volume.Broken, "write-protected")
+		w.becomesBecause("v0", volume.HealthFailed, "write-protected")
 	})
 }

@@ -15,7 +15,7 @@ func (p path) needsAddressCheck() bool { return p.LUN > volume.MaxPeripheralLUN 
 // knownWWID is the disk that callers have been given. The volume keeps it even at an address that the target does not list.
 func (s *situation) knownWWID() string {
 	if s.rec.Established {
-		return s.rec.WWID
+		return s.rec.LUN.WWID
 	}
 	return ""
 }

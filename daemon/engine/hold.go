@@ -38,7 +38,7 @@ func (a *assessment) owes(p path) bool {
 func (e *Engine) handBack(ctx context.Context, p path) error {
 	ctx, cancel := context.WithTimeout(ctx, lastFlush)
 	defer cancel()
-	return errors.Join(e.host.Revive(ctx, *p.disk), e.host.ReleasePath(ctx, *p.disk))
+	return errors.Join(e.host.SetRunning(ctx, *p.disk), e.host.ReinstatePath(ctx, *p.disk))
 }
 
 func (s *situation) suspects() (disks []host.Disk) {
@@ -59,7 +59,7 @@ func (a *assessment) awaitsHeld() bool {
 // fails the held ones again, and queued writes would go down them. The plan revives these disks afterwards.
 func (e *Engine) silence(ctx context.Context, suspects []host.Disk) error {
 	for _, disk := range suspects {
-		if err := e.host.Silence(ctx, disk); err != nil {
+		if err := e.host.SetOffline(ctx, disk); err != nil {
 			return err
 		}
 	}

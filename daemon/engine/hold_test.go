@@ -26,7 +26,7 @@ func TestHoldIsReleasedAfterItsDiskHasLeftTheMap(t *testing.T) {
 				w.SetPortal(p1, hosttest.Serving)
 
 				w.becomes(time.Minute, "v0", volume.Healthy, 2)
-				w.check(w.Count("HoldPath") > 0 && w.Count("ReleasePath") == 1, "%d holds and %d releases", w.Count("HoldPath"), w.Count("ReleasePath"))
+				w.check(w.Count("FailPath") > 0 && w.Count("ReinstatePath") == 1, "%d holds and %d releases", w.Count("FailPath"), w.Count("ReinstatePath"))
 			})
 		})
 	}

@@ -67,7 +67,7 @@ func interleave(t *testing.T, seed uint64, quirks hosttest.Quirks) (harm []strin
 		}
 		time.Sleep(5 * time.Minute)
 		for _, w := range hosts {
-			if s, _ := w.lund.Volume("v0"); s.State == volume.Attached && s.Health != volume.Evicted && !calm.NoGate && !calm.NoParking {
+			if s, _ := w.lund.Volume("v0"); s.State == volume.Attached && s.Health != volume.HealthFenced && !calm.NoGate && !calm.NoParking {
 				writers++
 				w.check(s.PathsUp == 3 && writers == 1, "seed %d: writer %d is %+v", seed, writers, s)
 				w.writes()
@@ -87,7 +87,7 @@ func (w *world) stir(r *rand.Rand) {
 	switch n := r.IntN(20); {
 	case n < 5:
 		mode := volume.Takeover(r.IntN(3))
-		if s, _ := w.lund.Volume("v0"); s.Health == volume.Evicted {
+		if s, _ := w.lund.Volume("v0"); s.Health == volume.HealthFenced {
 			w.meanwhile(func() error { return w.detach("v0") })
 		}
 		w.meanwhile(func() error { return w.try(exclusive(0, p1, p2, p3), taking(mode)) })
@@ -118,7 +118,7 @@ func (w *world) brawl(r *rand.Rand) {
 	switch s, listed := w.lund.Volume("v0"); {
 	case !listed:
 		w.meanwhile(func() error { return w.try(exclusive(0, p1, p2, p3), taking(volume.Force)) })
-	case s.Health == volume.Evicted:
+	case s.Health == volume.HealthFenced:
 		w.meanwhile(func() error { return w.detach("v0") })
 	case s.PathsUp > 1:
 		sessions := w.sessions()
@@ -136,7 +136,7 @@ func (w *world) relay(r *rand.Rand) {
 	case !listed && r.IntN(3) == 0:
 		w.meanwhile(func() error { return w.try(exclusive(0, p1, p2, p3), taking(volume.Force)) })
 	case s.State != volume.Attached:
-	case s.Health == volume.Evicted || r.IntN(2) == 0:
+	case s.Health == volume.HealthFenced || r.IntN(2) == 0:
 		w.meanwhile(func() error { return w.detach("v0") })
 	default:
 		w.kill()

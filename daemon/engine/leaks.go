@@ -81,7 +81,7 @@ func (e *Engine) checkUnowned(s *stack) error {
 	unreadable := len(e.unreadable) > 0
 	e.mu.Unlock()
 	switch {
-	case unreadable && slices.ContainsFunc(s.disks, func(d sessionDisk) bool { return host.OwnLabel(d.session.Label) }):
+	case unreadable && slices.ContainsFunc(s.disks, func(d sessionDisk) bool { return host.OwnIface(d.session.Iface) }):
 		return volume.Errorf(volume.Busy, "it may belong to a volume whose record cannot be read; see lunctl list")
 	case s.mixed():
 		return volume.Errorf(volume.Busy, "its map has paths that are not iSCSI")
@@ -128,8 +128,8 @@ func nodeSuspect(record host.NodeRecord, sessions []suspect) suspect {
 		ID:     volume.LeakedNode.ID(record.Target + "," + record.Portal.String()),
 		Target: record.Target, Portal: record.Portal.String(), Detail: "no session",
 	}}
-	if record.Label != "default" {
-		s.ID += "," + record.Label
+	if record.Iface != "default" {
+		s.ID += "," + record.Iface
 	}
 	for _, other := range sessions {
 		if describes(record, *other.session) {
@@ -147,5 +147,5 @@ func nodeSuspect(record host.NodeRecord, sessions []suspect) suspect {
 // describes errs towards yes: a host name could be any address.
 func describes(record host.NodeRecord, s host.Session) bool {
 	named := !record.Portal.Address().IsValid() || !s.Portal.Address().IsValid()
-	return volume.SameTarget(record.Target, s.Target) && record.Label == s.Label && (record.Portal == s.Portal || named)
+	return volume.SameTarget(record.Target, s.Target) && record.Iface == s.Iface && (record.Portal == s.Portal || named)
 }

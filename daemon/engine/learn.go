@@ -21,7 +21,7 @@ func (w *worker) learn(a *assessment) error {
 	switch {
 	case !a.goingUp():
 		return nil
-	case a.rec.Visit:
+	case a.rec.Probe:
 		lessons = []func(*assessment) error{w.learnWWID, w.learnRoutes} // with no survey, there is never a device
 	case a.fenced():
 		lessons = []func(*assessment) error{w.learnMounts, w.learnUnneeded}
@@ -37,7 +37,7 @@ func (w *worker) learn(a *assessment) error {
 
 // learnRoutes records new routes, and forgets the old ones that have been drained.
 func (w *worker) learnRoutes(a *assessment) error {
-	var routes []records.Route
+	var routes []records.Path
 	var dropped []routeKey
 	for i, p := range a.paths {
 		if !p.wanted && !p.Registering && (!p.Address.IsValid() || a.gone(p) && !a.attempts.running(p.key, opLeave)) {
@@ -49,9 +49,9 @@ func (w *worker) learnRoutes(a *assessment) error {
 		p.Found = p.Found && p.disk != nil
 		// The key may have gone with the disk. Where no path serves, the gate could not shut, so the old key is the only hope.
 		if p.disk == nil && p.sessionUp() && a.serving() {
-			p.Admitted = 0
+			p.RegisteredOn = 0
 		}
-		routes = append(routes, p.Route)
+		routes = append(routes, p.Path)
 	}
 	added, err := w.newRoutes(a.rec, a, nil)
 	if err != nil {
@@ -63,10 +63,10 @@ func (w *worker) learnRoutes(a *assessment) error {
 			routes[i].Incoming = false
 		}
 	}
-	if slices.Equal(routes, a.rec.Presence.Routes) {
+	if slices.Equal(routes, a.rec.Presence.Paths) {
 		return nil
 	}
-	if err := w.save(func(r *records.Record) { r.Presence.Routes = routes }); err != nil {
+	if err := w.save(func(r *records.Record) { r.Presence.Paths = routes }); err != nil {
 		return err
 	}
 	for _, key := range dropped {
@@ -77,11 +77,11 @@ func (w *worker) learnRoutes(a *assessment) error {
 }
 
 // newRoutes lists the wanted routes that rec lacks, each marked with what is there already.
-func (w *worker) newRoutes(rec records.Record, a *assessment, adopted []host.Session) ([]records.Route, error) {
-	var routes []records.Route
+func (w *worker) newRoutes(rec records.Record, a *assessment, adopted []host.Session) ([]records.Path, error) {
+	var routes []records.Path
 	l := w.e.looker(rec.Spec)
 	for _, route := range w.wantedRoutes(rec) {
-		if indexOf(rec.Presence.Routes, keyOf(route)) >= 0 {
+		if indexOf(rec.Presence.Paths, keyOf(route)) >= 0 {
 			continue
 		}
 		if i := slices.IndexFunc(adopted, func(s host.Session) bool { return route.MayBorrow(s, rec.Spec) }); i >= 0 {
@@ -93,7 +93,7 @@ func (w *worker) newRoutes(rec records.Record, a *assessment, adopted []host.Ses
 		}
 		route.Found, route.Incoming = p.disk != nil, rec.Phase == records.Attached
 		for i, old := range a.paths {
-			if p.disk != nil && old.disk != nil && old.disk.Serial == p.disk.Serial {
+			if p.disk != nil && old.disk != nil && old.disk.Instance == p.disk.Instance {
 				route.Found, route.Adopted = old.Found, old.Adopted
 			}
 			// New credentials need not prove themselves on a portal that was down anyway.
@@ -145,7 +145,7 @@ func (w *worker) checkUnrivalled(rec records.Record, wwid string) error {
 	if err != nil {
 		return err
 	}
-	if mp != nil && mp.Dead {
+	if mp != nil && mp.Failed {
 		// New paths would bring it back to life under a filesystem that has lost writes.
 		return volume.Errorf(volume.Busy, "%s, this disk's last device, is still open since a forced detach; stop what uses it", mp.Device)
 	}
@@ -166,7 +166,7 @@ func (w *worker) checkUnrivalled(rec records.Record, wwid string) error {
 // survey pins the disk once the target has confirmed it, and notes what lund did not make.
 func (w *worker) survey(a *assessment) error {
 	i := slices.IndexFunc(a.paths, func(p path) bool { return a.confirms(p) && (!p.unlisted() || a.knownWWID() != "") })
-	if a.rec.Presence.Surveyed || i < 0 {
+	if a.rec.Presence.IdentityConfirmed || i < 0 {
 		return nil
 	}
 	p, mp := a.paths[i], a.liveMap()
@@ -175,13 +175,13 @@ func (w *worker) survey(a *assessment) error {
 		return nil
 	}
 	return w.save(func(r *records.Record) {
-		if r.WWID = w.wwid; r.Size == 0 {
-			r.Size = p.identity.Size
+		if r.LUN.WWID = w.wwid; r.LUN.Size == 0 {
+			r.LUN.Size = p.identity.Size
 		}
-		r.Presence.Surveyed = true
+		r.Presence.IdentityConfirmed = true
 		r.Presence.FoundReadOnly = p.disk.ReadOnly
 		if mp != nil {
-			r.Mapped = true
+			r.LUN.Mapped = true
 			r.Presence.FoundMap = hasOtherPaths(mp, a.diskNames(func(p path) bool { return !p.Found }))
 			r.Presence.FoundReadOnly = mp.ReadOnly
 		}
@@ -207,23 +207,23 @@ func (s *situation) sizes() []uint64 {
 // learnDevice follows a LUN that has grown, and a plain disk that multipathd has taken over.
 func (w *worker) learnDevice(a *assessment) error {
 	wanted := a.count(func(p path, _ diagnosis) bool { return p.wanted })
-	if !a.rec.Mapped && wanted > 1 && !a.rec.Established {
+	if !a.rec.LUN.Mapped && wanted > 1 && !a.rec.Established {
 		w.fatal = errNoMultipathd
 	}
-	if !a.rec.Presence.Surveyed {
+	if !a.rec.Presence.IdentityConfirmed {
 		return nil
 	}
 	if a.wantsRideOut() {
 		w.e.host.SetRideOut(w.wwid, a.rec.Spec.RideOut)
 	}
-	if a.liveMap() != nil && !a.rec.Mapped {
-		return w.save(func(r *records.Record) { r.Mapped = true })
+	if a.liveMap() != nil && !a.rec.LUN.Mapped {
+		return w.save(func(r *records.Record) { r.LUN.Mapped = true })
 	}
-	if sizes := a.sizes(); len(sizes) == 1 && sizes[0] > a.rec.Size && !a.rechecking() {
-		if err := w.save(func(r *records.Record) { r.Size = sizes[0] }); err != nil {
+	if sizes := a.sizes(); len(sizes) == 1 && sizes[0] > a.rec.LUN.Size && !a.rechecking() {
+		if err := w.save(func(r *records.Record) { r.LUN.Size = sizes[0] }); err != nil {
 			return err
 		}
-		w.log.Info("the LUN has grown", "from", a.rec.Size, "to", sizes[0])
+		w.log.Info("the LUN has grown", "from", a.rec.LUN.Size, "to", sizes[0])
 	}
 	return nil
 }
@@ -261,7 +261,7 @@ func (w *worker) finish() error {
 
 func (w *worker) layDormant() error {
 	err := w.save(func(r *records.Record) {
-		r.Phase, r.Presence, r.Unneeded, r.Release = records.Dormant, records.Presence{}, false, false
+		r.Phase, r.Presence, r.AutoDetachPending, r.Release = records.Dormant, records.Presence{}, false, false
 		r.TakeBack()
 		layMountsDormant(r)
 	})
@@ -282,7 +282,7 @@ func (w *worker) deleteRecord() error {
 	if err != nil {
 		return volume.Errorf(volume.Failed, "cannot delete its record: %w", err)
 	}
-	if !w.rec.Visit {
+	if !w.rec.Probe {
 		w.log.Info("detached")
 	}
 	w.rec = nil

@@ -47,7 +47,7 @@ func withMount(rec *records.Record, mount volume.Mount) (added bool, err error) 
 		rec.Filesystem = records.Filesystem{} // from now on, what is there may be the caller's
 	}
 	rec.Mounts = append(rec.Mounts, records.Mount{Mount: mount, Fresh: true, WasDormant: wasDormant && !mount.Once})
-	rec.Unneeded = false
+	rec.AutoDetachPending = false
 	return true, nil
 }
 

@@ -6,7 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lund-storage/lund/daemon/engine"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/hosttest"
 	"github.com/lund-storage/lund/daemon/records"
@@ -160,7 +159,7 @@ func TestDeadFilesystemIsFailedUntilMountedAgain(t *testing.T) {
 			time.Sleep(5 * time.Millisecond)
 		}
 		w.restart()
-		s := w.becomes(time.Second, "v0", volume.Broken, 2)
+		s := w.becomes(time.Second, "v0", volume.HealthFailed, 2)
 		w.check(strings.Contains(s.Reason, "shut down") && s.Mounts[0].State == volume.MountFailed, "got %+v", s)
 		w.fails(w.mount("v0", on("/a")), volume.Failed, "shut down")
 		w.fails(w.mount("v0", on("/b")), volume.Failed, "shut down")
@@ -235,7 +234,7 @@ func TestDeclaredMountsComeInOrderAndGoAtShutdown(t *testing.T) {
 		outer, inner := spec(0, p1), spec(1, p2)
 		outer.Mount, inner.Mount = new(on("/srv/db")), new(on("/srv/db/wal"))
 		w.SetPortal(p1, hosttest.Refusing)
-		w.declare(engine.Declarations{Specs: []volume.Spec{outer, inner}})
+		w.declare(volume.Declarations{Specs: []volume.Spec{outer, inner}})
 		time.Sleep(time.Minute)
 		w.check(!w.mounted("/srv/db/wal"), "mounted on a directory that will be hidden")
 		w.SetPortal(p1, hosttest.Serving)
@@ -333,9 +332,9 @@ func TestDeclaredVolumeIsNeverHealthyWithoutAMount(t *testing.T) {
 	inWorld(t, func(w *world) {
 		first, second := spec(0, p1), spec(1, p1)
 		first.Mount, second.Mount = new(on("/srv/db")), new(on("/srv/db"))
-		w.declare(engine.Declarations{Specs: []volume.Spec{first}})
-		w.declare(engine.Declarations{Specs: []volume.Spec{first, second}})
-		s := w.becomes(10*time.Second, "v1", volume.Broken, 1)
+		w.declare(volume.Declarations{Specs: []volume.Spec{first}})
+		w.declare(volume.Declarations{Specs: []volume.Spec{first, second}})
+		s := w.becomes(10*time.Second, "v1", volume.HealthFailed, 1)
 		w.check(len(s.Mounts) == 1 && s.Mounts[0].State == volume.MountFailed, "got %+v", s)
 		w.settle()
 

@@ -30,7 +30,7 @@ func (w *worker) filesystemAction(a *assessment, s step) action {
 		return plain(w.unmount(a, p))
 	case opCheckFS:
 		return func(ctx context.Context) (func(), error) {
-			reason, err := h.Dead(ctx, *a.filesystem(), a.doubt == realDoubt)
+			reason, err := h.FailureOf(ctx, *a.filesystem(), a.doubt == realDoubt)
 			if err != nil {
 				return nil, err
 			}
@@ -45,8 +45,8 @@ func (w *worker) filesystemAction(a *assessment, s step) action {
 		return w.checkMark(a)
 	case opGrowFS:
 		return noting(func(ctx context.Context) error { return h.Grow(ctx, *a.filesystem()) }, func() {
-			w.log.Info("the filesystem fills the device", "size", a.rec.Size)
-			if w.rec.Size == a.rec.Size {
+			w.log.Info("the filesystem fills the device", "size", a.rec.LUN.Size)
+			if w.rec.LUN.Size == a.rec.LUN.Size {
 				_ = w.save(func(r *records.Record) { r.Filesystem.Grow = false }) // or else it is grown again
 			}
 		})
@@ -129,7 +129,7 @@ func (w *worker) mount(a *assessment, p place) func(context.Context) error {
 // keep ties a device's name to the volume. An unused map goes with its last path, and the next
 // map to be made takes its name, which would send mkfs or the mount to another volume.
 func (e *Engine) keep(ctx context.Context, a *assessment, dev device) (release func(), err error) {
-	if release, err = e.host.Keep(ctx, dev.name); err != nil {
+	if release, err = e.host.HoldOpen(ctx, dev.name); err != nil {
 		return nil, err
 	}
 	if !e.stillNames(a, dev.name) {
@@ -142,7 +142,7 @@ func (e *Engine) keep(ctx context.Context, a *assessment, dev device) (release f
 func (e *Engine) stillNames(a *assessment, name string) bool {
 	switch {
 	case a.rec.Spec.Exclusive:
-		gate, _ := e.host.Gate(a.wwid)
+		gate, _ := e.host.Barrier(a.wwid)
 		return gate != nil && gate.Device == name
 	case a.liveMap() != nil:
 		mp, _ := e.host.Map(a.wwid)
@@ -153,7 +153,7 @@ func (e *Engine) stillNames(a *assessment, name string) bool {
 			return false
 		}
 		disk, _ := e.host.Disk(*p.session, p.LUN)
-		return disk != nil && disk.Serial == p.disk.Serial
+		return disk != nil && disk.Instance == p.disk.Instance
 	})
 }
 

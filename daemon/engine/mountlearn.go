@@ -90,20 +90,20 @@ func (w *worker) learnMounts(a *assessment) error {
 		mounts = append(mounts, p.Mount)
 	}
 	dev, exists := a.device()
-	shielded := a.rec.Presence.Shielded
+	shielded := a.rec.Presence.ReadOnlyForMounts
 	if a.onlyReaders() && !a.rec.Spec.ReadOnly && !a.rec.Presence.FoundReadOnly {
 		shielded = shielded || !a.anyMounted() && !a.attempts.filesystemBusy()
 	} else if !a.attempts.running(wholeVolume, opProtect) {
 		shielded = shielded && exists && dev.readOnly
 	}
 	sameMounts := slices.EqualFunc(mounts, a.rec.Mounts, func(x, y records.Mount) bool { return x.Fresh == y.Fresh && x.Dormant == y.Dormant })
-	if sameMounts && shielded == a.rec.Presence.Shielded && unmountedFrom == a.rec.UnmountedFrom {
+	if sameMounts && shielded == a.rec.Presence.ReadOnlyForMounts && unmountedFrom == a.rec.UnmountedFrom {
 		return nil
 	}
 	err := w.save(func(r *records.Record) {
-		r.Mounts, r.Presence.Shielded, r.UnmountedFrom = mounts, shielded, unmountedFrom
+		r.Mounts, r.Presence.ReadOnlyForMounts, r.UnmountedFrom = mounts, shielded, unmountedFrom
 		if len(dropped) > 0 && r.Spec.AutoDetach && !slices.ContainsFunc(mounts, func(m records.Mount) bool { return !m.Dormant }) {
-			r.Unneeded = true
+			r.AutoDetachPending = true
 		}
 	})
 	if err != nil {
@@ -134,7 +134,7 @@ func (w *worker) forgetMount(directory string) {
 // learnUnneeded starts the detach of a volume whose last mount has gone, and repeats it while
 // it is refused.
 func (w *worker) learnUnneeded(a *assessment) error {
-	if !a.rec.Unneeded || a.rec.Phase != records.Attached || w.halted || len(callsOf[*detachCall](w)) > 0 {
+	if !a.rec.AutoDetachPending || a.rec.Phase != records.Attached || w.halted || len(callsOf[*detachCall](w)) > 0 {
 		return nil
 	}
 	if due := w.autoDetach.at.Add(w.e.settings.Load().RetryInterval); w.autoDetach.err != nil && a.now.Before(due) {
@@ -183,10 +183,10 @@ func (a *assessment) mountStatuses() (rows []volume.MountStatus, health volume.H
 		rows = append(rows, row)
 		switch {
 		case p.mounted != nil && a.dead != "":
-			health, reason = volume.Broken, p.Directory+": "+a.dead+deadAdvice
+			health, reason = volume.HealthFailed, p.Directory+": "+a.dead+deadAdvice
 		case p.Fresh: // its caller is waiting to hear
 		case state == volume.MountFailed:
-			health, reason = volume.Broken, fmt.Sprintf("%s: %v", p.Directory, err)
+			health, reason = volume.HealthFailed, fmt.Sprintf("%s: %v", p.Directory, err)
 		case state == volume.Mounting && health == "":
 			health, reason = volume.Degraded, p.Directory+" is not mounted yet"
 		}

@@ -5,7 +5,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/lund-storage/lund/daemon/engine"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -89,13 +88,13 @@ func TestHostRemountsAfterItsOwnCrashUnlessAnotherHasMountedSince(t *testing.T) 
 		b.attach(spec(0, p1))
 		b.ok(b.mount("v0", assumingUnmounted("/a")))
 		a.start()
-		a.becomes(time.Minute, "v0", volume.Broken, 2)
+		a.becomes(time.Minute, "v0", volume.HealthFailed, 2)
 		a.fails(a.mount("v0", on("/a")), volume.Busy, "another host")
 
 		// The mark also goes while the other host reboots or freezes the filesystem.
 		b.ok(b.unmount("/a"))
 		time.Sleep(time.Hour)
-		a.becomes(time.Minute, "v0", volume.Broken, 2)
+		a.becomes(time.Minute, "v0", volume.HealthFailed, 2)
 		a.ok(a.mount("v0", on("/a")))
 		a.becomes(time.Minute, "v0", volume.Healthy, 2)
 	})
@@ -110,7 +109,7 @@ func TestMarkOfAnotherHostIsNeverTakenForThisHosts(t *testing.T) {
 		a.settle()
 		a.ok(a.mount("v0", on("/second")))
 		a.powerCut()
-		a.becomes(time.Minute, "v0", volume.Broken, 2)
+		a.becomes(time.Minute, "v0", volume.HealthFailed, 2)
 	})
 }
 
@@ -123,7 +122,7 @@ func TestAssumeUnmountedHoldsForOneCall(t *testing.T) {
 
 		a.AdminUnmount("/a")
 		a.SetMark(disk(0).WWID, host.MountMark{Mounted: true, ID: "a live host's"})
-		a.becomes(time.Minute, "v0", volume.Broken, 1)
+		a.becomes(time.Minute, "v0", volume.HealthFailed, 1)
 	})
 }
 
@@ -134,8 +133,8 @@ func TestOneCallFreesADeclaredMount(t *testing.T) {
 			w.SetContent(disk(0).WWID, ext4)
 			w.SetMark(disk(0).WWID, host.MountMark{Mounted: true, ID: "a dead host's"})
 			w.Lag("MountMark", 2*time.Second)
-			w.declare(engine.Declarations{Specs: []volume.Spec{withDirectory(0, "/a")}})
-			w.becomes(time.Minute, "v0", volume.Broken, 2)
+			w.declare(volume.Declarations{Specs: []volume.Spec{withDirectory(0, "/a")}})
+			w.becomes(time.Minute, "v0", volume.HealthFailed, 2)
 			time.Sleep(delay)
 			w.ok(w.mount("v0", assumingUnmounted("/a")))
 		})
@@ -179,8 +178,8 @@ func TestWritableMountDoesNotJoinReadersThatAnotherHostHasOvertaken(t *testing.T
 func TestReadOnlyMountOfAWritableDeviceIsRefusedToo(t *testing.T) {
 	onSharedFilesystem(t, func(a, b *world) {
 		a.attach(withDirectory(0, "/a"))
-		b.declare(engine.Declarations{Specs: []volume.Spec{withDirectory(0, "/a")}})
-		b.becomes(time.Minute, "v0", volume.Broken, 2)
+		b.declare(volume.Declarations{Specs: []volume.Spec{withDirectory(0, "/a")}})
+		b.becomes(time.Minute, "v0", volume.HealthFailed, 2)
 		b.fails(b.mount("v0", volume.Mount{Directory: "/view", ReadOnly: true}), volume.Busy, "another host")
 	})
 }

@@ -71,7 +71,7 @@ func (s *situation) anyMounted() bool {
 // wantsReadOnly reports whether the device should refuse writes. Mounting read-only is not
 // enough to write nothing: both filesystems replay their journal, and XFS logs the unmount.
 func (s *situation) wantsReadOnly() bool {
-	return s.rec.Spec.ReadOnly || s.rec.Presence.Shielded && s.onlyReaders()
+	return s.rec.Spec.ReadOnly || s.rec.Presence.ReadOnlyForMounts && s.onlyReaders()
 }
 
 // filesystemBusy reports whether a step is at work on the filesystem. They take turns, since
@@ -106,7 +106,7 @@ func (a *assessment) planMounts() []step {
 		steps = append(steps, step{op: opCheckFS})
 	}
 	// A mount that is to come replaces the mark, and an automatic detach deletes the record.
-	staysUnmounted := a.rec.Phase == records.Attached && !a.rec.Unneeded && !slices.ContainsFunc(a.places, place.wanted)
+	staysUnmounted := a.rec.Phase == records.Attached && !a.rec.AutoDetachPending && !slices.ContainsFunc(a.places, place.wanted)
 	if a.needsMarkRecorded() || staysUnmounted && a.needsMarkCleared() {
 		steps = append(steps, step{op: opCheckMark})
 	}
@@ -123,7 +123,7 @@ func (a *assessment) planMounts() []step {
 			steps = append(steps, step{op: opMount, place: p})
 		}
 	}
-	if fs != nil && !fs.ReadOnly && a.rec.Filesystem.Grow && dev.size == a.rec.Size && a.dead == "" {
+	if fs != nil && !fs.ReadOnly && a.rec.Filesystem.Grow && dev.size == a.rec.LUN.Size && a.dead == "" {
 		steps = append(steps, step{op: opGrowFS})
 	}
 	return steps

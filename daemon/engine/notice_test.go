@@ -4,7 +4,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lund-storage/lund/daemon/engine"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/hosttest"
 	"github.com/lund-storage/lund/daemon/volume"
@@ -13,7 +12,7 @@ import (
 // withoutChecks tells a story of a volume with three paths, which no routine check helps.
 func withoutChecks(t *testing.T, story func(w *world, notice func())) {
 	inWorld(t, func(w *world) {
-		w.configure(func(s *engine.Settings) { s.CheckInterval = 24 * time.Hour })
+		w.configure(func(s *volume.Settings) { s.CheckInterval = 24 * time.Hour })
 		w.attach(spec(0, p1, p2, p3))
 		w.settle()
 		session := w.diskAt(p2, 0).Session
@@ -34,7 +33,7 @@ func TestANoticeWithNoNewsCostsOneQuestionAndNoPass(t *testing.T) {
 }
 
 func TestNewsOnOneSessionHasEveryPathAsked(t *testing.T) {
-	for health, lun := range map[volume.Health]hosttest.LUN{volume.Broken: disk(7), volume.Down: {}} {
+	for health, lun := range map[volume.Health]hosttest.LUN{volume.HealthFailed: disk(7), volume.Down: {}} {
 		withoutChecks(t, func(w *world, notice func()) {
 			w.SetLUN(iqn, 0, lun)
 			notice()
@@ -56,7 +55,7 @@ func TestANoticeDuringAQuestionBringsAnother(t *testing.T) {
 
 func TestANoticeEndsTheWaitForAMissingLUN(t *testing.T) {
 	withoutChecks(t, func(w *world, notice func()) {
-		w.configure(func(s *engine.Settings) { s.RetryInterval = time.Hour })
+		w.configure(func(s *volume.Settings) { s.RetryInterval = time.Hour })
 		w.SetLUN(iqn, 0, hosttest.LUN{}, p1)
 		w.Emit(host.Event{Kind: host.LUNsChanged, Session: w.diskAt(p1, 0).Session})
 		w.becomes(time.Second, "v0", volume.Degraded, 2)

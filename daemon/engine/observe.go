@@ -21,8 +21,8 @@ func (e *Engine) looker(spec volume.Spec) looker {
 	return looker{e, spec, map[string][]host.Session{}}
 }
 
-func (l looker) path(route records.Route) (p path, err error) {
-	p = path{Route: route, key: keyOf(route)}
+func (l looker) path(route records.Path) (p path, err error) {
+	p = path{Path: route, key: keyOf(route)}
 	sessions, ok := l.sessions[p.key.target]
 	if !ok {
 		if sessions, err = l.e.owners.usable(route.Target); err != nil {
@@ -59,21 +59,21 @@ func (w *worker) observeDevices(s *situation) error {
 	var mapErr, gateErr, pathErr error
 	if w.wwid != "" {
 		s.mp, mapErr = w.e.host.Map(w.wwid)
-		s.veiled = w.e.host.Veiled(w.wwid)
+		s.veiled = w.e.host.MapHidden(w.wwid)
 	}
 	if mapErr != nil {
 		mapErr = fmt.Errorf("cannot read the multipath map: %w", mapErr)
 	}
 	s.sighting = w.sightings.now()
 	if s.held() {
-		s.gate, gateErr = w.e.host.Gate(w.wwid)
+		s.gate, gateErr = w.e.host.Barrier(w.wwid)
 	}
 	if mapErr == nil && gateErr == nil {
 		w.observeLink(s)
 	}
 	wanted := w.wantedRoutes(s.rec)
 	l := w.e.looker(s.rec.Spec)
-	for _, route := range s.rec.Presence.Routes {
+	for _, route := range s.rec.Presence.Paths {
 		p, err := l.path(route)
 		if err != nil {
 			pathErr = err
@@ -89,7 +89,7 @@ func (w *worker) observeDevices(s *situation) error {
 	return cmp.Or(mapErr, gateErr, pathErr)
 }
 
-func (w *worker) wantedRoutes(rec records.Record) []records.Route {
+func (w *worker) wantedRoutes(rec records.Record) []records.Path {
 	return wantedRoutes(rec, w.e.settings.Load(), w.resolved, w.e.store.Key())
 }
 
@@ -118,14 +118,14 @@ func (w *worker) remember(s *situation, p path) pathMemory {
 	if p.wanted && s.goingUp() {
 		w.claimSession(p.key)
 	}
-	if !p.answering() || m.serial != 0 && m.serial != p.disk.Serial {
+	if !p.answering() || m.serial != 0 && m.serial != p.disk.Instance {
 		m.identity = nil
 		m.doubts++
 	}
 	earlier := m.serial
 	m.serial = 0
 	if p.disk != nil {
-		m.serial = p.disk.Serial
+		m.serial = p.disk.Instance
 	}
 	entry, inMap := s.inMap(p)
 	// A hold of this process lasts as long as its disk, also while that is outside the map.

@@ -56,7 +56,7 @@ func TestARecordThatCouldNotBeReadIsTakenUpLater(t *testing.T) {
 		w.attach(spec(0, p1, p2))
 		w.ok(w.mount("v0", on("/a")))
 		mend := w.failToReadRecord()
-		w.check(w.status("v0").Health == volume.Broken, "got %+v", w.status("v0"))
+		w.check(w.status("v0").Health == volume.HealthFailed, "got %+v", w.status("v0"))
 		w.fails(w.try(spec(0, p1), atLeast(1)), volume.Failed, "input/output error")
 		w.fails(w.detach("v0"), volume.Failed, "input/output error")
 

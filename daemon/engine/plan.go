@@ -35,7 +35,7 @@ func (a *assessment) serving() bool { return slices.ContainsFunc(a.diagnoses, di
 // usable reports whether the link leads to a device that can do I/O as asked.
 func (a *assessment) usable() bool {
 	dev, ok := a.device()
-	if a.fenced() || a.gate != nil && a.gate.Dead {
+	if a.fenced() || a.gate != nil && a.gate.Failed {
 		return false
 	}
 	return ok && a.linked == dev.name && (dev.readOnly || !a.rec.Spec.ReadOnly) && a.serving()
@@ -44,7 +44,7 @@ func (a *assessment) usable() bool {
 // routine reports whether all is as it should be, and only being checked.
 func (a *assessment) routine() bool {
 	unsound := a.count(func(p path, d diagnosis) bool {
-		return !p.wanted || !d.works || !d.verified || p.identity.Size != a.rec.Size
+		return !p.wanted || !d.works || !d.verified || p.identity.Size != a.rec.LUN.Size
 	})
 	return a.rec.Phase == records.Attached && unsound == 0 && a.usable() &&
 		!slices.ContainsFunc(a.plan(), func(s step) bool { return s.op != opIdentify && s.op != opDefend && s.op != opCheckFS })
@@ -112,7 +112,7 @@ func (a *assessment) planPaths() []step {
 // mayVouch reports whether multipathd may see a new disk, which it would add to any map of the same WWID.
 // The kernel's word will do, since it has only just asked.
 func (a *assessment) mayVouch(p path, d diagnosis) bool {
-	return a.holdsOurs(p) && p.disk.Withheld && d.next.op != opDiscard && a.veiled == a.rec.Spec.Exclusive
+	return a.holdsOurs(p) && p.disk.HeldFromUdev && d.next.op != opDiscard && a.veiled == a.rec.Spec.Exclusive
 }
 
 func (a *assessment) planDevice() []step {
@@ -125,7 +125,7 @@ func (a *assessment) planDevice() []step {
 	case a.attempts.running(wholeVolume, opProtect, opUnprotect):
 	case a.wantsReadOnly() && !dev.readOnly:
 		steps = append(steps, step{op: opProtect})
-	case a.rec.Presence.Shielded && !a.wantsReadOnly() && dev.readOnly:
+	case a.rec.Presence.ReadOnlyForMounts && !a.wantsReadOnly() && dev.readOnly:
 		if !a.attempts.filesystemBusy() {
 			steps = append(steps, step{op: opUnprotect})
 		}
@@ -136,7 +136,7 @@ func (a *assessment) planDevice() []step {
 		if a.hopeless && mp.Queueing && !a.serving() {
 			steps = append(steps, step{op: opStopQueueing})
 		}
-		if mp.Size < a.rec.Size {
+		if mp.Size < a.rec.LUN.Size {
 			steps = append(steps, a.planGrowth()...)
 		}
 	}
@@ -149,10 +149,10 @@ func (a *assessment) planDevice() []step {
 func (a *assessment) planGrowth() []step {
 	var steps []step
 	// A path that waits outside the map for it to grow is as good a reason as one inside.
-	reachable := a.count(func(p path, _ diagnosis) bool { return a.confirms(p) && p.identity.Size == a.rec.Size }) > 0
+	reachable := a.count(func(p path, _ diagnosis) bool { return a.confirms(p) && p.identity.Size == a.rec.LUN.Size }) > 0
 	ready := reachable
 	for i, p := range a.paths {
-		if _, inMap := a.inMap(p); !inMap || p.disk.Size == a.rec.Size {
+		if _, inMap := a.inMap(p); !inMap || p.disk.Size == a.rec.LUN.Size {
 			continue
 		}
 		ready = false
@@ -188,7 +188,7 @@ func (a *assessment) planDraining() []step {
 		if !a.drains(p, a.diagnoses[i]) {
 			continue
 		}
-		next, ok := a.planRemoval(p, a.rec.Mapped)
+		next, ok := a.planRemoval(p, a.rec.LUN.Mapped)
 		if !ok || next.op == opDiscard && busy {
 			continue
 		}

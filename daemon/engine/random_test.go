@@ -120,7 +120,7 @@ func (r *run) actions() map[string]func(*rapid.T) {
 		},
 		"logout": func(t *rapid.T) {
 			all, _ := r.eye.Sessions("")
-			if i := rapid.IntRange(0, 3).Draw(t, "session"); i < len(all) && all[i].Label != "default" {
+			if i := rapid.IntRange(0, 3).Draw(t, "session"); i < len(all) && all[i].Iface != "default" {
 				r.AdminLogout(all[i].ID)
 			}
 		},

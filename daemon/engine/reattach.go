@@ -105,7 +105,7 @@ func woken(dormant records.Record, spec volume.Spec) records.Record {
 	rec.Spec.CHAP = cmp.Or(spec.CHAP, rec.Spec.CHAP)
 	rec.Spec.DiscoveryCHAP = cmp.Or(spec.DiscoveryCHAP, rec.Spec.DiscoveryCHAP)
 	if discoversAnew(dormant.Spec, rec.Spec) {
-		rec.Discovered = nil
+		rec.LUN.Discovered = nil
 	}
 	return rec
 }

@@ -71,7 +71,7 @@ func TestWaitForUdevEndsIfLundNeverSawTheMapsEntry(t *testing.T) {
 }
 
 func TestUdevNeedNotFallIdleAfterMultipathdRemovedTheMapFirst(t *testing.T) {
-	for exclusive, stepBefore := range map[bool]string{false: "StopQueueing", true: "Order register"} {
+	for exclusive, stepBefore := range map[bool]string{false: "StopQueueing", true: "ReserveOut register"} {
 		inWorld(t, func(w *world) {
 			db := spec(0, p1, p2)
 			db.Exclusive = exclusive

@@ -22,7 +22,7 @@ type releaseAttempt struct {
 func (w *worker) beginRelease() error {
 	err := w.save(func(r *records.Record) {
 		r.TakeBack() // the detach may have ended an attach or an update whose portals do not work
-		r.Phase, r.Presence, r.Mounts, r.Unneeded = records.Releasing, records.Presence{}, nil, false
+		r.Phase, r.Presence, r.Mounts, r.AutoDetachPending = records.Releasing, records.Presence{}, nil, false
 	})
 	if err == nil {
 		w.follow(nil)
@@ -50,7 +50,7 @@ func (w *worker) pursueRelease(a *assessment) error {
 
 func (w *worker) startRelease(rec records.Record) {
 	lun := rec.Spec
-	lun.WWID = rec.WWID
+	lun.WWID = rec.LUN.WWID
 	// Only a caller who is waiting has judged that a reservation which another host has parked may go too.
 	var callerLeaves time.Time
 	for _, c := range callsOf[*detachCall](w) {
@@ -82,7 +82,7 @@ func (w *worker) startRelease(rec records.Record) {
 
 // saveReleaseKeys lets the next process finish a release that a crash has interrupted.
 func (w *worker) saveReleaseKeys(ctx context.Context, keys []fencing.Key) error {
-	err := w.saveFromStep(ctx, func(r *records.Record) { r.OwnKeys = keys })
+	err := w.saveFromStep(ctx, func(r *records.Record) { r.LUN.OwnKeys = keys })
 	if err != nil {
 		// A full state directory must not stop a detach, and a crash now would only leave the LUN parked.
 		w.log.Warn("cannot save the key of the release", "error", err)

@@ -21,7 +21,7 @@ func (w *worker) observeLink(s *situation) {
 		w.e.removals.note(w.e.life, lunKeyOf(s.rec.Spec), removal{w.wwid, last.newest, s.now})
 	}
 	last.present = s.mp != nil
-	isNew := last.present && s.mp.Serial != last.serial
+	isNew := last.present && s.mp.Instance != last.serial
 	if isNew {
 		last.newest = w.ownEntry(*s.mp)
 	}
@@ -31,7 +31,7 @@ func (w *worker) observeLink(s *situation) {
 		return
 	}
 	if s.linked = h.Linked(w.name); linking && s.linked == dev.name {
-		last.serial, last.entry = s.mp.Serial, h.UdevEntry(s.mp.Device)
+		last.serial, last.entry = s.mp.Instance, h.UdevEntry(s.mp.Device)
 		last.newest = last.entry
 	}
 }

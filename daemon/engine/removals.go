@@ -21,7 +21,7 @@ const blindPatience = 5 * time.Minute
 // removals are the maps whose going udev may not have heard of. multipathd would take a late
 // removal for that of the next map of the name, and turn its queueing off.
 type removals struct {
-	host host.Host
+	host wholeHost
 
 	mu      sync.Mutex
 	unheard map[lunKey]removal
@@ -72,7 +72,7 @@ func (r *removals) await(ctx context.Context, key lunKey) error {
 func (r *removals) check(ctx context.Context, key lunKey, gone removal, limit time.Duration) error {
 	// A forced detach leaves a map to its last close. Until then there can be no new one.
 	mp, err := r.host.Map(gone.wwid)
-	if err != nil || mp != nil && mp.Dead {
+	if err != nil || mp != nil && mp.Failed {
 		return err
 	}
 	if mp == nil && !gone.expired() && !r.host.AwaitRemoval(ctx, gone.wwid, gone.entry, limit) {

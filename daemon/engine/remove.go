@@ -34,8 +34,8 @@ func (w *worker) discard(a *assessment, s step, m *pathMemory) action {
 		if !s.unguarded && disk.Name != "" {
 			err := w.e.checkExpendable(ctx, p, ours)
 			if volume.KindOf(err) == volume.Busy && leaving && !a.holdsOurs(p) {
-				h.Disown(disk)
-				return func() { m.spared = disk.Serial }, nil
+				h.DropUdevHold(disk)
+				return func() { m.spared = disk.Instance }, nil
 			} else if err != nil {
 				return nil, err
 			}
@@ -141,7 +141,7 @@ func (w *worker) removeMap(a *assessment) func(context.Context) error {
 			if h.RemoveMap(brief, mp) == nil {
 				return nil
 			}
-			return h.KillMap(ctx, mp)
+			return h.FailMap(ctx, mp)
 		}
 		if !a.vetted {
 			if err := w.e.checkUnused(ctx, mp.Device, mp.Device); err != nil {
@@ -170,7 +170,7 @@ func (w *worker) tidy(a *assessment) func(context.Context) error {
 			return err
 		}
 		// The next attach would wait for udev too, but not if lund restarted meanwhile.
-		hadMap := a.removingMap || a.rec.Mapped && a.rec.Established
+		hadMap := a.removingMap || a.rec.LUN.Mapped && a.rec.Established
 		entry := a.linkedMap.newest
 		switch gone := (removal{a.wwid, entry, time.Now()}); {
 		case !hadMap || a.closing:
@@ -181,12 +181,12 @@ func (w *worker) tidy(a *assessment) func(context.Context) error {
 			w.e.removals.note(ctx, lunKeyOf(a.rec.Spec), gone)
 		}
 		if a.rec.Spec.Exclusive {
-			if err := h.Unveil(w.name, a.wwid); err != nil {
+			if err := h.UnhideMap(w.name, a.wwid); err != nil {
 				return err
 			}
 		}
-		if a.rec.WWID != "" {
-			h.ClearRideOut(a.rec.WWID)
+		if a.rec.LUN.WWID != "" {
+			h.ClearRideOut(a.rec.LUN.WWID)
 		}
 		w.e.releaseTornDown(a)
 		return nil

@@ -7,7 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lund-storage/lund/daemon/engine"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/hosttest"
 	"github.com/lund-storage/lund/daemon/volume"
@@ -62,7 +61,7 @@ func TestRefusedCredentialsAreSeldomTriedAgain(t *testing.T) {
 
 func TestNetworkEventWakesOnlyThePortalsItConcerns(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.configure(func(s *engine.Settings) { s.RetryInterval = time.Hour })
+		w.configure(func(s *volume.Settings) { s.RetryInterval = time.Hour })
 		w.SetPortal(p2, hosttest.Silent)
 		w.attach(spec(0, p1, p2))
 		time.Sleep(time.Minute)
@@ -138,7 +137,7 @@ func TestRestartIsNoFault(t *testing.T) {
 		w.becomes(0, "v0", volume.Healthy, 2)
 		w.settle()
 		w.holds(before)
-		w.check(w.Count("HoldPath")+w.Count("ReleasePath") == 0, "a restart touched the paths")
+		w.check(w.Count("FailPath")+w.Count("ReinstatePath") == 0, "a restart touched the paths")
 	})
 }
 
@@ -179,7 +178,7 @@ func TestPathThatMultipathdFailsJustAfterItsReturnIsPutBackOnce(t *testing.T) {
 		w.SetPortal(p1, hosttest.Serving)
 		for _, putBack := range []bool{true, false} {
 			time.Sleep(2 * time.Second)
-			w.ok(w.eye.HoldPath(context.Background(), w.diskAt(p1, 0)))
+			w.ok(w.eye.FailPath(context.Background(), w.diskAt(p1, 0)))
 			time.Sleep(time.Second)
 			w.check(w.mapOf(0).Paths["sd0"].Active == putBack, "put back: %t", !putBack)
 		}
@@ -238,7 +237,7 @@ func TestRemovingOneWrongPathPutsNoOtherInUse(t *testing.T) {
 		time.Sleep(5 * time.Millisecond) // so that its answer comes first
 		w.setAll(hosttest.Serving)
 
-		w.becomes(time.Second, "v0", volume.Broken, 0)
+		w.becomes(time.Second, "v0", volume.HealthFailed, 0)
 		time.Sleep(time.Second)
 		w.check(len(w.mapOf(0).Paths) == 0, "the map has %v", w.mapOf(0).Paths)
 		w.check(w.Count("astray") == 0, "reloads put %d paths to another disk in use", w.Count("astray"))
@@ -350,9 +349,9 @@ func TestIscsidIsRousedOnlyWhileASessionIsDown(t *testing.T) {
 	inWorld(t, func(w *world) {
 		rousedInAMinute := func() bool {
 			w.settle()
-			before := w.Count("RouseIscsid")
+			before := w.Count("ActivateIscsid")
 			time.Sleep(time.Minute)
-			return w.Count("RouseIscsid") > before
+			return w.Count("ActivateIscsid") > before
 		}
 		w.attach(spec(0, p1, p2))
 		w.check(!rousedInAMinute(), "iscsid was roused for nothing")
@@ -368,7 +367,7 @@ func TestLUNReplacedUnderAVolumeIsAFailure(t *testing.T) {
 		w.attach(spec(0, p1, p2))
 		w.Use(w.device("v0"), "postgres")
 		w.SetLUN(iqn, 0, disk(7))
-		w.becomes(30*time.Second, "v0", volume.Broken, 0)
+		w.becomes(30*time.Second, "v0", volume.HealthFailed, 0)
 		time.Sleep(time.Second)
 		w.check(len(w.Astray()) == 0, "%v leads to another disk", w.Astray())
 	})
@@ -388,7 +387,7 @@ func TestARoutineCheckCostsOnePassUnlessItBringsNews(t *testing.T) {
 		for before = w.looks.Load(); w.looks.Load() == before; {
 			time.Sleep(10 * time.Millisecond)
 		}
-		w.becomes(time.Second, "v0", volume.Broken, 0)
+		w.becomes(time.Second, "v0", volume.HealthFailed, 0)
 	})
 }
 

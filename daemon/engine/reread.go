@@ -60,10 +60,10 @@ func (e *Engine) reread(file string) {
 
 // claimStoredDisk keeps a record from being taken up if its disk has gone to another name while it could not be read.
 func (e *Engine) claimStoredDisk(rec records.Record) *records.Unreadable {
-	if rec.WWID == "" || rec.Phase == records.Releasing {
+	if rec.LUN.WWID == "" || rec.Phase == records.Releasing {
 		return nil
 	}
-	err := e.registry.claim(rec.Spec.Name, []diskKey{{wwid: rec.WWID}})
+	err := e.registry.claim(rec.Spec.Name, []diskKey{{wwid: rec.LUN.WWID}})
 	if err == nil {
 		return nil
 	}

@@ -49,8 +49,8 @@ func (c *resizeCall) advance(w *worker, a *assessment) (bool, error) {
 	case a.rechecking():
 	case len(sizes) == 0:
 		return true, a.blame(func(path) bool { return true }, "no path can tell its size: ")
-	case slices.Min(sizes) < a.rec.Size:
-		return true, volume.Errorf(volume.WrongDisk, "the LUN has shrunk from %d to %d bytes, and lund never shrinks a device", a.rec.Size, slices.Min(sizes))
+	case slices.Min(sizes) < a.rec.LUN.Size:
+		return true, volume.Errorf(volume.WrongDisk, "the LUN has shrunk from %d to %d bytes, and lund never shrinks a device", a.rec.LUN.Size, slices.Min(sizes))
 	case len(sizes) > 1:
 		return true, volume.Errorf(volume.Failed, "its paths disagree on its size (%v bytes); try again once the array has settled", sizes)
 	case dev.size == sizes[0] && a.linked == dev.name && !a.rescanning():

@@ -10,13 +10,13 @@ import (
 // wantsRideOut reports whether the volume has a map or is about to get one. Asking early lets
 // multipathd read its configuration while udev is still busy with the disks.
 func (a *assessment) wantsRideOut() bool {
-	mapComing := a.rec.Mapped && (!a.rec.Spec.Exclusive || a.held())
-	return a.rec.Presence.Surveyed && (mapComing || a.liveMap() != nil)
+	mapComing := a.rec.LUN.Mapped && (!a.rec.Spec.Exclusive || a.held())
+	return a.rec.Presence.IdentityConfirmed && (mapComing || a.liveMap() != nil)
 }
 
 // rideOutPending reports whether the host has yet to act on the volume's ride_out.
 func (a *assessment) rideOutPending() bool {
-	if !a.rec.Mapped {
+	if !a.rec.LUN.Mapped {
 		return slices.ContainsFunc(a.paths, a.holdsIOTooBriefly)
 	}
 	mp := a.liveMap()
@@ -26,11 +26,11 @@ func (a *assessment) rideOutPending() bool {
 // setsSessionTimer reports whether the volume is a plain disk, which rides out an outage in this path's session.
 // An adoption that may yet fail leaves the session's timer alone.
 func (a *assessment) setsSessionTimer(p path) bool {
-	return !a.rec.Mapped && p.session != nil && !p.borrowed() && (!p.adopted() || a.rec.Phase == records.Attached)
+	return !a.rec.LUN.Mapped && p.session != nil && !p.borrowed() && (!p.adopted() || a.rec.Phase == records.Attached)
 }
 
 func (a *assessment) holdsIOTooBriefly(p path) bool {
-	return a.setsSessionTimer(p) && p.session.Up && p.session.HoldIO < a.rec.Spec.RideOut
+	return a.setsSessionTimer(p) && p.session.Up && p.session.RecoveryTimeout < a.rec.Spec.RideOut
 }
 
 // rideOutProblem says that multipathd applies another ride-out than the volume's, or is "".

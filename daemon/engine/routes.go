@@ -21,12 +21,12 @@ import (
 func label(key []byte, iface string, rec records.Record) string {
 	spec := rec.Spec
 	if !spec.Exclusive && iface == "" && spec.InitiatorName == "" && spec.CHAP == (volume.CHAP{}) {
-		return host.PlainLabel
+		return host.PlainIface
 	}
 	chap := spec.CHAP
 	text := fmt.Sprintf("%q", []string{iface, spec.InitiatorName, chap.User, string(chap.Secret), chap.UserIn, string(chap.SecretIn)})
 	if spec.Exclusive {
-		text += fmt.Sprint("exclusive", rec.Visit)
+		text += fmt.Sprint("exclusive", rec.Probe)
 	}
 	return keyedLabel(key, text)
 }
@@ -34,7 +34,7 @@ func label(key []byte, iface string, rec records.Record) string {
 func keyedLabel(key []byte, text string) string {
 	mac := hmac.New(sha256.New, key)
 	mac.Write([]byte(text))
-	return host.PlainLabel + "-" + hex.EncodeToString(mac.Sum(nil)[:6])
+	return host.PlainIface + "-" + hex.EncodeToString(mac.Sum(nil)[:6])
 }
 
 // interfacesOf lists a spec's interfaces, with "" for open-iscsi's default.
@@ -52,22 +52,22 @@ func interfacesOf(spec volume.Spec) []string {
 }
 
 // wantedRoutes spells a record out: every portal, as replaced and resolved, on every interface.
-func wantedRoutes(rec records.Record, settings *Settings, resolved map[volume.Portal]netip.AddrPort, key []byte) []records.Route {
+func wantedRoutes(rec records.Record, settings *volume.Settings, resolved map[volume.Portal]netip.AddrPort, key []byte) []records.Path {
 	paths := rec.Spec.Paths()
-	for _, portal := range rec.Discovered {
+	for _, portal := range rec.LUN.Discovered {
 		paths = append(paths, volume.ExtraPath{Portal: portal, Target: rec.Spec.Target, LUN: rec.Spec.LUN})
 	}
-	var routes []records.Route
+	var routes []records.Path
 	for _, p := range paths {
-		portal := settings.replace(p.Portal)
+		portal := settings.Replace(p.Portal)
 		address := portal.Address()
 		if !address.IsValid() {
 			address = resolved[portal]
 		}
 		for _, iface := range interfacesOf(rec.Spec) {
-			route := records.Route{
+			route := records.Path{
 				Portal: portal, Address: address, Target: p.Target, LUN: p.LUN,
-				Interface: iface, Label: label(key, iface, rec),
+				Interface: iface, Iface: label(key, iface, rec),
 			}
 			if indexOf(routes, keyOf(route)) < 0 && len(routes) < volume.MaxPaths {
 				routes = append(routes, route)
@@ -76,20 +76,20 @@ func wantedRoutes(rec records.Record, settings *Settings, resolved map[volume.Po
 	}
 	if rec.SecondInitiator != "" {
 		for _, route := range slices.Clone(routes) {
-			route.Initiator, route.Label = rec.SecondInitiator, keyedLabel(key, route.Label+rec.SecondInitiator)
+			route.Initiator, route.Iface = rec.SecondInitiator, keyedLabel(key, route.Iface+rec.SecondInitiator)
 			routes = append(routes, route)
 		}
 	}
-	return withExtraSessions(routes, rec.ExtraSessions, key)
+	return withExtraSessions(routes, rec.LUN.ExtraSessions, key)
 }
 
 // withExtraSessions puts the extra sessions last, so that the limit on paths never costs a portal.
-func withExtraSessions(firsts []records.Route, extra int, key []byte) []records.Route {
+func withExtraSessions(firsts []records.Path, extra int, key []byte) []records.Path {
 	routes := slices.Clone(firsts)
 	for n := 1; n <= extra && len(routes)+len(firsts) <= volume.MaxPaths; n++ {
 		for _, route := range firsts {
 			route.ExtraSession = n
-			route.Label = keyedLabel(key, fmt.Sprint(route.Label, " session ", n))
+			route.Iface = keyedLabel(key, fmt.Sprint(route.Iface, " session ", n))
 			routes = append(routes, route)
 		}
 	}
@@ -97,8 +97,8 @@ func withExtraSessions(firsts []records.Route, extra int, key []byte) []records.
 }
 
 // checkMinPaths refuses a min_paths that the routes could never meet. Extra sessions add no redundancy, so they do not count.
-func checkMinPaths(spec volume.Spec, routes []records.Route, minPaths int) error {
-	distinct := len(slices.DeleteFunc(slices.Clone(routes), func(r records.Route) bool { return r.ExtraSession > 0 }))
+func checkMinPaths(spec volume.Spec, routes []records.Path, minPaths int) error {
+	distinct := len(slices.DeleteFunc(slices.Clone(routes), func(r records.Path) bool { return r.ExtraSession > 0 }))
 	if distinct < minPaths && !spec.Discover {
 		return volume.Errorf(volume.TooFewPaths, "min_paths is %d, but there are only %d", minPaths, distinct)
 	}
@@ -118,14 +118,14 @@ func (a *assessment) countDistinct(match func(path, diagnosis) bool) int {
 	return len(distinct)
 }
 
-func indexOf(routes []records.Route, key routeKey) int {
-	return slices.IndexFunc(routes, func(r records.Route) bool { return keyOf(r) == key })
+func indexOf(routes []records.Path, key routeKey) int {
+	return slices.IndexFunc(routes, func(r records.Path) bool { return keyOf(r) == key })
 }
 
 // ownSession finds the session that lund made for a key.
 func ownSession(sessions []host.Session, key sessionKey) *host.Session {
 	for i, s := range sessions {
-		if s.Label == key.label && s.Portal.Address() == key.address {
+		if s.Iface == key.label && s.Portal.Address() == key.address {
 			return &sessions[i]
 		}
 	}

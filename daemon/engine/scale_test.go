@@ -15,7 +15,9 @@ import (
 	"github.com/lund-storage/lund/daemon/config"
 	"github.com/lund-storage/lund/daemon/engine"
 	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/host/driver"
 	"github.com/lund-storage/lund/daemon/host/hosttest"
+	"github.com/lund-storage/lund/daemon/volume"
 )
 
 // BenchmarkReconciler attaches LUNs of one target by two portals, all at once. Its figures are for each
@@ -28,7 +30,7 @@ func BenchmarkReconciler(b *testing.B) {
 
 // watched tells when the engine has looked at the first volume's map.
 type watched struct {
-	host.Host
+	driver.Maps
 	wwid   string
 	armed  atomic.Bool
 	looked chan struct{}
@@ -38,7 +40,7 @@ func (h *watched) Map(wwid string) (*host.Map, error) {
 	if wwid == h.wwid && h.armed.Swap(false) {
 		h.looked <- struct{}{}
 	}
-	return h.Host.Map(wwid)
+	return h.Maps.Map(wwid)
 }
 
 func benchmarkReconciler(b *testing.B, n uint64) {
@@ -50,9 +52,11 @@ func benchmarkReconciler(b *testing.B, n uint64) {
 	}
 	settings := config.Default().Settings
 	settings.CheckInterval = time.Hour // so that no routine check counts as an event's cost
-	machine := &watched{Host: w.Process(), wwid: disk(0).WWID, looked: make(chan struct{}, 1)}
-	w.lund = engine.New(machine, store{w, func(string) bool { return true }}, settings, slog.New(slog.DiscardHandler), tally{w})
-	w.ok(w.lund.Start(b.Context(), engine.Declarations{}, func(string) {}))
+	drivers := w.Process().Drivers()
+	machine := &watched{Maps: drivers.Maps, wwid: disk(0).WWID, looked: make(chan struct{}, 1)}
+	drivers.Maps = machine
+	w.lund = engine.New(drivers, store{w, func(string) bool { return true }}, settings, slog.New(slog.DiscardHandler), tally{w})
+	w.ok(w.lund.Start(b.Context(), volume.Declarations{}, func(string) {}))
 	defer w.lund.Stop(context.Background())
 
 	memory, cpu := liveMemory(), cpuTime(b)

@@ -40,7 +40,7 @@ func (w *worker) startDue(a *assessment, steps []step) {
 		}
 		// A disk that has just become ready does not wait out the back-off of the others.
 		news := slices.ContainsFunc(s.disks, func(d host.Disk) bool {
-			return !slices.ContainsFunc(at.disks, func(old host.Disk) bool { return old.Serial == d.Serial })
+			return !slices.ContainsFunc(at.disks, func(old host.Disk) bool { return old.Instance == d.Instance })
 		})
 		switch {
 		case at.cancel != nil && s.op == opDefend && news:

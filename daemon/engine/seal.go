@@ -59,12 +59,12 @@ func (e *Engine) applySeal(directory string) {
 	case mount != nil && e.missingOuterMount(directory) != "":
 		// The directory belongs on the outer volume, and is sealed when that is mounted.
 	case mount != nil:
-		err = e.host.Seal(ctx, mount.Mount, !mount.Dormant)
+		err = e.host.SetImmutable(ctx, mount.Mount, !mount.Dormant)
 		if err != nil && e.life.Err() == nil {
 			e.log.Warn("cannot make the mount point immutable, so it takes writes while the volume is not mounted", "directory", directory, "error", err)
 		}
 	case !stopping:
-		err = e.host.Unseal(ctx, directory)
+		err = e.host.ClearImmutable(ctx, directory)
 		if err != nil && e.life.Err() == nil {
 			e.log.Warn("the mount point stays immutable; lund tries again at its next reload", "directory", directory, "error", err)
 		}
@@ -85,7 +85,7 @@ func (e *Engine) missingOuterMount(directory string) string {
 // sweepSeals applies the claims to every directory below this one that is claimed or sealed.
 // It covers what an upgrade, a crash or a changed declaration has left to do.
 func (e *Engine) sweepSeals(below string) {
-	sealed, err := e.host.Sealed()
+	sealed, err := e.host.ImmutablePaths()
 	if err != nil {
 		e.log.Warn("cannot list the immutable mount points", "error", err)
 	}
@@ -174,7 +174,7 @@ func (s *situation) isLastMount(leaving place) bool {
 // releaseTornDown is the end of a teardown. A volume that becomes dormant keeps its directories
 // sealed, and so does one that is only put away for a shutdown.
 func (e *Engine) releaseTornDown(a *assessment) {
-	if a.closing || a.rec.Visit {
+	if a.closing || a.rec.Probe {
 		return
 	}
 	becomesDormant := a.rec.Phase == records.Undoing && a.rec.Established

@@ -6,7 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lund-storage/lund/daemon/engine"
 	"github.com/lund-storage/lund/daemon/host/hosttest"
 	"github.com/lund-storage/lund/daemon/records"
 	"github.com/lund-storage/lund/daemon/volume"
@@ -22,7 +21,7 @@ func withDirectory(lun uint64, directory string) volume.Spec {
 // sealedAre fails unless exactly these directories are sealed. They are given in order.
 func (w *world) sealedAre(directories ...string) {
 	w.t.Helper()
-	sealed, _ := w.eye.Sealed()
+	sealed, _ := w.eye.ImmutablePaths()
 	w.check(strings.Join(sealed, " ") == strings.Join(directories, " "), "sealed: %q, want %q", sealed, directories)
 }
 
@@ -151,7 +150,7 @@ func TestDeclaredDirectoryIsSealedBeforeTheArrayAnswers(t *testing.T) {
 		w.setAll(hosttest.Silent)
 		outer, inner := withDirectory(0, "/srv/db"), withDirectory(1, "/srv/db/wal")
 		inner.Portals = []volume.Portal{p3}
-		w.declare(engine.Declarations{Specs: []volume.Spec{inner, outer}})
+		w.declare(volume.Declarations{Specs: []volume.Spec{inner, outer}})
 		w.sealedAre("/srv/db")
 
 		w.SetPortal(p1, hosttest.Serving)
@@ -257,7 +256,7 @@ func TestDirectoryStaysSealedUntilASlowServiceHasStopped(t *testing.T) {
 				w.attach(withDirectory(0, "/a"))
 				w.StartUnit("v0", hosttest.VolumeUnit{StopTime: 5 * time.Minute})
 				w.ok(call(w))
-				w.declare(engine.Declarations{})
+				w.declare(volume.Declarations{})
 				w.sealedAre("/a")
 				time.Sleep(5 * time.Minute)
 				w.sealedAre()
@@ -309,5 +308,5 @@ func TestCrashAtEveryStepOfAnUnmountLeavesTheSealAsRecorded(t *testing.T) {
 		w.check(w.status("v0").UnmountedFrom == "/a", "the unit could start on the bare directory")
 		w.check(rebooted || !w.UnitActive("v0"), "the unit is still active")
 	}
-	killEverywhere(t, stage, func(w *world) error { return w.unmount("/a") }, after, "UnmountAt", "StopVolumeUnit", "Unseal")
+	killEverywhere(t, stage, func(w *world) error { return w.unmount("/a") }, after, "UnmountAt", "StopVolumeUnit", "ClearImmutable")
 }

@@ -17,9 +17,9 @@ import (
 // owners is the one place where sessions are made and ended. Volumes claim the sessions of
 // their routes before they use them, and the last to leave logs out.
 type owners struct {
-	host  host.Host
+	host  wholeHost
 	log   *slog.Logger
-	tally Tally
+	tally volume.Metrics
 
 	mu        sync.Mutex // covers the rest, and each owner's claims and visitors
 	byKey     map[sessionKey]*owner
@@ -125,7 +125,7 @@ func (o *owners) loginOnce(ctx context.Context, login host.Login) error {
 }
 
 func (o *owners) removeRemnants(ctx context.Context) error {
-	removed, err := o.host.RemoveRemnants(ctx)
+	removed, err := o.host.RemoveOrphanedSessions(ctx)
 	for _, id := range removed {
 		o.log.Info("removed a session that iscsid died in making or ending", "session", id)
 	}
@@ -135,7 +135,7 @@ func (o *owners) removeRemnants(ctx context.Context) error {
 // settle waits out a logout that began before the caller's claim, and finishes one that iscsid died in.
 func (o *owners) settle(ctx context.Context, key sessionKey, session host.Session) error {
 	return o.inTurn(ctx, key, func(*owner) error {
-		if !host.OwnLabel(session.Label) || !o.host.Unbound(session) {
+		if !host.OwnIface(session.Iface) || !o.host.Unbound(session) {
 			return nil
 		}
 		return cmp.Or(o.logoutIfEmpty(ctx, session), errHalfLoggedOut)
@@ -174,7 +174,7 @@ func (o *owners) logoutIfEmpty(ctx context.Context, session host.Session) error 
 // dismiss is retire for a session that an administrator has given up, whoever made it.
 func (o *owners) dismiss(ctx context.Context, session host.Session) error {
 	key := keyOfSession(session)
-	if host.OwnLabel(session.Label) {
+	if host.OwnIface(session.Iface) {
 		return o.retire(ctx, key)
 	}
 	return o.inTurn(ctx, key, func(*owner) error {
@@ -216,7 +216,7 @@ func (o *owners) needed(session host.Session, siblings []host.Session) bool {
 	defer o.mu.Unlock()
 	for key, own := range o.byKey {
 		// A foreign session may go by a host name, which could be any address.
-		borrows := !host.OwnLabel(its.label) && key.target == its.target &&
+		borrows := !host.OwnIface(its.label) && key.target == its.target &&
 			(key.address == its.address || !its.address.IsValid()) && ownSession(siblings, key) == nil
 		if len(own.claims) > 0 && (key == its || borrows) {
 			return true
@@ -226,7 +226,7 @@ func (o *owners) needed(session host.Session, siblings []host.Session) bool {
 }
 
 func keyOfSession(s host.Session) sessionKey {
-	return sessionKey{strings.ToLower(s.Target), s.Portal.Address(), s.Label}
+	return sessionKey{strings.ToLower(s.Target), s.Portal.Address(), s.Iface}
 }
 
 // sweep retires lund's sessions that nothing claims: a login that outlived a crash, a logout
@@ -239,7 +239,7 @@ func (o *owners) sweep(ctx context.Context) error {
 		key := keyOfSession(s)
 		var idle bool
 		o.edit(key, func(own *owner) { idle = len(own.claims) == 0 && own.visitors == 0 })
-		if idle && host.OwnLabel(s.Label) {
+		if idle && host.OwnIface(s.Iface) {
 			err = errors.Join(err, o.retire(ctx, key))
 		}
 	}

@@ -20,7 +20,7 @@ type situation struct {
 	// Observed.
 	paths    []path
 	mp       *host.Map
-	gate     *host.Gate // nil unless it is this attachment's
+	gate     *host.Barrier // nil unless it is this attachment's
 	veiled   bool
 	sighting sighting
 	places   []place
@@ -61,7 +61,7 @@ type memory struct {
 
 // path is one route as it is now.
 type path struct {
-	records.Route
+	records.Path
 	key     routeKey
 	wanted  bool
 	session *host.Session
@@ -123,8 +123,8 @@ type routeKey struct {
 // wholeVolume is the key of the steps that belong to no route.
 var wholeVolume routeKey
 
-func keyOf(r records.Route) routeKey {
-	key := routeKey{sessionKey: sessionKey{strings.ToLower(r.Target), r.Address, r.Label}, lun: r.LUN}
+func keyOf(r records.Path) routeKey {
+	key := routeKey{sessionKey: sessionKey{strings.ToLower(r.Target), r.Address, r.Iface}, lun: r.LUN}
 	if !r.Address.IsValid() {
 		key.unresolved = r.Portal
 	}
@@ -138,7 +138,7 @@ func (s *situation) goingUp() bool {
 
 // liveMap is the volume's map, unless a forced detach has killed it.
 func (s *situation) liveMap() *host.Map {
-	if s.mp == nil || s.mp.Dead {
+	if s.mp == nil || s.mp.Failed {
 		return nil
 	}
 	return s.mp
@@ -161,7 +161,7 @@ type device struct {
 }
 
 func (s *situation) device() (device, bool) {
-	if !s.rec.Presence.Surveyed {
+	if !s.rec.Presence.IdentityConfirmed {
 		return device{}, false
 	}
 	if s.rec.Spec.Exclusive {
@@ -173,7 +173,7 @@ func (s *situation) device() (device, bool) {
 	if mp := s.liveMap(); mp != nil {
 		return device{mp.Device, mp.Size, mp.ReadOnly}, true
 	}
-	if s.rec.Mapped {
+	if s.rec.LUN.Mapped {
 		return device{}, false
 	}
 	var dev device
@@ -220,7 +220,7 @@ func (p path) answering() bool {
 
 // borrowed reports whether the session is still someone else's.
 func (p path) borrowed() bool {
-	return p.session != nil && !host.OwnLabel(p.session.Label) && !p.adopted()
+	return p.session != nil && !host.OwnIface(p.session.Iface) && !p.adopted()
 }
 
 func (p path) adopted() bool { return p.session != nil && p.Adopted != 0 && p.session.ID == p.Adopted }

@@ -36,7 +36,7 @@ func stateOf(phase records.Phase) volume.State {
 
 // publish makes the last look public. With no look, the last status stands, with the trouble.
 func (w *worker) publish(a *assessment) {
-	if w.rec != nil && w.rec.Visit {
+	if w.rec != nil && w.rec.Probe {
 		return
 	}
 	old, listed := w.e.statusOf(w.name)
@@ -45,7 +45,7 @@ func (w *worker) publish(a *assessment) {
 	case w.rec == nil:
 	case a == nil:
 		status = w.outline()
-		status.Health, status.Reason = volume.Broken, fmt.Sprint(w.trouble)
+		status.Health, status.Reason = volume.HealthFailed, fmt.Sprint(w.trouble)
 	default:
 		status = w.status(a)
 	}
@@ -108,11 +108,11 @@ func (w *worker) outline() volume.Status {
 		mounts = append(mounts, volume.MountStatus{Directory: m.Directory, ReadOnly: m.IsReadOnly(), Block: m.Block, State: volume.Mounting})
 	}
 	return volume.Status{
-		Name: spec.Name, Target: spec.Target, LUN: spec.LUN, Portals: spec.Portals, Discover: spec.Discover, WWID: w.rec.WWID,
-		Size: w.rec.Size, ReadOnly: spec.ReadOnly, Exclusive: spec.Exclusive, Persistent: spec.Persistent, Labels: spec.Labels,
+		Name: spec.Name, Target: spec.Target, LUN: spec.LUN, Portals: spec.Portals, Discover: spec.Discover, WWID: w.rec.LUN.WWID,
+		Size: w.rec.LUN.Size, ReadOnly: spec.ReadOnly, Exclusive: spec.Exclusive, Persistent: spec.Persistent, Labels: spec.Labels,
 		RideOut: spec.RideOut, State: stateOf(w.rec.Phase), Health: volume.Down,
 		AutoDetach: spec.AutoDetach, Mounts: mounts, UnmountedFrom: w.rec.UnmountedFrom,
-		Adopted: slices.ContainsFunc(w.rec.Presence.Routes, func(r records.Route) bool { return r.Adopted != 0 }),
+		Adopted: slices.ContainsFunc(w.rec.Presence.Paths, func(r records.Path) bool { return r.Adopted != 0 }),
 	}
 }
 
@@ -138,8 +138,8 @@ func (w *worker) status(a *assessment) volume.Status {
 		if row.State == volume.PathFlapping {
 			flapping = append(flapping, p.String()+": keeps failing and returning")
 		}
-		if !a.rec.Mapped && p.session != nil {
-			status.RideOutInForce = p.session.HoldIO.String()
+		if !a.rec.LUN.Mapped && p.session != nil {
+			status.RideOutInForce = p.session.RecoveryTimeout.String()
 		}
 	}
 	status.PathsUp += a.standIns()
@@ -150,13 +150,13 @@ func (w *worker) status(a *assessment) volume.Status {
 	status.Health, status.Reason = w.health(a, status, flapping)
 	mounts, health, reason := a.mountStatuses()
 	if w.unmet != nil {
-		mounts, health, reason = append(mounts, *w.unmet), volume.Broken, w.unmet.Directory+": "+w.unmet.LastError
+		mounts, health, reason = append(mounts, *w.unmet), volume.HealthFailed, w.unmet.Directory+": "+w.unmet.LastError
 	}
-	if status.Mounts = mounts; health == volume.Broken || health != "" && status.Health == volume.Healthy {
+	if status.Mounts = mounts; health == volume.HealthFailed || health != "" && status.Health == volume.Healthy {
 		status.Health, status.Reason = health, strings.TrimSuffix(reason+"; "+status.Reason, "; ")
 	}
 	if a.describeReservation(&status, w.e.tag); a.fenced() {
-		status.Health, status.Reason, status.PathsUp = volume.Evicted, fencedReason(a.rec), 0
+		status.Health, status.Reason, status.PathsUp = volume.HealthFenced, fencedReason(a.rec), 0
 	}
 	return status
 }
@@ -178,11 +178,11 @@ func (w *worker) health(a *assessment, status volume.Status, flapping []string) 
 	case !a.goingUp():
 		return volume.Down, a.teardownReason()
 	case a.stuck() != "":
-		return volume.Broken, a.stuck()
+		return volume.HealthFailed, a.stuck()
 	case !a.serving():
 		health, reason := volume.Down, a.pathReasons()
 		if kind := volume.KindOf(cause); kind == volume.WrongDisk || kind == volume.Busy || kind == volume.Reserved || kind == volume.Unsupported {
-			health = volume.Broken
+			health = volume.HealthFailed
 		}
 		if mp := a.liveMap(); mp != nil && a.rec.Phase == records.Attached && a.failsIO() {
 			reason = "I/O fails; " + reason
@@ -196,7 +196,7 @@ func (w *worker) health(a *assessment, status volume.Status, flapping []string) 
 	var problems []string
 	refusal := a.writeRefusal()
 	switch refusal.health {
-	case volume.Broken:
+	case volume.HealthFailed:
 		return refusal.health, refusal.reason
 	case volume.Degraded:
 		problems = append(problems, refusal.reason)
@@ -209,7 +209,7 @@ func (w *worker) health(a *assessment, status volume.Status, flapping []string) 
 	if reason := a.deviceReason(); reason != "" {
 		problems = append(problems, reason)
 	}
-	if err := w.autoDetach.err; err != nil && a.rec.Unneeded {
+	if err := w.autoDetach.err; err != nil && a.rec.AutoDetachPending {
 		problems = append(problems, "its last mount has gone, but it cannot be detached: "+err.Error())
 	}
 	if w.trouble != nil {

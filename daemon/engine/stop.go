@@ -84,7 +84,7 @@ func (e *Engine) releaseHolds(a *assessment) (err error) {
 	for _, p := range a.paths {
 		unconfirmed := p.sessionUp() && a.suspect(p)
 		if a.onHold(p) && !unconfirmed {
-			if failed := e.host.ReleasePath(ctx, *p.disk); failed != nil {
+			if failed := e.host.ReinstatePath(ctx, *p.disk); failed != nil {
 				err = failed
 			}
 		}
@@ -109,14 +109,14 @@ func (e *Engine) quiesce(a *assessment) (unused bool, err error) {
 			return false, err
 		}
 	}
-	if a.gate != nil && a.gate.Shut {
+	if a.gate != nil && a.gate.Suspended {
 		e.log.Error(givingUpAtShutdown, "volume", a.rec.Spec.Name, "target", a.rec.Spec.Target)
 		if err := e.killGate(ctx, a); err != nil {
 			return false, err
 		}
 	}
 	mounted := e.unmountAll(ctx, a)
-	if a.serving() && (a.gate == nil || !a.gate.Dead && !a.gate.Shut) {
+	if a.serving() && (a.gate == nil || !a.gate.Failed && !a.gate.Suspended) {
 		if err := e.flush(ctx, a, dev.name); err != nil {
 			return false, err
 		}

@@ -191,7 +191,7 @@ func TestAMountCallCanCureARecordedMountThatFails(t *testing.T) {
 		declared.Mount = &volume.Mount{Directory: "/a"}
 		w.declared.Specs = []volume.Spec{declared}
 		w.restart()
-		w.becomes(time.Minute, "v0", volume.Broken, 1)
+		w.becomes(time.Minute, "v0", volume.HealthFailed, 1)
 
 		w.ok(w.mount("v0", on("/a")))
 		w.check(w.mounted("/a"), "format was ignored")
@@ -289,7 +289,7 @@ func TestForceGivesUpARelease(t *testing.T) {
 func TestAReleaseOutlastsAPowerCutBeforeTheLUNIsParked(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.attach(exclusive(0, p1, p2))
-		w.Lag("RemoveGate", 10*time.Second)
+		w.Lag("RemoveBarrier", 10*time.Second)
 		w.fails(w.detachAndRelease(5*time.Second), volume.Timeout)
 		w.reservedBy(false, 2)
 		w.powerCut()

@@ -5,16 +5,15 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lund-storage/lund/daemon/engine"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
 type tally struct{ w *world }
 
 func (t tally) add(what string)                 { t.w.locked(func() { t.w.tallied[what]++ }) }
-func (t tally) Repaired(layer engine.Layer)     { t.add(string(layer)) }
+func (t tally) Repaired(layer volume.Part)      { t.add(string(layer)) }
 func (t tally) LoginFailed(err error)           { t.add(string(volume.KindOf(err))) }
-func (t tally) Fencing(event engine.FenceEvent) { t.add(string(event)) }
+func (t tally) Fencing(event volume.FenceEvent) { t.add(string(event)) }
 
 // counted checks what has been counted since it was last called.
 func (w *world) counted(want map[string]int) {

@@ -9,7 +9,7 @@ import (
 // planTeardown takes a volume down from the top: device, disks, sessions, then lund's own traces.
 // The LUN is defended for as long as it has a gate.
 func (a *assessment) planTeardown() []step {
-	if a.gate != nil && !a.gate.Dead {
+	if a.gate != nil && !a.gate.Failed {
 		return append(a.planDefence(), a.planDescent()...)
 	}
 	return a.planDescent()
@@ -23,10 +23,10 @@ func (a *assessment) planDescent() []step {
 	}
 	dev, exists := a.device()
 	unmounts, mounted := a.planUnmounts()
-	protected := a.rec.Spec.ReadOnly && !a.rec.Presence.FoundReadOnly || a.rec.Presence.Shielded
+	protected := a.rec.Spec.ReadOnly && !a.rec.Presence.FoundReadOnly || a.rec.Presence.ReadOnlyForMounts
 	parking, parks := a.planParking()
 	switch mp := a.liveMap(); {
-	case exists && a.gate != nil && (a.gate.Shut || a.fenced() && !a.gate.Dead):
+	case exists && a.gate != nil && (a.gate.Suspended || a.fenced() && !a.gate.Failed):
 		return []step{{op: opKillGate}} // all else would wait at it
 	case a.rec.Force && exists && !a.forced:
 		return []step{{op: opForce}}
@@ -34,7 +34,7 @@ func (a *assessment) planDescent() []step {
 		return unmounts
 	case a.closing && a.usable() && a.needsMarkCleared():
 		return []step{{op: opCheckMark}}
-	case a.gate != nil && (!a.gate.Dead || !a.rec.Force || !a.gateLeft):
+	case a.gate != nil && (!a.gate.Failed || !a.rec.Force || !a.gateLeft):
 		return []step{{op: opRemoveGate}}
 	case parks:
 		return parking
@@ -92,20 +92,20 @@ func (a *assessment) tornDown() bool {
 func (a *assessment) keepsDisk(p path) bool {
 	// Two routes can borrow one session, and so share a disk.
 	shared := a.goingUp() && slices.ContainsFunc(a.paths, func(other path) bool {
-		return other.wanted && other.disk != nil && other.disk.Serial == p.disk.Serial
+		return other.wanted && other.disk != nil && other.disk.Instance == p.disk.Instance
 	})
 	// On lund's own session, a disk that was found becomes the volume's once the attach succeeds.
 	// So does one on an adopted session.
 	theirs := p.Found && (p.borrowed() || a.rec.Phase == records.Undoing)
 	forced := a.rec.Force && a.holdsOurs(p)
-	return shared || p.spared == p.disk.Serial || theirs && !forced
+	return shared || p.spared == p.disk.Instance || theirs && !forced
 }
 
 // keepsMap reports whether the map was there before lund, and has paths that will stay.
 func (a *assessment) keepsMap() bool {
 	going := a.diskNames(func(p path) bool { return !a.keepsDisk(p) })
 	others := hasOtherPaths(a.mp, going)
-	if !a.rec.Presence.Surveyed {
+	if !a.rec.Presence.IdentityConfirmed {
 		// lund has made no map yet, but multipathd may have made one of lund's disks.
 		return others || len(a.mp.Paths) == 0
 	}

@@ -145,7 +145,7 @@ func (c *unmountCall) advance(w *worker, a *assessment) (bool, error) {
 func (c *unmountCall) awaitDetach(w *worker, a *assessment) (bool, error) {
 	const prefix = "it is unmounted, but its volume is not detached yet, and lund keeps trying: "
 	switch {
-	case !c.asked || a.rec.Phase == records.Dormant || a.goingUp() && !a.rec.Unneeded:
+	case !c.asked || a.rec.Phase == records.Dormant || a.goingUp() && !a.rec.AutoDetachPending:
 		return true, nil
 	case w.autoDetach.err != nil && !w.autoDetach.at.Before(c.start):
 		return true, volume.Errorf(volume.KindOf(w.autoDetach.err), prefix+"%w", w.autoDetach.err)

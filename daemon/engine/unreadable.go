@@ -15,7 +15,7 @@ func placeholder(u records.Unreadable) volume.Status {
 	if err != nil || volume.FileName(name) != u.File {
 		name = u.File // a long name was shortened
 	}
-	status := volume.Status{Name: name, State: volume.Dormant, Health: volume.Broken}
+	status := volume.Status{Name: name, State: volume.Dormant, Health: volume.HealthFailed}
 	if u.Newer {
 		status.Reason = fmt.Sprintf("record %s is left alone: %v; install that lund again", u.Path, u.Err)
 		return status

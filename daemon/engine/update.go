@@ -122,8 +122,8 @@ func (c *updateCall) advance(w *worker, a *assessment) (bool, error) {
 func (c *updateCall) follows(a records.Record) bool {
 	b := *c.leader
 	return volume.SameTarget(a.Spec.InitiatorName, b.Spec.InitiatorName) && a.Spec.CHAP.User == b.Spec.CHAP.User &&
-		slices.ContainsFunc(a.Presence.Routes, func(x records.Route) bool {
-			return slices.ContainsFunc(b.Presence.Routes, func(y records.Route) bool {
+		slices.ContainsFunc(a.Presence.Paths, func(x records.Path) bool {
+			return slices.ContainsFunc(b.Presence.Paths, func(y records.Path) bool {
 				return x.Address == y.Address && x.Interface == y.Interface && volume.SameTarget(x.Target, y.Target)
 			})
 		})
@@ -161,10 +161,10 @@ func (w *worker) respecify(spec volume.Spec, also func(*records.Record)) error {
 	spec.Mount = nil
 	rec.Spec = spec
 	if moved {
-		rec.Discovered = nil
+		rec.LUN.Discovered = nil
 	}
 	pathsChange := moved && spec.Discover || !slices.Equal(w.wantedRoutes(rec), w.wantedRoutes(*w.rec))
-	if !rec.Mapped && rec.Phase == records.Attached && pathsChange {
+	if !rec.LUN.Mapped && rec.Phase == records.Attached && pathsChange {
 		return volume.Errorf(volume.Unsupported, "it is a plain disk, whose one path cannot change under I/O; start multipathd and attach it again")
 	}
 	if err := w.save(func(r *records.Record) { *r = rec; also(r) }); err != nil {

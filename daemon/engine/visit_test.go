@@ -66,7 +66,7 @@ func TestFenceEvictsFromAllLUNsOrNone(t *testing.T) {
 		b.reservedBy(true, 1)
 		b.clean()
 		a.setAll(hosttest.Serving)
-		a.becomes(3*time.Second, "v1", volume.Evicted, 0)
+		a.becomes(3*time.Second, "v1", volume.HealthFenced, 0)
 	})
 }
 
@@ -164,7 +164,7 @@ func TestQualifyNamesWhatAnArrayGetsWrong(t *testing.T) {
 			w.ok(err)
 			var got []string
 			for _, f := range findings {
-				if f.Verdict != volume.Passed {
+				if f.Verdict != volume.CheckPassed {
 					got = append(got, f.Check+" "+string(f.Verdict))
 				}
 			}

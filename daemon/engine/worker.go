@@ -294,7 +294,7 @@ func (w *worker) save(change func(*records.Record)) error {
 	change(&rec)
 	wwid := w.wwid
 	if wwid == "" {
-		wwid = rec.WWID
+		wwid = rec.LUN.WWID
 	}
 	if err := w.e.registry.claim(w.name, disksOf(rec, wwid)); err != nil {
 		return err
@@ -311,8 +311,8 @@ func (w *worker) save(change func(*records.Record)) error {
 func (w *worker) adopt(rec records.Record) {
 	w.rec, w.revision = &rec, w.revision+1
 	w.log = w.e.log.With("volume", w.name, "target", rec.Spec.Target)
-	if rec.WWID != "" {
-		w.wwid = rec.WWID
+	if rec.LUN.WWID != "" {
+		w.wwid = rec.LUN.WWID
 	}
 	w.wakeAt(w.nextCheck)
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/lund-storage/lund/daemon/config"
 	"github.com/lund-storage/lund/daemon/engine"
 	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/host/driver"
 	"github.com/lund-storage/lund/daemon/host/hosttest"
 	"github.com/lund-storage/lund/daemon/records"
 	"github.com/lund-storage/lund/daemon/volume"
@@ -66,8 +67,8 @@ type world struct {
 	*hosttest.Fake
 	t         tester
 	eye       *hosttest.Process // the test's own view of the host
-	settings  engine.Settings
-	declared  engine.Declarations
+	settings  volume.Settings
+	declared  volume.Declarations
 	lund      *engine.Engine
 	calls     sync.WaitGroup
 	survivors []records.Record // as the last crash left them
@@ -155,7 +156,7 @@ func (w *world) start() {
 	}
 	process := w.Process()
 	process.Alive = alive
-	w.lund = engine.New(recorded{process, w}, store{w, alive}, w.settings, slog.New(slog.NewTextHandler(w, nil)), tally{w})
+	w.lund = engine.New(recorded{process, w}.drivers(), store{w, alive}, w.settings, slog.New(slog.NewTextHandler(w, nil)), tally{w})
 	if err := w.lund.Start(context.Background(), w.declared, func(string) {}); err != nil {
 		w.t.Fatalf("start: %v", err)
 	}
@@ -191,23 +192,29 @@ func (w *world) restartUnableToRead(record records.Unreadable) {
 	w.start()
 }
 
-func (w *world) configure(change func(*engine.Settings)) {
+func (w *world) configure(change func(*volume.Settings)) {
 	change(&w.settings)
 	w.lund.Configure(w.settings)
 }
 
 // recorded checks the first promise at each login: the record already has that route.
 type recorded struct {
-	host.Host
+	*hosttest.Process
 	w *world
+}
+
+func (h recorded) drivers() driver.Host {
+	all := h.Drivers()
+	all.Initiator, all.Disks, all.Maps, all.Barriers, all.Mounter = h, h, h, h, h
+	return all
 }
 
 func (h recorded) Login(ctx context.Context, login host.Login) error {
 	for _, rec := range h.w.stored() {
-		if rec.Boot == h.BootID() && slices.ContainsFunc(rec.Presence.Routes, func(r records.Route) bool {
-			return r.Address == login.Address && r.Label == login.Label && volume.SameTarget(r.Target, login.Target)
+		if rec.Boot == h.BootID() && slices.ContainsFunc(rec.Presence.Paths, func(r records.Path) bool {
+			return r.Address == login.Address && r.Iface == login.Iface && volume.SameTarget(r.Target, login.Target)
 		}) {
-			return h.Host.Login(ctx, login)
+			return h.Process.Login(ctx, login)
 		}
 	}
 	panic(fmt.Sprintf("a login to %s that no record allows", login.Address))
@@ -218,7 +225,7 @@ func (h recorded) Map(wwid string) (*host.Map, error) {
 	if h.w.failsToRead("map") {
 		return nil, errUnreadable
 	}
-	return h.Host.Map(wwid)
+	return h.Process.Map(wwid)
 }
 
 // store keeps records as JSON, so that only what the format carries survives a restart.

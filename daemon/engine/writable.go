@@ -19,13 +19,13 @@ type writeRefusal struct {
 
 // askWriteRefusal finds out without a write. If the target does not answer, the last answer stands.
 func (e *Engine) askWriteRefusal(ctx context.Context, a *assessment, p path) writeRefusal {
-	if a.rec.Spec.ReadOnly || a.rec.Visit {
+	if a.rec.Spec.ReadOnly || a.rec.Probe {
 		return writeRefusal{}
 	}
 	protected, err := e.host.WriteProtected(ctx, *p.disk)
 	switch {
 	case protected:
-		return writeRefusal{volume.Broken, "writes fail: the array has write-protected the LUN; check its free space and the LUN's settings"}
+		return writeRefusal{volume.HealthFailed, "writes fail: the array has write-protected the LUN; check its free space and the LUN's settings"}
 	case isSilence(ctx, err):
 		return p.writeRefusal
 	case a.rec.Spec.Exclusive: // its defence reads the reservation
@@ -47,14 +47,14 @@ func (e *Engine) askReservationRefusal(ctx context.Context, a *assessment, p pat
 	fp := e.fencePath(a.rec, *p.disk)
 	holder, err := fp.Holder(ctx)
 	if errors.Is(err, host.ErrConflict) {
-		return writeRefusal{volume.Broken, "I/O fails: another host has the LUN by a SCSI-2 reservation; release it there"}, nil
+		return writeRefusal{volume.HealthFailed, "I/O fails: another host has the LUN by a SCSI-2 reservation; release it there"}, nil
 	}
 	if err != nil || !holder.Exists() {
 		return writeRefusal{}, err
 	}
 	reserved := "the LUN is reserved by " + holder.Describe(fp.Self)
 	if holder.LundKey() != 0 {
-		return writeRefusal{volume.Broken, "writes fail: " + reserved + "; free it with detach --release on that host, or with lunctl release"}, nil
+		return writeRefusal{volume.HealthFailed, "writes fail: " + reserved + "; free it with detach --release on that host, or with lunctl release"}, nil
 	}
 	registrants, err := e.host.Registrants(ctx, *p.disk)
 	if err != nil {
@@ -63,7 +63,7 @@ func (e *Engine) askReservationRefusal(ctx context.Context, a *assessment, p pat
 	if mayWrite(holder, registrants, p.session.Initiator) {
 		return writeRefusal{}, nil
 	}
-	return writeRefusal{volume.Broken, "writes fail: " + reserved + "; release it on the host that holds it"}, nil
+	return writeRefusal{volume.HealthFailed, "writes fail: " + reserved + "; release it on the host that holds it"}, nil
 }
 
 // mayWrite applies the reservation's type: those from RegistrantsOnly up admit every registrant, and the others only the holder.
@@ -79,13 +79,13 @@ func (a *assessment) writeRefusal() (worst writeRefusal) {
 		return writeRefusal{}
 	}
 	for i, p := range a.paths {
-		if a.diagnoses[i].serves() && p.writeRefusal.health != "" && worst.health != volume.Broken {
+		if a.diagnoses[i].serves() && p.writeRefusal.health != "" && worst.health != volume.HealthFailed {
 			worst = p.writeRefusal
 		}
 	}
 	dev, _ := a.device()
-	if worst.health != volume.Broken && dev.readOnly && !a.rec.Presence.Shielded {
-		return writeRefusal{volume.Broken, "writes fail: the kernel has the device read-only, as it does for a LUN that was write-protected " +
+	if worst.health != volume.HealthFailed && dev.readOnly && !a.rec.Presence.ReadOnlyForMounts {
+		return writeRefusal{volume.HealthFailed, "writes fail: the kernel has the device read-only, as it does for a LUN that was write-protected " +
 			"when it was scanned; detach it and attach it again"}
 	}
 	return worst

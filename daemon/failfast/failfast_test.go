@@ -68,7 +68,7 @@ func TestOnlyASessionOfLundsMapsFailsFast(t *testing.T) {
 		"and a tape":             {disks: []host.Disk{inLundsMap}, tape: true, want: "5"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			m := newMachine(t, host.PlainLabel, c.disks...)
+			m := newMachine(t, host.PlainIface, c.disks...)
 			m.tape = c.tape
 			m.checkTimer(m.start(), c.want)
 		})
@@ -76,7 +76,7 @@ func TestOnlyASessionOfLundsMapsFailsFast(t *testing.T) {
 }
 
 func TestTheLastKeeperGivesEveryTimerBack(t *testing.T) {
-	m := newMachine(t, host.PlainLabel, inLundsMap)
+	m := newMachine(t, host.PlainIface, inLundsMap)
 	k := m.start()
 	m.checkTimer(k, "0")
 
@@ -90,7 +90,7 @@ func TestTheLastKeeperGivesEveryTimerBack(t *testing.T) {
 }
 
 func TestTheTimerComesBackWhenTheSessionServesAnythingElse(t *testing.T) {
-	for _, iface := range []string{"default", host.PlainLabel} {
+	for _, iface := range []string{"default", host.PlainIface} {
 		for _, later := range [][]host.Disk{nil, {inLundsMap, plainDisk}} {
 			m := newMachine(t, iface, inLundsMap)
 			m.checkTimer(m.start(), "0")

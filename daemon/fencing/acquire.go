@@ -197,7 +197,7 @@ func (p Path) checkSupport(ctx context.Context) error {
 	}
 	// No path has this key, so the answer is a conflict wherever the command is known.
 	unknown := randomKey()
-	err := p.try(ctx, host.Abort, unknown, unknown)
+	err := p.try(ctx, host.PreemptAndAbort, unknown, unknown)
 	if volume.KindOf(err) == volume.Unsupported {
 		return unsupported("it cannot abort an evicted host's writes (no PREEMPT AND ABORT)")
 	}
@@ -268,7 +268,7 @@ func (c *Claim) seize(ctx context.Context) error {
 	p := c.path
 	var err error
 	if c.Holder.Exists() {
-		err = p.order(ctx, host.Abort, c.Key, Key(c.Holder.Key))
+		err = p.order(ctx, host.PreemptAndAbort, c.Key, Key(c.Holder.Key))
 	} else {
 		// LIO may answer with an error of any kind if a rival has removed the key.
 		err = p.order(ctx, host.Reserve, c.Key, 0)
@@ -298,7 +298,7 @@ func (c *Claim) seize(ctx context.Context) error {
 			return nil
 		}
 		for _, other := range others {
-			err = cmp.Or(err, p.try(ctx, host.Abort, c.Key, other))
+			err = cmp.Or(err, p.try(ctx, host.PreemptAndAbort, c.Key, other))
 		}
 	}
 	return volume.Errorf(volume.Failed, "other keys keep being registered on the LUN")

@@ -6,17 +6,18 @@ import (
 	"testing"
 
 	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/host/driver"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
 // contestedLUN is a free LUN as one path sees it, with a rival that can pick the path's own key.
 // The engine's tests cannot arrange that, since keys are random.
 type contestedLUN struct {
-	host.Reservations
+	driver.Reservations
 
 	own, rival, holder uint64
 	// before runs ahead of each order, and stands for what the rival does meanwhile.
-	before func(host.Order)
+	before func(host.ReserveOut)
 }
 
 func (*contestedLUN) Capabilities(context.Context, host.Disk) (host.Capabilities, error) {
@@ -34,14 +35,14 @@ func (l *contestedLUN) Reservation(context.Context, host.Disk) (host.Reservation
 	return host.Reservation{Type: host.RegistrantsOnly, Key: l.holder}, nil
 }
 
-func (l *contestedLUN) Order(_ context.Context, _ host.Disk, order host.Order) error {
+func (l *contestedLUN) ReserveOut(_ context.Context, _ host.Disk, order host.ReserveOut) error {
 	l.before(order)
 	switch {
 	case order.Key != l.own:
 		return host.ErrConflict
-	case order.Verb == host.Register:
+	case order.Action == host.Register:
 		l.own = order.Other
-	case order.Verb == host.Reserve:
+	case order.Action == host.Reserve:
 		l.holder = l.own
 	case order.Other == l.rival:
 		l.rival = 0
@@ -53,8 +54,8 @@ func TestAKeyThatARivalHasTooIsReplaced(t *testing.T) {
 	var shared uint64
 	var saved []Key
 	lun := &contestedLUN{}
-	lun.before = func(order host.Order) {
-		if order.Verb == host.Register && shared == 0 {
+	lun.before = func(order host.ReserveOut) {
+		if order.Action == host.Register && shared == 0 {
 			shared, lun.rival = order.Other, order.Other
 		}
 	}
@@ -78,8 +79,8 @@ func TestAKeyThatARivalHasTooIsReplaced(t *testing.T) {
 
 func TestARivalsWinWithTheSameKeyIsNotTakenForOurs(t *testing.T) {
 	lun := &contestedLUN{}
-	lun.before = func(order host.Order) {
-		if order.Verb == host.Reserve {
+	lun.before = func(order host.ReserveOut) {
+		if order.Action == host.Reserve {
 			lun.own, lun.rival, lun.holder = 0, order.Key, order.Key
 		}
 	}

@@ -70,9 +70,9 @@ func Admit(ctx context.Context, p Path, key Key) error {
 // ErrForgotten says that the target has dropped a path's registration, though its key still holds.
 var ErrForgotten = errors.New("the target has forgotten this path's registration")
 
-// Vouch checks that a path is still registered. Changing a key to itself needs no gate, since
+// VerifyRegistration checks that a path is still registered. Changing a key to itself needs no gate, since
 // it cannot bring a registration back.
-func Vouch(ctx context.Context, p Path, key Key) error {
+func VerifyRegistration(ctx context.Context, p Path, key Key) error {
 	if err := p.order(ctx, host.Register, key, key); !errors.Is(err, host.ErrConflict) {
 		return err
 	}

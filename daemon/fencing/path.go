@@ -7,12 +7,13 @@ import (
 	"time"
 
 	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/host/driver"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
 // Path is one way to a LUN, from the host Self.
 type Path struct {
-	Host host.Reservations
+	Host driver.Reservations
 	Disk host.Disk
 	Self Self
 	// SecondInitiator marks a path that has logged in under SecondInitiatorName, for Qualify.
@@ -54,15 +55,15 @@ func (p Path) keys(ctx context.Context) ([]Key, error) {
 	return keys, nil
 }
 
-func (p Path) order(ctx context.Context, verb host.Verb, key, other Key) error {
-	if err := p.Host.Order(ctx, p.Disk, host.Order{Verb: verb, Key: uint64(key), Other: uint64(other)}); err != nil {
+func (p Path) order(ctx context.Context, verb host.ServiceAction, key, other Key) error {
+	if err := p.Host.ReserveOut(ctx, p.Disk, host.ReserveOut{Action: verb, Key: uint64(key), Other: uint64(other)}); err != nil {
 		return fmt.Errorf("cannot %s: %w", verb, err)
 	}
 	return nil
 }
 
 // try is order where a conflict says nothing, because a reading of the reservation follows.
-func (p Path) try(ctx context.Context, verb host.Verb, key, other Key) error {
+func (p Path) try(ctx context.Context, verb host.ServiceAction, key, other Key) error {
 	if err := p.order(ctx, verb, key, other); !errors.Is(err, host.ErrConflict) {
 		return err
 	}

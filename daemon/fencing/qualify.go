@@ -51,14 +51,14 @@ func newTrial(paths []Path) *trial {
 
 func (t *trial) run(ctx context.Context) ([]volume.Finding, error) {
 	if err := t.paths[0].checkSupport(ctx); volume.KindOf(err) == volume.Unsupported {
-		return []volume.Finding{{Check: "support", Verdict: volume.Flunked, Detail: err.Error()}}, nil
+		return []volume.Finding{{Check: "support", Verdict: volume.CheckFailed, Detail: err.Error()}}, nil
 	} else if err != nil {
 		return nil, err
 	}
 	if err := t.unclaimed(ctx); err != nil {
 		return nil, err
 	}
-	findings := []volume.Finding{{Check: "support", Verdict: volume.Passed, Detail: "the target has the commands and the reservation type"}}
+	findings := []volume.Finding{{Check: "support", Verdict: volume.CheckPassed, Detail: "the target has the commands and the reservation type"}}
 	reserved := true
 	for _, check := range []struct {
 		name, promise string
@@ -73,24 +73,24 @@ func (t *trial) run(ctx context.Context) ([]volume.Finding, error) {
 		{"takeover", "a path that is evicted cannot write, and its successor can", 2, t.takeover},
 		{"parking", "the holder can change its key and keep the LUN", 1, t.parking},
 	} {
-		f := volume.Finding{Check: check.name, Verdict: volume.Passed, Detail: check.promise}
+		f := volume.Finding{Check: check.name, Verdict: volume.CheckPassed, Detail: check.promise}
 		if !reserved {
-			f.Verdict, f.Detail = volume.Skipped, "it needs a reservation"
+			f.Verdict, f.Detail = volume.CheckSkipped, "it needs a reservation"
 		} else if len(t.paths) < check.paths {
-			f.Verdict, f.Detail = volume.Skipped, "it needs two paths that work"
+			f.Verdict, f.Detail = volume.CheckSkipped, "it needs two paths that work"
 		} else if err := check.run(ctx); errors.Is(err, errUntestable) {
-			f.Verdict, f.Detail = volume.Skipped, err.Error()
+			f.Verdict, f.Detail = volume.CheckSkipped, err.Error()
 		} else if err != nil {
-			f.Verdict, f.Detail, reserved = volume.Flunked, err.Error(), check.name != "reserve"
+			f.Verdict, f.Detail, reserved = volume.CheckFailed, err.Error(), check.name != "reserve"
 		}
 		findings = append(findings, f)
 	}
 	expired := ctx.Err()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), reconnectLimit)
 	defer cancel()
-	f := volume.Finding{Check: "release", Verdict: volume.Passed, Detail: "the LUN is free again, with no keys"}
+	f := volume.Finding{Check: "release", Verdict: volume.CheckPassed, Detail: "the LUN is free again, with no keys"}
 	if err := t.release(ctx); err != nil {
-		f.Verdict, f.Detail = volume.Flunked, err.Error()
+		f.Verdict, f.Detail = volume.CheckFailed, err.Error()
 	}
 	return append(findings, f), expired
 }
@@ -190,7 +190,7 @@ func (t *trial) reconnect(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, reconnectLimit)
 	defer cancel()
 	for {
-		err := Vouch(ctx, p, t.first)
+		err := VerifyRegistration(ctx, p, t.first)
 		if volume.KindOf(err) != volume.Unreachable || pause(ctx, pollInterval) != nil {
 			return err
 		}

@@ -14,9 +14,9 @@ import (
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
-// Dead implements host.Filesystems. The mount table is no witness: recent kernels leave an
+// FailureOf implements driver.Mounter. The mount table is no witness: recent kernels leave an
 // ext4 whose journal has aborted listed as writable.
-func (f *Filesystems) Dead(ctx context.Context, m host.Mounted, thorough bool) (string, error) {
+func (f *Filesystems) FailureOf(ctx context.Context, m host.Mounted, thorough bool) (string, error) {
 	return sysfs.Call(ctx, &f.gate, fmt.Sprint("check ", m.ID), func() (string, error) {
 		var stat unix.Stat_t
 		err := unix.Lstat(m.Directory, &stat)

@@ -20,7 +20,7 @@ const ext4Features = "none,has_journal,ext_attr,resize_inode,dir_index,filetype,
 // newerXFSFeatures need a kernel after Linux 5.10. mkfs.xfs refuses even to turn off one that it does not know.
 var newerXFSFeatures = []struct{ flag, name string }{{"-i", "nrext64"}, {"-i", "exchange"}, {"-n", "parent"}, {"-m", "metadir"}}
 
-// Format implements host.Filesystems. It does not discard: a blank disk has nothing to give
+// Format implements driver.Mounter. It does not discard: a blank disk has nothing to give
 // back, and on some arrays that pass takes many minutes.
 func (f *Filesystems) Format(ctx context.Context, device, fs, uuid string, over bool) error {
 	path := filepath.Join(f.dev, device)

@@ -16,7 +16,7 @@ import (
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
-// Fsck implements host.Filesystems. XFS repairs itself as it mounts.
+// Fsck implements driver.Mounter. XFS repairs itself as it mounts.
 func (f *Filesystems) Fsck(ctx context.Context, device, fs string) error {
 	if fs != volume.Ext4 {
 		return nil

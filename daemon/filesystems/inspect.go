@@ -28,8 +28,8 @@ const (
 	small = 128 * mib
 )
 
-// Keep implements host.Filesystems.
-func (f *Filesystems) Keep(ctx context.Context, device string) (func(), error) {
+// HoldOpen implements driver.Mounter.
+func (f *Filesystems) HoldOpen(ctx context.Context, device string) (func(), error) {
 	// If the open outlasts ctx, the file is closed when it is collected.
 	file, err := sysfs.Call(ctx, &f.gate, "keep "+device, func() (*os.File, error) { return os.Open(filepath.Join(f.dev, device)) })
 	if err != nil {
@@ -43,7 +43,7 @@ func (f *Filesystems) Keep(ctx context.Context, device string) (func(), error) {
 	}, nil
 }
 
-// Inspect implements host.Filesystems.
+// Inspect implements driver.Mounter.
 func (f *Filesystems) Inspect(ctx context.Context, device string) (host.Content, error) {
 	path := filepath.Join(f.dev, device)
 	return sysfs.Call(ctx, &f.gate, "inspect "+device, func() (host.Content, error) {

@@ -47,7 +47,7 @@ func sortOptions(mount volume.Mount) (attrs int, options []string) {
 	return attrs, options
 }
 
-// Mount implements host.Filesystems. The mount is built apart from the tree and then moved onto
+// Mount implements driver.Mounter. The mount is built apart from the tree and then moved onto
 // a descriptor, so it appears whole, and no link can send it elsewhere. Each option reaches the
 // kernel by itself.
 func (f *Filesystems) Mount(ctx context.Context, device, fs string, mount volume.Mount) error {
@@ -159,7 +159,7 @@ func explainRefusal(fs string, err error) error {
 	return fmt.Errorf("the kernel refused the filesystem: %w", err)
 }
 
-// CheckOptions implements host.Filesystems.
+// CheckOptions implements driver.Mounter.
 func (*Filesystems) CheckOptions(fs string, mount volume.Mount) error {
 	_, options := sortOptions(mount)
 	config, err := configure(fs, options)
@@ -241,7 +241,7 @@ func (f *Filesystems) makeWritable(device string) error {
 	return nil
 }
 
-// UnmountAt implements host.Filesystems.
+// UnmountAt implements driver.Mounter.
 func (f *Filesystems) UnmountAt(ctx context.Context, directory string, lazy bool) error {
 	return f.gate.Do(ctx, "mount "+directory, func() error {
 		// The mount point itself is not opened: that would keep it busy, or fail if it is dead.

@@ -9,7 +9,7 @@ import (
 	"github.com/lund-storage/lund/daemon/host"
 )
 
-// MountMark implements host.Mounter.
+// MountMark implements driver.Mounter.
 func (f *Filesystems) MountMark(ctx context.Context, device, fs string) (host.MountMark, error) {
 	mark, err := f.ReadMark(ctx, device, fs)
 	if err != nil {

@@ -14,7 +14,7 @@ import (
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
-// CheckMountPoint implements host.Filesystems.
+// CheckMountPoint implements driver.Mounter.
 func (f *Filesystems) CheckMountPoint(ctx context.Context, mount volume.Mount) error {
 	// PID 1's namespace cannot always be read; then there is nothing to go by.
 	if ours, hosts := sysfs.Inode("/proc/self/ns/mnt"), sysfs.Inode("/proc/1/ns/mnt"); hosts != 0 && ours != hosts {

@@ -19,7 +19,7 @@ import (
 // xfsRemountOptions are all that a remount of XFS changes. It accepts the others, and ignores them.
 var xfsRemountOptions = []string{"inode32", "inode64", "sync", "async", "lazytime", "nolazytime"}
 
-// Reconfigure implements host.Mounter.
+// Reconfigure implements driver.Mounter.
 func (f *Filesystems) Reconfigure(ctx context.Context, m host.Mounted, options, givenBefore []string) error {
 	err := f.CheckOptions(m.FS, volume.Mount{Options: options})
 	if err != nil {
@@ -73,7 +73,7 @@ var remountFlags = map[int]uintptr{
 	unix.MOUNT_ATTR_NOATIME: unix.MS_NOATIME, unix.MOUNT_ATTR_STRICTATIME: unix.MS_STRICTATIME,
 }
 
-// SetMountFlags implements host.Mounter.
+// SetMountFlags implements driver.Mounter.
 func (f *Filesystems) SetMountFlags(ctx context.Context, m host.Mounted, options []string) error {
 	return f.onMount(ctx, m, func(root int, listed *mountinfo.Info) error {
 		// The table shows strictatime by naming no other mode.
@@ -109,7 +109,7 @@ func (f *Filesystems) onMount(ctx context.Context, m host.Mounted, change func(r
 	})
 }
 
-// FollowLinks implements host.Mounter.
+// FollowLinks implements driver.Mounter.
 func (f *Filesystems) FollowLinks(ctx context.Context, path string) (host.Destination, error) {
 	return sysfs.Call(ctx, &f.gate, "follow "+path, func() (host.Destination, error) {
 		var stat unix.Stat_t

@@ -26,8 +26,8 @@ const (
 	immutableFlag = 0x10 // FS_IMMUTABLE_FL
 )
 
-// Seal implements host.MountPoints.
-func (f *Filesystems) Seal(ctx context.Context, mount volume.Mount, create bool) error {
+// SetImmutable implements driver.MountPoints.
+func (f *Filesystems) SetImmutable(ctx context.Context, mount volume.Mount, create bool) error {
 	return f.gate.Do(ctx, "seal "+mount.Directory, func() error {
 		point, err := openBare(mount.Directory)
 		missing := errors.Is(err, unix.ENOENT)
@@ -53,8 +53,8 @@ func (f *Filesystems) Seal(ctx context.Context, mount volume.Mount, create bool)
 	})
 }
 
-// Unseal implements host.MountPoints.
-func (f *Filesystems) Unseal(ctx context.Context, directory string) error {
+// ClearImmutable implements driver.MountPoints.
+func (f *Filesystems) ClearImmutable(ctx context.Context, directory string) error {
 	return f.gate.Do(ctx, "seal "+directory, func() error {
 		if !f.hasMarker(directory) {
 			return nil
@@ -73,8 +73,8 @@ func (f *Filesystems) Unseal(ctx context.Context, directory string) error {
 	})
 }
 
-// Sealed implements host.MountPoints.
-func (f *Filesystems) Sealed() ([]string, error) {
+// ImmutablePaths implements driver.MountPoints.
+func (f *Filesystems) ImmutablePaths() ([]string, error) {
 	entries, err := os.ReadDir(f.markers)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil

@@ -30,7 +30,7 @@ func checkSealed(t *testing.T, f *Filesystems, failure error, want ...string) {
 	if failure != nil {
 		t.Fatal(failure)
 	}
-	got, err := f.Sealed()
+	got, err := f.ImmutablePaths()
 	slices.Sort(got)
 	if err != nil || !slices.Equal(got, want) {
 		t.Fatalf("sealed: %q, %v; want %q", got, err, want)
@@ -47,7 +47,7 @@ func TestMarkerStaysWhileItsDirectoryIsOutOfReach(t *testing.T) {
 	f, root := newSealer(t)
 	inner := root + "/db/wal"
 	checkSealed(t, f, f.writeMarker(inner), inner)
-	checkSealed(t, f, f.Unseal(t.Context(), inner), inner)
+	checkSealed(t, f, f.ClearImmutable(t.Context(), inner), inner)
 }
 
 func TestSealLeavesAloneWhatNoMountCouldUse(t *testing.T) {
@@ -55,13 +55,13 @@ func TestSealLeavesAloneWhatNoMountCouldUse(t *testing.T) {
 	checkSealed(t, f, os.MkdirAll(root+"/full/stray", 0o700))
 	checkSealed(t, f, os.Symlink("full/stray", root+"/link"))
 
-	checkSealed(t, f, f.Seal(t.Context(), volume.Mount{Directory: root + "/full"}, true))
-	checkSealed(t, f, f.Seal(t.Context(), volume.Mount{Directory: root + "/missing"}, false))
+	checkSealed(t, f, f.SetImmutable(t.Context(), volume.Mount{Directory: root + "/full"}, true))
+	checkSealed(t, f, f.SetImmutable(t.Context(), volume.Mount{Directory: root + "/missing"}, false))
 	_, err := os.Stat(root + "/missing")
 	if err == nil {
 		t.Error("the directory was made")
 	}
-	err = f.Seal(t.Context(), volume.Mount{Directory: root + "/link"}, true)
+	err = f.SetImmutable(t.Context(), volume.Mount{Directory: root + "/link"}, true)
 	if err == nil {
 		t.Error("a symbolic link was followed")
 	}

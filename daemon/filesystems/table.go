@@ -16,12 +16,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/host/driver"
 	"github.com/lund-storage/lund/daemon/sysfs"
 )
 
 const mountTable = "/proc/self/mountinfo"
 
-// Filesystems implements host.Mounter and host.MountPoints.
+// Filesystems implements driver.Mounter and driver.MountPoints.
 type Filesystems struct {
 	sys, dev string
 	markers  string // the directory that says which mount points lund has sealed
@@ -36,8 +37,8 @@ type Filesystems struct {
 }
 
 var (
-	_ host.Mounter     = (*Filesystems)(nil)
-	_ host.MountPoints = (*Filesystems)(nil)
+	_ driver.Mounter     = (*Filesystems)(nil)
+	_ driver.MountPoints = (*Filesystems)(nil)
 )
 
 // New returns the machine's filesystems.
@@ -95,7 +96,7 @@ func (f *Filesystems) current() (map[string][]*mountinfo.Info, error) {
 	return f.table, nil
 }
 
-// MountsAt implements host.Filesystems.
+// MountsAt implements driver.Mounter.
 func (f *Filesystems) MountsAt(directory string) ([]host.Mounted, error) {
 	table, err := f.current()
 	var found []host.Mounted

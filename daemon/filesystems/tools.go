@@ -57,7 +57,7 @@ func (e *toolError) Error() string {
 	return fmt.Sprintf("%s failed (%v): %s", e.program, e.status, sysfs.Tidy(e.output[max(0, len(e.output)-last):]))
 }
 
-// Grow implements host.Filesystems.
+// Grow implements driver.Mounter.
 func (f *Filesystems) Grow(ctx context.Context, m host.Mounted) error {
 	if m.FS == volume.XFS {
 		return run(ctx, m.FS, 0, "xfs_growfs", "-d", m.Directory)

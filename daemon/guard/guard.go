@@ -33,12 +33,12 @@ type Host interface {
 	Disk(session host.Session, lun uint64) (*host.Disk, error)
 	Map(wwid string) (*host.Map, error)
 	ScanPath(ctx context.Context, session host.Session, lun uint64, knownWWID string) error
-	Vouch(disk host.Disk) error
+	ReleaseToUdev(disk host.Disk) error
 	RemoveDisk(ctx context.Context, disk host.Disk) error
 	Identify(ctx context.Context, disk host.Disk) (host.Identity, error)
-	Silence(ctx context.Context, disk host.Disk) error
-	HoldPath(ctx context.Context, disk host.Disk) error
-	ReleasePath(ctx context.Context, disk host.Disk) error
+	SetOffline(ctx context.Context, disk host.Disk) error
+	FailPath(ctx context.Context, disk host.Disk) error
+	ReinstatePath(ctx context.Context, disk host.Disk) error
 }
 
 // Guard watches the paths of the volumes that lund has left attached.
@@ -51,11 +51,11 @@ type Guard struct {
 func New(h Host, stored []records.Record, log *slog.Logger) *Guard {
 	g := &Guard{host: h}
 	for _, rec := range stored {
-		hasMap := rec.Boot == h.BootID() && rec.Mapped && rec.Presence.Surveyed
+		hasMap := rec.Boot == h.BootID() && rec.LUN.Mapped && rec.Presence.IdentityConfirmed
 		if hasMap {
 			g.volumes = append(g.volumes, &guarded{
 				host: h, rec: rec, log: log.With("volume", rec.Spec.Name),
-				wakeUp: make(chan struct{}, 1), held: map[uint64]bool{}, refused: map[records.Route]bool{},
+				wakeUp: make(chan struct{}, 1), held: map[uint64]bool{}, refused: map[records.Path]bool{},
 			})
 		}
 	}
@@ -99,7 +99,7 @@ type guarded struct {
 	wakeUp chan struct{}
 	held   map[uint64]bool // by the disk's serial
 	// refused has the routes on which a scan has found another disk.
-	refused map[records.Route]bool
+	refused map[records.Path]bool
 
 	mu       sync.Mutex
 	sessions []int // that its paths were last seen on
@@ -116,11 +116,11 @@ type path struct {
 
 func (p path) answers() bool { return p.session.Up && p.disk.State == host.DiskRunning }
 
-func (v *guarded) holds(p path) bool { return v.held[p.disk.Serial] }
+func (v *guarded) holds(p path) bool { return v.held[p.disk.Instance] }
 
 func (v *guarded) notify(event host.Event) {
 	v.mu.Lock()
-	concerned := event.Kind == host.Lost || event.WWID == v.rec.WWID || slices.Contains(v.sessions, event.Session)
+	concerned := event.Kind == host.Lost || event.WWID == v.rec.LUN.WWID || slices.Contains(v.sessions, event.Session)
 	v.mu.Unlock()
 	if concerned {
 		select {
@@ -167,7 +167,7 @@ func (v *guarded) check(ctx context.Context) (settled bool) {
 		}
 	}
 	settled = !slices.ContainsFunc(paths, v.holds)
-	for _, route := range v.rec.Presence.Routes {
+	for _, route := range v.rec.Presence.Paths {
 		done := v.regain(ctx, route)
 		settled = settled && done
 	}
@@ -175,7 +175,7 @@ func (v *guarded) check(ctx context.Context) (settled bool) {
 }
 
 // look returns nil for what is absent or cannot be read. The latter is a session or a disk that is going.
-func (v *guarded) look(route records.Route) (*host.Session, *host.Disk) {
+func (v *guarded) look(route records.Path) (*host.Session, *host.Disk) {
 	sessions, _ := v.host.Sessions(route.Target)
 	session := route.SessionAmong(sessions, v.rec.Spec)
 	if session == nil {
@@ -186,18 +186,18 @@ func (v *guarded) look(route records.Route) (*host.Session, *host.Disk) {
 }
 
 func (v *guarded) paths() (paths []path) {
-	mp, err := v.host.Map(v.rec.WWID)
+	mp, err := v.host.Map(v.rec.LUN.WWID)
 	if err != nil || mp == nil {
 		return nil
 	}
 	var ids []int
-	for _, route := range v.rec.Presence.Routes {
+	for _, route := range v.rec.Presence.Paths {
 		session, disk := v.look(route)
 		if session != nil {
 			ids = append(ids, session.ID)
 		}
 		// Two routes can borrow one session, and so share a disk.
-		if disk == nil || slices.ContainsFunc(paths, func(p path) bool { return p.disk.Serial == disk.Serial }) {
+		if disk == nil || slices.ContainsFunc(paths, func(p path) bool { return p.disk.Instance == disk.Instance }) {
 			continue
 		}
 		entry, inMap := mp.Paths[disk.Name]
@@ -212,16 +212,16 @@ func (v *guarded) paths() (paths []path) {
 }
 
 func (v *guarded) mayWrite(session host.Session) bool {
-	hasKey := func(route records.Route) bool { return route.HasKeyOn(session.ID) }
-	return !v.rec.Spec.Exclusive || slices.ContainsFunc(v.rec.Presence.Routes, hasKey)
+	hasKey := func(route records.Path) bool { return route.HasKeyOn(session.ID) }
+	return !v.rec.Spec.Exclusive || slices.ContainsFunc(v.rec.Presence.Paths, hasKey)
 }
 
 // hold counts the path as held even if the command fails, so that it is confirmed all the same.
 func (v *guarded) hold(ctx context.Context, p path) {
 	ctx, cancel := context.WithTimeout(ctx, commandLimit)
 	defer cancel()
-	v.held[p.disk.Serial] = true
-	err := v.host.HoldPath(ctx, p.disk)
+	v.held[p.disk.Instance] = true
+	err := v.host.FailPath(ctx, p.disk)
 	if err != nil {
 		v.log.Warn("cannot hold a path", "disk", p.disk.Name, "error", err)
 	}
@@ -232,12 +232,12 @@ func (v *guarded) release(ctx context.Context, p path) {
 	if !p.mayWrite {
 		return
 	}
-	err := v.host.ReleasePath(ctx, p.disk)
+	err := v.host.ReinstatePath(ctx, p.disk)
 	if err != nil {
 		v.log.Warn("cannot release a path", "disk", p.disk.Name, "error", err)
 		return
 	}
-	delete(v.held, p.disk.Serial)
+	delete(v.held, p.disk.Instance)
 }
 
 // confirm releases a path that leads to the volume. Any other disk is set offline,
@@ -249,11 +249,11 @@ func (v *guarded) confirm(ctx context.Context, p path) {
 	switch {
 	case err != nil:
 		v.log.Debug("cannot identify a path yet", "disk", p.disk.Name, "error", err)
-	case identity.WWID == v.rec.WWID:
+	case identity.WWID == v.rec.LUN.WWID:
 		v.release(ctx, p)
 	default:
 		v.log.Error(anotherDisk, "disk", p.disk.Name, "wwid", identity.WWID)
-		err = v.host.Silence(ctx, p.disk)
+		err = v.host.SetOffline(ctx, p.disk)
 		if err != nil {
 			v.log.Warn("cannot set a disk offline", "disk", p.disk.Name, "error", err)
 		}

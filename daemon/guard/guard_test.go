@@ -35,15 +35,15 @@ func onMachine(t *testing.T, story func(*machine)) {
 		m := &machine{Fake: hosttest.New(), t: t}
 		m.AddTarget(iqn, portals...)
 		m.SetLUN(iqn, 0, ours)
-		m.rec = records.Record{Boot: m.Process().BootID(), WWID: ours.WWID, Mapped: true, Phase: records.Attached}
-		m.rec.Presence.Surveyed = true
+		m.rec = records.Record{Boot: m.Process().BootID(), LUN: records.LUN{WWID: ours.WWID, Mapped: true}, Phase: records.Attached}
+		m.rec.Presence.IdentityConfirmed = true
 		for _, portal := range portals {
 			m.AdminLogin(iqn, portal, 0)
 		}
 		sessions, _ := m.Process().Sessions(iqn)
 		for _, s := range sessions {
-			route := records.Route{Portal: s.Portal, Address: s.Portal.Address(), Target: iqn, Adopted: s.ID}
-			m.rec.Presence.Routes = append(m.rec.Presence.Routes, route)
+			route := records.Path{Portal: s.Portal, Address: s.Portal.Address(), Target: iqn, Adopted: s.ID}
+			m.rec.Presence.Paths = append(m.rec.Presence.Paths, route)
 		}
 		m.AdminMap(ours.WWID)
 		time.Sleep(time.Minute)
@@ -139,7 +139,7 @@ func TestAPathWithoutTheKeyIsNeverReinstated(t *testing.T) {
 			onMachine(t, func(m *machine) {
 				sessions, _ := m.Process().Sessions(iqn)
 				m.rec.Spec.Exclusive = true
-				m.rec.Presence.Routes[0].Admitted = sessions[0].ID
+				m.rec.Presence.Paths[0].RegisteredOn = sessions[0].ID
 				g, stop := m.guard()
 				m.setPortals(hosttest.Refusing)
 
@@ -194,7 +194,7 @@ func TestADiskThatLundDeletedInAnOutageIsRegainedIfItMayBeUsed(t *testing.T) {
 				stop()
 				m.checkActive(c.active)
 				disks := 0
-				for _, route := range m.rec.Presence.Routes {
+				for _, route := range m.rec.Presence.Paths {
 					_, disk := g.volumes[0].look(route)
 					if disk != nil {
 						disks++

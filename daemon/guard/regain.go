@@ -8,11 +8,11 @@ import (
 
 // regain brings back a path whose disk a hold has deleted, be it lund's hold or the guard's.
 // It reports whether it is done with the route.
-func (v *guarded) regain(ctx context.Context, route records.Route) (done bool) {
+func (v *guarded) regain(ctx context.Context, route records.Path) (done bool) {
 	session, disk := v.look(route)
 	wanted := v.rec.Phase == records.Attached && session != nil && v.mayWrite(*session) && !v.refused[route]
 	switch {
-	case !wanted, disk != nil && !disk.Withheld:
+	case !wanted, disk != nil && !disk.HeldFromUdev:
 		return true
 	case !session.Up:
 		return false
@@ -21,7 +21,7 @@ func (v *guarded) regain(ctx context.Context, route records.Route) (done bool) {
 	defer cancel()
 	var err error
 	if disk == nil {
-		err = v.host.ScanPath(ctx, *session, route.LUN, v.rec.WWID)
+		err = v.host.ScanPath(ctx, *session, route.LUN, v.rec.LUN.WWID)
 	}
 	if err == nil {
 		err = v.judge(ctx, route)
@@ -33,17 +33,17 @@ func (v *guarded) regain(ctx context.Context, route records.Route) (done bool) {
 }
 
 // judge hands a newly scanned disk to multipathd if it is the volume's, and deletes any other.
-func (v *guarded) judge(ctx context.Context, route records.Route) error {
+func (v *guarded) judge(ctx context.Context, route records.Path) error {
 	_, disk := v.look(route)
-	if disk == nil || disk.Name == "" || !disk.Withheld {
+	if disk == nil || disk.Name == "" || !disk.HeldFromUdev {
 		return nil
 	}
 	identity, err := v.host.Identify(ctx, *disk)
 	if err != nil {
 		return err
 	}
-	if identity.WWID == v.rec.WWID {
-		return v.host.Vouch(*disk)
+	if identity.WWID == v.rec.LUN.WWID {
+		return v.host.ReleaseToUdev(*disk)
 	}
 	v.log.Error(anotherDisk, "disk", disk.Name, "wwid", identity.WWID)
 	err = v.host.RemoveDisk(ctx, *disk)

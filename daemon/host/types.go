@@ -12,25 +12,25 @@ import (
 type Login struct {
 	Target    string
 	Address   netip.AddrPort
-	Label     string // the session's iface name, by which lund knows its own
+	Iface     string // the session's iface name, by which lund knows its own
 	Interface string // an open-iscsi iface to copy, or a network device to bind to
 	Initiator string // empty means the interface's, or else the host's
 	CHAP      volume.CHAP
 	// DiscoveryCHAP lets a failed login ask whether the portal lists the target.
-	DiscoveryCHAP volume.CHAP
-	HoldIO        volume.RideOut // open-iscsi's replacement_timeout
-	Timeout       time.Duration  // for this login, and for each of iscsid's reconnections
+	DiscoveryCHAP   volume.CHAP
+	RecoveryTimeout volume.RideOut // open-iscsi's replacement_timeout
+	Timeout         time.Duration  // for this login, and for each of iscsid's reconnections
 }
 
-// PlainLabel is the iface name of lund's sessions; those with credentials, an interface or an
+// PlainIface is the iface name of lund's sessions; those with credentials, an interface or an
 // initiator name of their own add a hash. The kernel keeps the name with the session, so whose
 // session it is can never be lost in a crash.
-const PlainLabel = "lund"
+const PlainIface = "lund"
 
-var ownLabels = regexp.MustCompile(`^lund(-[0-9a-f]{12})?$`)
+var ownIfaces = regexp.MustCompile(`^lund(-[0-9a-f]{12})?$`)
 
-// OwnLabel reports whether a session with this iface name is lund's.
-func OwnLabel(label string) bool { return ownLabels.MatchString(label) }
+// OwnIface reports whether a session with this iface name is lund's.
+func OwnIface(label string) bool { return ownIfaces.MatchString(label) }
 
 // Session is an iSCSI session that has logged in at least once.
 type Session struct {
@@ -38,13 +38,13 @@ type Session struct {
 	Target    string
 	Portal    volume.Portal // the one that was asked for, even after a redirect
 	Current   string        // the peer now; empty while down
-	Label     string        // the iface name
+	Iface     string        // the iface name
 	NetDevice string        // empty unless bound to one
 	Initiator string
 	// HostInitiator is set if Initiator is the host's own name.
-	HostInitiator bool
-	Up            bool
-	HoldIO        volume.RideOut
+	HostInitiator   bool
+	Up              bool
+	RecoveryTimeout volume.RideOut
 }
 
 // DiskState is the kernel's view of a disk.
@@ -62,16 +62,16 @@ type Disk struct {
 	Session int
 	LUN     uint64
 	Name    string // such as "sdc"; empty while the kernel is still probing
-	// Serial tells this disk from any earlier or later one with the same name or LUN.
-	Serial uint64
-	State  DiskState
+	// Instance tells this disk from any earlier or later one with the same name or LUN.
+	Instance uint64
+	State    DiskState
 	// WWID and Size are what the kernel read at the scan, and may be stale.
-	WWID     string
-	Size     uint64
-	ReadOnly bool
-	Withheld bool   // udev waits until it is vouched for or removed, and deletes it after a minute
-	Settled  bool   // udev has finished with it
-	MapWWID  string // of the multipath map that holds it, if one does
+	WWID         string
+	Size         uint64
+	ReadOnly     bool
+	HeldFromUdev bool   // udev waits until it is vouched for or removed, and deletes it after a minute
+	Settled      bool   // udev has finished with it
+	MapWWID      string // of the multipath map that holds it, if one does
 }
 
 // Identity is a target's fresh answer about a disk.
@@ -85,9 +85,9 @@ type Identity struct {
 
 // Claimant is a disk that goes by some WWID.
 type Claimant struct {
-	Disk   string
-	Serial uint64 // as in Disk
-	Target string // empty if it is not an iSCSI disk
+	Disk     string
+	Instance uint64 // as in Disk
+	Target   string // empty if it is not an iSCSI disk
 }
 
 // Map is a multipath device.
@@ -95,11 +95,11 @@ type Map struct {
 	WWID     string
 	Name     string // device-mapper's, such as "mpatha"
 	Device   string // such as "dm-3"
-	Serial   uint64 // as in Disk
+	Instance uint64 // as in Disk
 	Size     uint64
 	ReadOnly bool
 	Queueing bool // I/O is held while no path works
-	Dead     bool // KillMap has been at it, and something still has it open
+	Failed   bool // FailMap has been at it, and something still has it open
 	// Paths is keyed by disk name.
 	Paths map[string]MapPath
 	// RideOut is nil until multipathd has dealt with the first SetRideOut of this process.

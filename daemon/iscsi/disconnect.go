@@ -16,7 +16,7 @@ import (
 	"github.com/lund-storage/lund/daemon/sysfs"
 )
 
-// Disconnect implements host.Reservations. A SCSI reset would do it too, but would reach the
+// Disconnect implements driver.Reservations. A SCSI reset would do it too, but would reach the
 // target's other LUNs.
 func (i *Initiator) Disconnect(session int) error {
 	dir := fmt.Sprintf("%s/class/iscsi_connection/connection%d:0", i.sys, session)

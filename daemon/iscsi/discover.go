@@ -14,7 +14,7 @@ import (
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
-// Discover implements host.Initiator.
+// Discover implements driver.Initiator.
 func (i *Initiator) Discover(ctx context.Context, login host.Login) ([]volume.Target, error) {
 	release, err := i.slots.take(ctx, login.Address.String())
 	if err != nil {
@@ -26,7 +26,7 @@ func (i *Initiator) Discover(ctx context.Context, login host.Login) ([]volume.Ta
 
 func (i *Initiator) discover(ctx context.Context, login host.Login) ([]volume.Target, error) {
 	const prefix = "discovery.sendtargets."
-	login.Label = "lund"
+	login.Iface = "lund"
 	iface, err := i.binding(login)
 	if err != nil {
 		return nil, err
@@ -49,7 +49,7 @@ func (i *Initiator) discover(ctx context.Context, login host.Login) ([]volume.Ta
 	})
 	// The settings go in a discovery record, since iscsiadm skips iscsid.conf if iscsid is busy for a second.
 	record := fmt.Sprintf("send_targets/%s,%d/st_config", asked.Addr(), asked.Port())
-	files, err := i.database(map[string]settings{record: config, "ifaces/" + login.Label: iface})
+	files, err := i.database(map[string]settings{record: config, "ifaces/" + login.Iface: iface})
 	if err != nil {
 		return nil, err
 	}
@@ -57,7 +57,7 @@ func (i *Initiator) discover(ctx context.Context, login host.Login) ([]volume.Ta
 	attempt, cancel := context.WithTimeout(ctx, 2*timeout(login)+slack)
 	defer cancel()
 	result, err := i.iscsiadm(attempt, view{files: files}, "--mode", "discoverydb", "--discover", "--type", "sendtargets",
-		"--portal", asked.String(), "--interface", login.Label, "--op", "nonpersistent")
+		"--portal", asked.String(), "--interface", login.Iface, "--op", "nonpersistent")
 	switch {
 	case err != nil && ctx.Err() == nil && attempt.Err() != nil:
 		return nil, volume.Errorf(volume.Unreachable, "the portal did not finish its answer; check that it is an iSCSI target")

@@ -15,7 +15,7 @@ import (
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
-// Credentials implements host.Inventory.
+// Credentials implements driver.Inventory.
 func (i *Initiator) Credentials(session host.Session) (volume.CHAP, error) {
 	var failed error
 	read := func(name string) string {
@@ -32,7 +32,7 @@ func (i *Initiator) Credentials(session host.Session) (volume.CHAP, error) {
 	return chap, failed
 }
 
-// NodeRecords implements host.Inventory. A record is nodes/TARGET/ADDRESS,PORT,TAG/IFACE, or
+// NodeRecords implements driver.Inventory. A record is nodes/TARGET/ADDRESS,PORT,TAG/IFACE, or
 // nodes/TARGET/ADDRESS,PORT if it was made without a tag.
 func (i *Initiator) NodeRecords() (records []host.NodeRecord, _ error) {
 	for _, root := range i.roots {
@@ -63,9 +63,9 @@ func nodeAt(path string, parts []string) (host.NodeRecord, bool) {
 	port, _, _ := strings.Cut(rest, ",")
 	portal, err := volume.ParsePortal(net.JoinHostPort(strings.Trim(address, "[]"), port))
 	found, _ := ReadSettings(path, "") // one that cannot be read is a record all the same
-	record := host.NodeRecord{Target: parts[0], Portal: portal, Label: cmp.Or(found["iface.iscsi_ifacename"], "default"), Path: path}
+	record := host.NodeRecord{Target: parts[0], Portal: portal, Iface: cmp.Or(found["iface.iscsi_ifacename"], "default"), Path: path}
 	if len(parts) == 3 {
-		record.Label = parts[2]
+		record.Iface = parts[2]
 	}
 	record.AtBoot = slices.ContainsFunc([]string{found["node.startup"], found["node.conn[0].startup"]}, func(when string) bool {
 		return when == "automatic" || when == "onboot"
@@ -73,7 +73,7 @@ func nodeAt(path string, parts []string) (host.NodeRecord, bool) {
 	return record, err == nil
 }
 
-// RemoveNodeRecord implements host.Inventory. It does without iscsiadm, which sees only one of
+// RemoveNodeRecord implements driver.Inventory. It does without iscsiadm, which sees only one of
 // the databases, and fails on records that another version wrote.
 func (i *Initiator) RemoveNodeRecord(record host.NodeRecord) error {
 	for _, root := range i.roots {

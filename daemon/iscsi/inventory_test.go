@@ -26,7 +26,7 @@ func TestNodeRecordsOfBothShapesInBothPlaces(t *testing.T) {
 	records, err := i.NodeRecords()
 	var got []string
 	for _, r := range records {
-		got = append(got, fmt.Sprint(r.Target, " ", r.Portal, " ", r.Label, " ", r.AtBoot, " ", i.RemoveNodeRecord(r), i.RemoveNodeRecord(r)))
+		got = append(got, fmt.Sprint(r.Target, " ", r.Portal, " ", r.Iface, " ", r.AtBoot, " ", i.RemoveNodeRecord(r), i.RemoveNodeRecord(r)))
 	}
 	if want := []string{"iqn.a 192.0.2.1:3260 default true <nil> <nil>", "iqn.b [2001:db8::1]:860 eth1 false <nil> <nil>"}; err != nil || !slices.Equal(got, want) {
 		t.Errorf("got %q, %v", got, err)

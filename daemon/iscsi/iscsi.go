@@ -18,11 +18,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/host/driver"
 	"github.com/lund-storage/lund/daemon/sysfs"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
-// Initiator implements host.Initiator.
+// Initiator implements driver.Initiator.
 type Initiator struct {
 	sys string
 	// roots are where open-iscsi may keep its database: the first up to 2.1.8, the second
@@ -41,7 +42,7 @@ type Initiator struct {
 	listedAt uint64               // the kernel's count of uevents when known was last complete
 }
 
-var _ host.Initiator = (*Initiator)(nil)
+var _ driver.Initiator = (*Initiator)(nil)
 
 // New returns the machine's initiator.
 func New() *Initiator {
@@ -56,7 +57,7 @@ func New() *Initiator {
 	}
 }
 
-// Sessions implements host.Initiator.
+// Sessions implements driver.Initiator.
 func (i *Initiator) Sessions(target string) ([]host.Session, error) {
 	sessions, _, err := i.list(target)
 	for n := range sessions {
@@ -65,7 +66,7 @@ func (i *Initiator) Sessions(target string) ([]host.Session, error) {
 	return sessions, err
 }
 
-// PendingLogins implements host.Initiator.
+// PendingLogins implements driver.Initiator.
 func (i *Initiator) PendingLogins() (sessions []host.Session) {
 	_, pending, _ := i.list("")
 	for _, id := range pending {
@@ -140,7 +141,7 @@ func (i *Initiator) describe(id int) (host.Session, bool) {
 	dir := sysfs.SessionDir(i.sys, id)
 	session := host.Session{
 		ID:        id,
-		Label:     sysfs.Text(dir, "ifacename"),
+		Iface:     sysfs.Text(dir, "ifacename"),
 		Initiator: sysfs.Text(dir, "initiatorname"),
 	}
 	if n, ok := sysfs.SessionHost(i.sys, id); ok {
@@ -184,14 +185,14 @@ func (i *Initiator) refresh(session *host.Session) {
 	}
 	text := dir.Text("recovery_tmo")
 	if n, _ := strconv.Atoi(text); text == "off" || n < 0 {
-		session.HoldIO = volume.Forever
+		session.RecoveryTimeout = volume.Forever
 	} else {
-		session.HoldIO = volume.RideOut(time.Duration(n) * time.Second)
+		session.RecoveryTimeout = volume.RideOut(time.Duration(n) * time.Second)
 	}
 }
 
-// HoldIO implements host.Initiator.
-func (i *Initiator) HoldIO(session host.Session, d volume.RideOut) error {
+// SetRecoveryTimeout implements driver.Initiator.
+func (i *Initiator) SetRecoveryTimeout(session host.Session, d volume.RideOut) error {
 	value := "off"
 	if d != volume.Forever {
 		value = seconds(time.Duration(d))

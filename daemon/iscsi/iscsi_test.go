@@ -63,7 +63,7 @@ func (m *machine) addSession(id int, target, address string) string {
 }
 
 func plainLogin() host.Login {
-	return host.Login{Target: target, Address: netip.MustParseAddrPort("192.0.2.1:3260"), Label: "lund", Timeout: 5 * time.Second}
+	return host.Login{Target: target, Address: netip.MustParseAddrPort("192.0.2.1:3260"), Iface: "lund", Timeout: 5 * time.Second}
 }
 
 func TestSessionsGoByThePortalThatWasAskedFor(t *testing.T) {
@@ -72,7 +72,7 @@ func TestSessionsGoByThePortalThatWasAskedFor(t *testing.T) {
 	m.addSession(10, target+"2", "192.0.2.1")
 	want := host.Session{
 		ID: 1, Target: target, Portal: volume.Portal{Host: "2001:db8::1", Port: 3260}, Current: "192.0.2.99:3261",
-		Label: "lund", Initiator: hostName, HostInitiator: true, Up: true, HoldIO: volume.RideOut(2 * time.Minute),
+		Iface: "lund", Initiator: hostName, HostInitiator: true, Up: true, RecoveryTimeout: volume.RideOut(2 * time.Minute),
 	}
 	check := func(want ...host.Session) {
 		t.Helper()
@@ -83,7 +83,7 @@ func TestSessionsGoByThePortalThatWasAskedFor(t *testing.T) {
 	check(want)
 
 	m.Put(dir, files{"state": "FREE", "recovery_tmo": "off"})
-	want.Up, want.Current, want.HoldIO = false, "", volume.Forever
+	want.Up, want.Current, want.RecoveryTimeout = false, "", volume.Forever
 	check(want)
 
 	m.Remove("class/iscsi_session/session1")
@@ -126,7 +126,7 @@ func TestHoldIONeverRoundsToZero(t *testing.T) {
 	m := newMachine(t)
 	dir := m.addSession(1, target, "192.0.2.1")
 	for d, want := range map[volume.RideOut]string{0: "0", volume.RideOut(time.Millisecond): "1", volume.Forever: "off"} {
-		err := m.HoldIO(host.Session{ID: 1}, d)
+		err := m.SetRecoveryTimeout(host.Session{ID: 1}, d)
 		if got := sysfs.Text(m.Root, dir, "recovery_tmo"); err != nil || got != want {
 			t.Errorf("%v: got %q, %v", d, got, err)
 		}
@@ -154,7 +154,7 @@ func TestInterfaces(t *testing.T) {
 
 func TestLogoutBelievesTheKernel(t *testing.T) {
 	m := newMachine(t)
-	session := host.Session{ID: 1, Label: "lund"}
+	session := host.Session{ID: 1, Iface: "lund"}
 	if err := m.Logout(t.Context(), session); err != nil || len(m.calls) != 0 {
 		t.Errorf("of no session: %v, after %d calls", err, len(m.calls))
 	}

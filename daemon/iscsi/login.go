@@ -24,7 +24,7 @@ const (
 	logoutLimit = 45 * time.Second
 )
 
-// Login implements host.Initiator.
+// Login implements driver.Initiator.
 func (i *Initiator) Login(ctx context.Context, login host.Login) error {
 	release, err := i.slots.take(ctx, login.Address.String())
 	if err != nil {
@@ -46,7 +46,7 @@ func (i *Initiator) login(ctx context.Context, login host.Login) error {
 	if err != nil {
 		return err
 	}
-	path := fmt.Sprintf("nodes/%s/%s,%d,1/%s", login.Target, record["node.conn[0].address"], login.Address.Port(), login.Label)
+	path := fmt.Sprintf("nodes/%s/%s,%d,1/%s", login.Target, record["node.conn[0].address"], login.Address.Port(), login.Iface)
 	files, err := i.database(map[string]settings{path: record})
 	if err != nil {
 		return err
@@ -84,7 +84,7 @@ func (i *Initiator) login(ctx context.Context, login host.Login) error {
 func (i *Initiator) hasSession(login host.Login) bool {
 	portal := volume.Portal{Host: login.Address.Addr().Unmap().String(), Port: login.Address.Port()}
 	sessions, _, _ := i.list(login.Target)
-	return slices.ContainsFunc(sessions, func(s host.Session) bool { return s.Label == login.Label && s.Portal == portal })
+	return slices.ContainsFunc(sessions, func(s host.Session) bool { return s.Iface == login.Iface && s.Portal == portal })
 }
 
 // unlisted reports whether discovery works and does not name the target. LIO (Linux 6.1)
@@ -126,11 +126,11 @@ func negotiationRefused(record settings) error {
 // its id. The name and the transport must match.
 func (i *Initiator) ifaceOf(session host.Session) map[string]settings {
 	driver := i.driverOf(session.ID)
-	if driver == "" || !sysfs.PlainWord(session.Label) {
+	if driver == "" || !sysfs.PlainWord(session.Iface) {
 		return nil
 	}
-	return map[string]settings{"ifaces/" + session.Label: {
-		"iface.iscsi_ifacename": session.Label,
+	return map[string]settings{"ifaces/" + session.Iface: {
+		"iface.iscsi_ifacename": session.Iface,
 		keyTransport:            strings.TrimPrefix(driver, "iscsi_"),
 	}}
 }
@@ -143,7 +143,7 @@ func (i *Initiator) driverOf(session int) string {
 	return sysfs.Text(i.sys, "class/scsi_host/host"+strconv.Itoa(n), "proc_name")
 }
 
-// Logout implements host.Initiator.
+// Logout implements driver.Initiator.
 func (i *Initiator) Logout(ctx context.Context, session host.Session) error {
 	gone := func() bool { return i.gone(session.ID) }
 	if i.halfEnded(ctx, session.ID) {
@@ -205,7 +205,7 @@ func (i *Initiator) Logout(ctx context.Context, session host.Session) error {
 	return result.failure()
 }
 
-// Unbound implements host.Initiator.
+// Unbound implements driver.Initiator.
 func (i *Initiator) Unbound(session host.Session) bool {
 	return sysfs.Text(sysfs.SessionDir(i.sys, session.ID), "target_state") == "UNBOUND"
 }

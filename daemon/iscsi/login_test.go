@@ -42,7 +42,7 @@ node.session.auth.password = inherited
 node.session.auth.password_length = 9
 node.session.auth.password_in = inherited`})
 	login := plainLogin()
-	login.HoldIO = volume.Forever
+	login.RecoveryTimeout = volume.Forever
 	if err := m.Login(t.Context(), login); err != nil {
 		t.Fatal(err)
 	}
@@ -70,7 +70,7 @@ func TestUnsafeLoginsNeverReachIscsiadm(t *testing.T) {
 		"line break":  func(l *host.Login) { l.CHAP = volume.CHAP{User: "u", Secret: "x\nnode.startup = automatic"} },
 		"long secret": func(l *host.Login) { l.CHAP = volume.CHAP{User: "u", Secret: volume.Secret(strings.Repeat("x", 256))} },
 		"target":      func(l *host.Login) { l.Target = "../../x" },
-		"label":       func(l *host.Login) { l.Label = "../x" },
+		"label":       func(l *host.Login) { l.Iface = "../x" },
 	} {
 		m, login := newMachine(t), plainLogin()
 		spoil(&login)

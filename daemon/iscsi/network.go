@@ -23,7 +23,7 @@ import (
 // reachLimit leaves room for one lost SYN, which is sent again after a second.
 const reachLimit = 3 * time.Second
 
-// Resolve implements host.Initiator.
+// Resolve implements driver.Initiator.
 func (i *Initiator) Resolve(ctx context.Context, name string) ([]netip.Addr, error) {
 	addrs, err := net.DefaultResolver.LookupNetIP(ctx, "ip", name)
 	if err != nil {
@@ -42,7 +42,7 @@ func (i *Initiator) Resolve(ctx context.Context, name string) ([]netip.Addr, err
 	return volume.Unique(addrs), nil
 }
 
-// Reach implements host.Initiator.
+// Reach implements driver.Initiator.
 func (i *Initiator) Reach(ctx context.Context, address netip.AddrPort, name string) error {
 	iface, err := i.iface(name)
 	if err != nil {

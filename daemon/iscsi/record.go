@@ -90,7 +90,7 @@ func (i *Initiator) inherited(prefix string) (settings, error) {
 	return found, nil
 }
 
-// SessionsPerPortal implements host.Initiator.
+// SessionsPerPortal implements driver.Initiator.
 func (i *Initiator) SessionsPerPortal() int {
 	const key = "node.session.nr_sessions"
 	found, _ := i.inherited(key) // every login reports a file that cannot be read
@@ -99,7 +99,7 @@ func (i *Initiator) SessionsPerPortal() int {
 	return max(n, 1)
 }
 
-// CheckInterface implements host.Initiator.
+// CheckInterface implements driver.Initiator.
 func (i *Initiator) CheckInterface(name string) error {
 	_, err := i.iface(name)
 	return err
@@ -137,8 +137,8 @@ func (i *Initiator) iface(name string) (settings, error) {
 // binding returns the iface.* settings of a login.
 func (i *Initiator) binding(login host.Login) (settings, error) {
 	const maxLabel = 64
-	if !sysfs.PlainWord(login.Label) || len(login.Label) > maxLabel {
-		return nil, volume.Errorf(volume.InvalidArgs, "%s cannot name an iface", volume.Quote(login.Label))
+	if !sysfs.PlainWord(login.Iface) || len(login.Iface) > maxLabel {
+		return nil, volume.Errorf(volume.InvalidArgs, "%s cannot name an iface", volume.Quote(login.Iface))
 	}
 	if !login.Address.IsValid() {
 		return nil, volume.Errorf(volume.InvalidArgs, "a login needs an IP address")
@@ -147,7 +147,7 @@ func (i *Initiator) binding(login host.Login) (settings, error) {
 	if err != nil {
 		return nil, err
 	}
-	iface["iface.iscsi_ifacename"] = login.Label
+	iface["iface.iscsi_ifacename"] = login.Iface
 	if login.Initiator != "" {
 		iface[keyInitiator] = login.Initiator
 	} else if name := i.hostName(); name != "" && iface[keyInitiator] == "" {
@@ -178,8 +178,8 @@ func (i *Initiator) nodeRecord(login host.Login) (settings, error) {
 		return nil, err
 	}
 	hold := "-1"
-	if login.HoldIO != volume.Forever {
-		hold = seconds(time.Duration(login.HoldIO))
+	if login.RecoveryTimeout != volume.Forever {
+		hold = seconds(time.Duration(login.RecoveryTimeout))
 	}
 	record.setCHAP("node.session.auth.", login.CHAP)
 	maps.Copy(record, iface)

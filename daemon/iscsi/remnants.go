@@ -19,8 +19,8 @@ import (
 // a remnant: a session that is half described, or whose connection is stopped for good or gone.
 // No later iscsid (2.1.8) can mend one, and iscsiadm cannot remove it.
 
-// RemoveRemnants implements host.Initiator.
-func (i *Initiator) RemoveRemnants(ctx context.Context) (removed []int, err error) {
+// RemoveOrphanedSessions implements driver.Initiator.
+func (i *Initiator) RemoveOrphanedSessions(ctx context.Context) (removed []int, err error) {
 	_, pending, err := i.list("")
 	sessions, _ := sysfs.List(i.sys, "class/iscsi_session")
 	for _, name := range sessions {
@@ -29,7 +29,7 @@ func (i *Initiator) RemoveRemnants(ctx context.Context) (removed []int, err erro
 			continue
 		}
 		remnant := func() bool { return slices.Contains(pending, id) && i.abandoned(id) }
-		if !i.hasConnection(id) && host.OwnLabel(sysfs.Text(sysfs.SessionDir(i.sys, id), "ifacename")) && i.halfEnded(ctx, id) {
+		if !i.hasConnection(id) && host.OwnIface(sysfs.Text(sysfs.SessionDir(i.sys, id), "ifacename")) && i.halfEnded(ctx, id) {
 			remnant = always
 		} else if !remnant() {
 			continue

@@ -53,7 +53,7 @@ func withSession5(t *testing.T, sockets string, attributes files) *machine {
 
 func (m *machine) wantRemoved(t *testing.T, want bool) {
 	t.Helper()
-	removed, err := m.RemoveRemnants(t.Context())
+	removed, err := m.RemoveOrphanedSessions(t.Context())
 	if err != nil || slices.Contains(removed, 5) != want || m.gone(5) != want {
 		t.Errorf("removed %v, with %v; the session is gone: %v", removed, err, m.gone(5))
 	}
@@ -115,11 +115,11 @@ func TestALiveIscsidIsLeftToEndItsSession(t *testing.T) {
 		m.Put("net", files{"netlink": laterIscsid})
 		ended, cancel := context.WithCancel(t.Context())
 		cancel()
-		if removed, err := m.RemoveRemnants(ended); removed != nil || err != nil {
+		if removed, err := m.RemoveOrphanedSessions(ended); removed != nil || err != nil {
 			t.Errorf("with no time to wait: removed %v, with %v", removed, err)
 		}
 		time.AfterFunc(10*time.Second, func() { m.Remove("class/iscsi_session/session5") }) // a later one may stall
-		if removed, err := m.RemoveRemnants(t.Context()); removed != nil || err != nil {
+		if removed, err := m.RemoveOrphanedSessions(t.Context()); removed != nil || err != nil {
 			t.Errorf("removed %v, with %v", removed, err)
 		}
 	})
@@ -225,7 +225,7 @@ func TestARemnantIsSparedIfIscsidStartsWhileLundWaitsForItsTurn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := withSession5(t, noIscsid, files{"initiatorname": "(null)", "state": "FREE", "max_burst_len": "0"})
 		m.startIscsidDuringAnotherRemoval(t)
-		if removed, err := m.RemoveRemnants(t.Context()); removed != nil || err == nil || m.gone(5) {
+		if removed, err := m.RemoveOrphanedSessions(t.Context()); removed != nil || err == nil || m.gone(5) {
 			t.Errorf("removed %v, with %v", removed, err)
 		}
 	})

@@ -26,8 +26,8 @@ func (i *Initiator) SyncStubs() error {
 	}
 	labels := map[string]bool{}
 	for _, s := range sessions {
-		if host.OwnLabel(s.Label) {
-			labels[s.Label] = true
+		if host.OwnIface(s.Iface) {
+			labels[s.Iface] = true
 		}
 	}
 	for _, root := range i.roots {
@@ -41,7 +41,7 @@ func (i *Initiator) SyncStubs() error {
 func syncStubs(dir string, labels map[string]bool) error {
 	names, err := sysfs.List(dir)
 	for _, name := range names {
-		if !host.OwnLabel(name) || labels[name] {
+		if !host.OwnIface(name) || labels[name] {
 			continue
 		}
 		// An empty one is a stub that a power cut caught unwritten.

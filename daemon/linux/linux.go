@@ -1,4 +1,4 @@
-// Package linux joins the drivers into the host.Host of a real machine.
+// Package linux joins the drivers into those of a real machine.
 package linux
 
 import (
@@ -7,27 +7,28 @@ import (
 	"log/slog"
 	"sync"
 
+	"github.com/lund-storage/lund/daemon/barrier"
 	"github.com/lund-storage/lund/daemon/block"
 	"github.com/lund-storage/lund/daemon/events"
 	"github.com/lund-storage/lund/daemon/failfast"
 	"github.com/lund-storage/lund/daemon/filesystems"
-	"github.com/lund-storage/lund/daemon/gate"
 	"github.com/lund-storage/lund/daemon/hints"
 	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/host/driver"
 	"github.com/lund-storage/lund/daemon/iscsi"
 	"github.com/lund-storage/lund/daemon/multipath"
 	"github.com/lund-storage/lund/daemon/scsi"
 	"github.com/lund-storage/lund/daemon/sysfs"
 )
 
-// Host implements host.Host.
+// Host is a real machine. It implements the interfaces of package driver, and adds to the drivers what takes several of them.
 type Host struct {
 	*iscsi.Initiator
 	*scsi.Disks
 	*multipath.Maps
 	*block.Devices
 	*filesystems.Filesystems
-	*gate.Gates
+	*barrier.Barriers
 
 	hints  *hints.Hints
 	timers *failfast.Keeper
@@ -36,8 +37,6 @@ type Host struct {
 	bootID string
 	hostID string
 }
-
-var _ host.Host = (*Host)(nil)
 
 // New returns this machine. It changes nothing, and needs neither iscsid nor multipathd to
 // be running yet.
@@ -60,19 +59,27 @@ func New(log *slog.Logger) (*Host, error) {
 	}
 	h := &Host{
 		Initiator: iscsi.New(), Disks: scsi.New(), Maps: maps, Devices: block.New(), Filesystems: mounts,
-		Gates: gate.New(), hints: hints.New(), log: log, bootID: bootID, hostID: id,
+		Barriers: barrier.New(), hints: hints.New(), log: log, bootID: bootID, hostID: id,
 	}
 	h.timers = failfast.New(h, log)
 	return h, nil
 }
 
-// HostID implements host.Host.
+// Drivers returns the machine in the form that the engine takes.
+func (h *Host) Drivers() driver.Host {
+	return driver.Host{
+		Machine: h, Initiator: h, Disks: h, Maps: h, Reservations: h, Barriers: h,
+		Devices: h, Links: h, Mounter: h, MountPoints: h, VolumeUnits: h, Inventory: h,
+	}
+}
+
+// HostID implements driver.Machine.
 func (h *Host) HostID() string { return h.hostID }
 
-// BootID implements host.Host.
+// BootID implements driver.Machine.
 func (h *Host) BootID() string { return h.bootID }
 
-// Watch implements host.Host. Ride-outs and session timers are kept only while it runs.
+// Watch implements driver.Machine. Ride-outs and session timers are kept only while it runs.
 // It never calls notify twice at once.
 func (h *Host) Watch(ctx context.Context, notify func(host.Event)) {
 	var mu sync.Mutex
@@ -94,13 +101,13 @@ func (h *Host) Watch(ctx context.Context, notify func(host.Event)) {
 	group.Wait()
 }
 
-// Login implements host.Initiator.
+// Login implements driver.Initiator.
 func (h *Host) Login(ctx context.Context, login host.Login) error {
 	defer h.syncStubs()
 	return h.Initiator.Login(ctx, login)
 }
 
-// Logout implements host.Initiator.
+// Logout implements driver.Initiator.
 func (h *Host) Logout(ctx context.Context, session host.Session) error {
 	defer h.syncStubs()
 	return h.Initiator.Logout(ctx, session)

@@ -12,7 +12,7 @@ import (
 	"github.com/lund-storage/lund/daemon/sysfs"
 )
 
-// ScanPath implements host.Disks.
+// ScanPath implements driver.Disks.
 func (h *Host) ScanPath(ctx context.Context, session host.Session, lun uint64, knownWWID string) error {
 	number, ok := sysfs.SessionHost("/sys", session.ID)
 	target, err := strconv.Atoi(sysfs.Text(sysfs.SessionDir("/sys", session.ID), "target_id"))
@@ -32,19 +32,19 @@ func (h *Host) ScanPath(ctx context.Context, session host.Session, lun uint64, k
 	})
 }
 
-// Disk implements host.Disks.
+// Disk implements driver.Disks.
 func (h *Host) Disk(session host.Session, lun uint64) (*host.Disk, error) {
 	disk, err := h.Disks.Disk(session, lun)
 	if disk != nil {
-		disk.Withheld = slices.ContainsFunc(scsi.Spellings(lun), func(n uint64) bool { return h.hints.Withheld(session.ID, n, disk.Serial) })
+		disk.HeldFromUdev = slices.ContainsFunc(scsi.Spellings(lun), func(n uint64) bool { return h.hints.Withheld(session.ID, n, disk.Instance) })
 	}
 	return disk, err
 }
 
-// Vouch implements host.Disks.
-func (h *Host) Vouch(disk host.Disk) error {
+// ReleaseToUdev implements driver.Disks.
+func (h *Host) ReleaseToUdev(disk host.Disk) error {
 	for _, spelling := range scsi.Spellings(disk.LUN) {
-		if err := h.hints.Vouch(disk.Session, spelling, disk.Serial, disk.WWID); err != nil {
+		if err := h.hints.Vouch(disk.Session, spelling, disk.Instance, disk.WWID); err != nil {
 			return err
 		}
 	}
@@ -62,30 +62,30 @@ func (h *Host) RestoreTimers() {
 	}
 }
 
-// HoldPath implements host.Maps.
+// FailPath implements driver.Maps.
 //
 // A session that does not fail fast keeps its I/O while it is down, and would send it to whatever
 // disk is there on its return. Only deleting the disk takes that I/O back into the map.
-func (h *Host) HoldPath(ctx context.Context, disk host.Disk) error {
+func (h *Host) FailPath(ctx context.Context, disk host.Disk) error {
 	sessionKeepsIO := h.HasRideOut(disk.MapWWID) && !h.timers.FailsFast(disk.Session) && h.Blocked(ctx, disk)
 	if !sessionKeepsIO {
-		return h.Maps.HoldPath(ctx, disk)
+		return h.Maps.FailPath(ctx, disk)
 	}
-	h.FailPath(ctx, disk)
+	h.FailPathInKernel(ctx, disk)
 	// A map that nobody has open has no I/O, and multipathd would remove it with its last disk.
 	if h.MapIsClosed(disk.MapWWID) {
-		return h.Maps.HoldPath(ctx, disk)
+		return h.Maps.FailPath(ctx, disk)
 	}
 	h.log.Info("deleting a disk whose session is down, so that its I/O waits in the map", "disk", disk.Name, "wwid", disk.MapWWID)
 	return h.Delete(ctx, disk)
 }
 
-// Revive implements host.Disks.
-func (h *Host) Revive(ctx context.Context, disk host.Disk) error {
-	return h.UnlessReconfiguring(disk, func() error { return h.Disks.Revive(ctx, disk) })
+// SetRunning implements driver.Disks.
+func (h *Host) SetRunning(ctx context.Context, disk host.Disk) error {
+	return h.UnlessReconfiguring(disk, func() error { return h.Disks.SetRunning(ctx, disk) })
 }
 
-// RemoveDisk implements host.Disks.
+// RemoveDisk implements driver.Disks.
 func (h *Host) RemoveDisk(ctx context.Context, disk host.Disk) error {
 	h.DropPath(ctx, disk)
 	err := h.Delete(ctx, disk)
@@ -96,8 +96,8 @@ func (h *Host) RemoveDisk(ctx context.Context, disk host.Disk) error {
 	return err
 }
 
-// Disown implements host.Disks.
-func (h *Host) Disown(disk host.Disk) {
+// DropUdevHold implements driver.Disks.
+func (h *Host) DropUdevHold(disk host.Disk) {
 	for _, spelling := range scsi.Spellings(disk.LUN) {
 		h.hints.Forget(disk.Session, spelling)
 	}

@@ -7,7 +7,7 @@ import (
 	"github.com/lund-storage/lund/daemon/units"
 )
 
-// ShuttingDown implements host.Host.
+// ShuttingDown implements driver.Machine.
 func (*Host) ShuttingDown(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()

@@ -6,12 +6,12 @@ import (
 	"github.com/lund-storage/lund/daemon/units"
 )
 
-// StopVolumeUnit implements host.VolumeUnits.
+// StopVolumeUnit implements driver.VolumeUnits.
 func (*Host) StopVolumeUnit(ctx context.Context, name string) error {
 	return units.System().StopVolumeUnit(ctx, name)
 }
 
-// MountUnitRequires implements host.VolumeUnits.
+// MountUnitRequires implements driver.VolumeUnits.
 func (*Host) MountUnitRequires(ctx context.Context, name string) (bool, error) {
 	return units.System().MountUnitRequires(ctx, name)
 }

@@ -11,12 +11,11 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
-	"github.com/lund-storage/lund/daemon/engine"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
-// Metrics implements engine.Tally. It counts whether or not anyone may ask.
+// Metrics implements volume.Metrics. It counts whether or not anyone may ask.
 type Metrics struct {
 	registry      *prometheus.Registry
 	repairs       *prometheus.CounterVec
@@ -28,7 +27,7 @@ type Metrics struct {
 	server server
 }
 
-var _ engine.Tally = (*Metrics)(nil)
+var _ volume.Metrics = (*Metrics)(nil)
 
 const refused, other = "refused", "other"
 
@@ -42,11 +41,11 @@ func New(version string) *Metrics {
 	m := &Metrics{
 		registry: prometheus.NewRegistry(),
 		repairs: counter("lund_repairs_total", "Steps that have put a part of an attached volume back.", "layer",
-			engine.SessionLayer, engine.DiskLayer, engine.MapLayer, engine.MountLayer),
+			volume.SessionPart, volume.DiskPart, volume.MapPart, volume.MountPart),
 		loginFailures: counter("lund_login_failures_total", "Logins that lund tried and that failed.", "cause",
 			append(slices.Collect(maps.Values(causes)), refused, other)...),
 		fencing: counter("lund_fencing_events_total", "What this host did or suffered in contests for a LUN.", "event",
-			engine.Challenged, engine.Refused, engine.TookOver, engine.Evicted),
+			volume.Challenged, volume.Refused, volume.TookOver, volume.Evicted),
 		calls: prometheus.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "lund_operation_duration_seconds", Help: "How long calls took, by method and by ok or the name of the error.",
 			Buckets: []float64{.05, .1, .25, .5, 1, 2.5, 5, 10, 20, 45, 90},
@@ -71,10 +70,10 @@ func counter[T ~string](name, help, label string, values ...T) *prometheus.Count
 	return c
 }
 
-// Repaired implements engine.Tally.
-func (m *Metrics) Repaired(layer engine.Layer) { m.repairs.WithLabelValues(string(layer)).Inc() }
+// Repaired implements volume.Metrics.
+func (m *Metrics) Repaired(layer volume.Part) { m.repairs.WithLabelValues(string(layer)).Inc() }
 
-// LoginFailed implements engine.Tally.
+// LoginFailed implements volume.Metrics.
 func (m *Metrics) LoginFailed(err error) {
 	cause := cmp.Or(causes[volume.KindOf(err)], other)
 	if errors.Is(err, host.ErrRefused) {
@@ -83,8 +82,8 @@ func (m *Metrics) LoginFailed(err error) {
 	m.loginFailures.WithLabelValues(cause).Inc()
 }
 
-// Fencing implements engine.Tally.
-func (m *Metrics) Fencing(event engine.FenceEvent) { m.fencing.WithLabelValues(string(event)).Inc() }
+// Fencing implements volume.Metrics.
+func (m *Metrics) Fencing(event volume.FenceEvent) { m.fencing.WithLabelValues(string(event)).Inc() }
 
 // Called notes a call that has ended.
 func (m *Metrics) Called(method string, took time.Duration, err error) {

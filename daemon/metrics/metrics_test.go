@@ -13,7 +13,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus/testutil"
 
-	"github.com/lund-storage/lund/daemon/engine"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -27,8 +26,8 @@ func sample() *Metrics {
 			{Portal: portal, Interface: "eth1", State: volume.PathStandby}, // an extra session
 		}}}
 	})
-	m.Repaired(engine.DiskLayer)
-	m.Fencing(engine.Evicted)
+	m.Repaired(volume.DiskPart)
+	m.Fencing(volume.Evicted)
 	m.LoginFailed(volume.Errorf(volume.Unreachable, "%w", host.ErrRefused))
 	m.LoginFailed(volume.Errorf(volume.AuthenticationFailed, "no"))
 	m.LoginFailed(errors.New("odd"))

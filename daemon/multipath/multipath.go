@@ -17,6 +17,7 @@ import (
 
 	"github.com/lund-storage/lund/daemon/devmapper"
 	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/host/driver"
 	"github.com/lund-storage/lund/daemon/sysfs"
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -30,7 +31,7 @@ type mapper interface {
 	Remove(uuid string, deferred bool) error
 }
 
-// Maps implements host.Maps. Ride-outs are applied only while Run runs.
+// Maps implements driver.Maps. Ride-outs are applied only while Run runs.
 type Maps struct {
 	sys      string
 	udevData string
@@ -42,7 +43,7 @@ type Maps struct {
 	orders   orders
 }
 
-var _ host.Maps = (*Maps)(nil)
+var _ driver.Maps = (*Maps)(nil)
 
 // New returns the machine's maps.
 func New(log *slog.Logger) (*Maps, error) {
@@ -73,20 +74,20 @@ func (m *Maps) Run(ctx context.Context, notify func(host.Event)) {
 // HasRideOut reports whether this WWID's map is lund's, and either queues I/O or has a ride_out of 0.
 func (m *Maps) HasRideOut(wwid string) bool { return m.rideOuts.has(wwid) }
 
-// SetRideOut implements host.Maps.
+// SetRideOut implements driver.Maps.
 func (m *Maps) SetRideOut(wwid string, d volume.RideOut) { m.rideOuts.set(wwid, d) }
 
-// ClearRideOut implements host.Maps.
+// ClearRideOut implements driver.Maps.
 func (m *Maps) ClearRideOut(wwid string) {
 	m.setStopped(wwid, false)
 	m.forgetHolds(wwid)
 	m.rideOuts.clear(wwid)
 }
 
-// Multipathd implements host.Maps.
-func (m *Maps) Multipathd(ctx context.Context) bool { return m.daemon.running(ctx) }
+// MultipathdRunning implements driver.Maps.
+func (m *Maps) MultipathdRunning(ctx context.Context) bool { return m.daemon.running(ctx) }
 
-// Map implements host.Maps.
+// Map implements driver.Maps.
 func (m *Maps) Map(wwid string) (*host.Map, error) {
 	status, err := m.dm.Status(devmapper.MapPrefix + wwid)
 	var table devmapper.Device
@@ -103,15 +104,15 @@ func (m *Maps) Map(wwid string) (*host.Map, error) {
 	}
 	device := status.KernelName()
 	found := &host.Map{
-		WWID:   wwid,
-		Name:   status.Name,
-		Device: device,
-		Serial: sysfs.Inode(filepath.Join(m.sys, "block", device)),
-		Size:   status.Sectors * sysfs.SectorSize,
+		WWID:     wwid,
+		Name:     status.Name,
+		Device:   device,
+		Instance: sysfs.Inode(filepath.Join(m.sys, "block", device)),
+		Size:     status.Sectors * sysfs.SectorSize,
 		// The table's flag does not show what SetReadOnly has done.
 		ReadOnly: status.ReadOnly || sysfs.Number(m.sys, "block", device, "ro") != 0,
 		Queueing: queueing(table),
-		Dead:     status.Type == "error",
+		Failed:   status.Type == "error",
 		Paths:    m.paths(status.Params),
 	}
 	found.RideOut = m.rideOuts.report(*found)
@@ -124,7 +125,7 @@ func (m *Maps) MapIsClosed(wwid string) bool {
 	return sysfs.Gone(err) || err == nil && status.Opens == 0
 }
 
-// AllMaps implements host.Inventory.
+// AllMaps implements driver.Inventory.
 func (m *Maps) AllMaps() (all []host.Map, _ error) {
 	names, err := sysfs.List(m.sys, "block")
 	if err != nil {
@@ -165,14 +166,14 @@ func (m *Maps) paths(status string) map[string]host.MapPath {
 
 // present reports whether a disk's name, which is all that multipathd goes by, is still its own.
 func (m *Maps) present(disk host.Disk) bool {
-	return disk.Name != "" && disk.Serial != 0 && sysfs.Inode(m.sys, "block", disk.Name, "device") == disk.Serial
+	return disk.Name != "" && disk.Instance != 0 && sysfs.Inode(m.sys, "block", disk.Name, "device") == disk.Instance
 }
 
-// AddPaths implements host.Maps.
+// AddPaths implements driver.Maps.
 func (m *Maps) AddPaths(ctx context.Context, wwid string, disks []host.Disk) error {
 	if found, err := m.Map(wwid); err != nil {
 		return err
-	} else if found != nil && found.Dead {
+	} else if found != nil && found.Failed {
 		// multipathd would load a working table into it, under the feet of its old users.
 		return volume.Errorf(volume.Busy, "the map of an earlier, forced detach is still open as %s; end what uses it", found.Device)
 	}
@@ -244,7 +245,7 @@ func (m *Maps) inMap(disk host.Disk) bool {
 // outsideMaps reports whether "del path" would take nothing out of use.
 func (m *Maps) outsideMaps(disk host.Disk) bool { return m.present(disk) && !m.inMap(disk) }
 
-// ForgetPath implements host.Maps.
+// ForgetPath implements driver.Maps.
 func (m *Maps) ForgetPath(ctx context.Context, disk host.Disk) error {
 	if !m.outsideMaps(disk) {
 		return nil
@@ -265,10 +266,10 @@ func (m *Maps) DropPath(ctx context.Context, disk host.Disk) {
 	}
 }
 
-// ResizeMap implements host.Maps.
+// ResizeMap implements driver.Maps.
 func (m *Maps) ResizeMap(ctx context.Context, old host.Map, size uint64) error {
 	found, err := m.Map(old.WWID)
-	if found == nil || found.Dead {
+	if found == nil || found.Failed {
 		return err
 	}
 	// multipathd (0.9.4) looks at the first path only.

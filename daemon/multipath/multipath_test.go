@@ -87,7 +87,7 @@ func (m *machine) addPartition(opens int) {
 
 func (m *machine) addDisk(name string) host.Disk {
 	m.Put("block/"+name, files{"device/state": "running", "holders/dm-3": "", "size": "8"})
-	return host.Disk{Name: name, Serial: sysfs.Inode(m.Path("block", name, "device")), Settled: true}
+	return host.Disk{Name: name, Instance: sysfs.Inode(m.Path("block", name, "device")), Settled: true}
 }
 
 func (m *machine) check(err error, kind volume.Kind, log ...string) {
@@ -168,13 +168,13 @@ func TestAddPaths(t *testing.T) {
 	disks := []host.Disk{m.addDisk("sdb"), m.addDisk("sdc")}
 	add := func() error { return m.AddPaths(t.Context(), "36", disks) }
 	m.check(add(), volume.HostNotReady)
-	if m.Multipathd(t.Context()) {
+	if m.MultipathdRunning(t.Context()) {
 		t.Error("multipathd is said to run")
 	}
 
 	replies := []string{"timeout", "ok", "ok", "ok", "blacklisted", "", "ok"}
 	m.serve(func(string) (reply string) { reply, replies = replies[0], replies[1:]; return reply })
-	if !m.Multipathd(t.Context()) {
+	if !m.MultipathdRunning(t.Context()) {
 		t.Error("multipathd is said to be away")
 	}
 	m.check(add(), "", "add path sdb", "add path sdb", "add path sdc", "add map 36")
@@ -222,7 +222,7 @@ func TestNoCommandNamesASuccessorOrAnUnsafeWord(t *testing.T) {
 	m.Remove("block/sdb")
 	m.addDisk("sdb")
 	m.DropPath(t.Context(), old)
-	m.check(m.HoldPath(t.Context(), old), "")
+	m.check(m.FailPath(t.Context(), old), "")
 	m.check(m.AddPaths(t.Context(), "36", []host.Disk{old}), "")
 	m.check(m.daemon.do(t.Context(), "add map", "36 \"x\""), volume.Unsupported)
 }
@@ -274,9 +274,9 @@ func TestKillMapNeedsNoMultipathd(t *testing.T) {
 	m.addPartition(1)
 	ctx, cancel := context.WithTimeout(t.Context(), commandLimit)
 	defer cancel()
-	m.check(m.KillMap(ctx, theMap), "", "kernel: fail_if_no_path", "kernel: fail_if_no_path", "kernel: swap in error",
+	m.check(m.FailMap(ctx, theMap), "", "kernel: fail_if_no_path", "kernel: fail_if_no_path", "kernel: swap in error",
 		"kernel: remove part1-mpath-36 true", "kernel: remove mpath-36 true")
-	if got, err := m.Map("36"); got == nil || !got.Dead {
+	if got, err := m.Map("36"); got == nil || !got.Failed {
 		t.Errorf("got %+v, %v", got, err)
 	}
 }

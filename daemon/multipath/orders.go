@@ -38,23 +38,23 @@ type orders struct {
 	stopped map[string]bool      // WWIDs that must not queue
 }
 
-// HoldPath implements host.Maps.
-func (m *Maps) HoldPath(ctx context.Context, disk host.Disk) error {
+// FailPath implements driver.Maps.
+func (m *Maps) FailPath(ctx context.Context, disk host.Disk) error {
 	// The kernel comes first, since multipathd may be away, or stuck on this very path until it is back.
-	m.FailPath(ctx, disk)
+	m.FailPathInKernel(ctx, disk)
 	m.orders.turn.RLock()
 	defer m.orders.turn.RUnlock()
 	m.setHeld(disk, true)
 	return m.orderPath(ctx, "fail path", disk)
 }
 
-// FailPath keeps new I/O off a path until multipathd next checks it. It does not wait for multipathd.
-func (m *Maps) FailPath(ctx context.Context, disk host.Disk) {
+// FailPathInKernel keeps new I/O off a path until multipathd next checks it. It does not wait for multipathd.
+func (m *Maps) FailPathInKernel(ctx context.Context, disk host.Disk) {
 	_ = m.tellKernel(ctx, "fail_path", disk) // a hold follows, and its failure counts
 }
 
-// ReleasePath implements host.Maps.
-func (m *Maps) ReleasePath(ctx context.Context, disk host.Disk) error {
+// ReinstatePath implements driver.Maps.
+func (m *Maps) ReinstatePath(ctx context.Context, disk host.Disk) error {
 	m.orders.turn.RLock()
 	defer m.orders.turn.RUnlock()
 	m.setHeld(disk, false)
@@ -89,9 +89,9 @@ func (m *Maps) setHeld(disk host.Disk, held bool) {
 	o := &m.orders
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	delete(o.held, disk.Serial)
+	delete(o.held, disk.Instance)
 	if held {
-		o.held[disk.Serial] = disk
+		o.held[disk.Instance] = disk
 	}
 	// Not at every call, since an array's restart holds every path on the host.
 	o.swept = min(o.swept, len(o.held))
@@ -171,7 +171,7 @@ func (m *Maps) setReconfiguring(reconfiguring bool) {
 // UnlessReconfiguring calls revive, which brings a disk online, unless a reconfigure would then undo the disk's hold.
 func (m *Maps) UnlessReconfiguring(disk host.Disk, revive func() error) error {
 	m.orders.mu.Lock()
-	_, held := m.orders.held[disk.Serial]
+	_, held := m.orders.held[disk.Instance]
 	m.orders.mu.Unlock()
 	if !held {
 		return revive()
@@ -188,7 +188,7 @@ func (m *Maps) UnlessReconfiguring(disk host.Disk, revive func() error) error {
 func (m *Maps) repeatOrders(ctx context.Context) {
 	m.orders.turn.Lock()
 	defer m.orders.turn.Unlock()
-	ctx, cancel := context.WithTimeout(ctx, briefLimit) // HoldPath waits meanwhile
+	ctx, cancel := context.WithTimeout(ctx, briefLimit) // FailPath waits meanwhile
 	defer cancel()
 	for _, disk := range m.heldDisks() {
 		_ = m.orderPath(ctx, "fail path", disk) // the engine sees an active path, and acts
@@ -198,7 +198,7 @@ func (m *Maps) repeatOrders(ctx context.Context) {
 	m.orders.mu.Unlock()
 	for wwid := range stopped {
 		found, _ := m.Map(wwid)
-		if found != nil && !found.Dead {
+		if found != nil && !found.Failed {
 			m.daemon.try(ctx, "disablequeueing map", found.Device)
 		}
 	}

@@ -25,10 +25,10 @@ func TestOrdersOutliveAReconfigure(t *testing.T) {
 	m.addMap(0)
 	m.serve(always("ok"))
 	disk := m.addPathOfTheMap("sdb")
-	m.check(m.HoldPath(t.Context(), disk), "", "kernel: fail_path 8:16", "fail path sdb")
+	m.check(m.FailPath(t.Context(), disk), "", "kernel: fail_path 8:16", "fail path sdb")
 	m.check(m.StopQueueing(t.Context(), theMap), "", "kernel: fail_if_no_path", "disablequeueing map dm-3", "kernel: fail_if_no_path")
 	m.repeatOrders(t.Context())
-	m.check(m.ReleasePath(t.Context(), disk), "", "fail path sdb", "disablequeueing map dm-3", "reinstate path sdb")
+	m.check(m.ReinstatePath(t.Context(), disk), "", "fail path sdb", "disablequeueing map dm-3", "reinstate path sdb")
 }
 
 func TestOrdersEndWithTheirVolume(t *testing.T) {
@@ -51,8 +51,8 @@ func TestPathsAreFailedAndReinstatedWithoutMultipathd(t *testing.T) {
 	m := newMachine(t)
 	m.addMap(0)
 	disk := m.addPathOfTheMap("sdb")
-	m.check(m.HoldPath(t.Context(), disk), volume.HostNotReady, "kernel: fail_path 8:16")
-	m.check(m.ReleasePath(t.Context(), disk), "", "kernel: reinstate_path 8:16")
+	m.check(m.FailPath(t.Context(), disk), volume.HostNotReady, "kernel: fail_path 8:16")
+	m.check(m.ReinstatePath(t.Context(), disk), "", "kernel: reinstate_path 8:16")
 }
 
 func TestHoldsOutliveARestartOfMultipathd(t *testing.T) {

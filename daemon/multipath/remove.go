@@ -31,7 +31,7 @@ func (m *Maps) open(device devmapper.Device) bool {
 	return device.Opens > len(partitions)
 }
 
-// RemoveMap implements host.Maps.
+// RemoveMap implements driver.Maps.
 func (m *Maps) RemoveMap(ctx context.Context, old host.Map) error {
 	var err error
 	sysfs.Until(ctx, udevPatience, func() bool {
@@ -86,10 +86,10 @@ func (m *Maps) remove(uuid string, deferred bool) error {
 	return m.dm.Remove(uuid, deferred)
 }
 
-// StopQueueing implements host.Maps.
+// StopQueueing implements driver.Maps.
 func (m *Maps) StopQueueing(ctx context.Context, old host.Map) error {
 	found, err := m.Map(old.WWID)
-	if found == nil || found.Dead {
+	if found == nil || found.Failed {
 		return err
 	}
 	m.setStopped(old.WWID, true)
@@ -114,8 +114,8 @@ func (m *Maps) message(ctx context.Context, uuid, text string) error {
 	})
 }
 
-// KillMap implements host.Maps.
-func (m *Maps) KillMap(ctx context.Context, old host.Map) error {
+// FailMap implements driver.Maps.
+func (m *Maps) FailMap(ctx context.Context, old host.Map) error {
 	// With I/O queued, the swap of tables would wait for a path.
 	if err := m.StopQueueing(ctx, old); err != nil {
 		return err

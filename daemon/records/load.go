@@ -119,15 +119,25 @@ func decode(data []byte, file string) (Record, error) {
 	if header.Format > Format {
 		return Record{}, fmt.Errorf("%w, in format %d; this one reads up to %d", errNewer, header.Format, Format)
 	}
-	var record Record
-	decoder := json.NewDecoder(bytes.NewReader(data))
-	decoder.DisallowUnknownFields()
-	if decoder.Decode(&record) != nil {
+	record, err := decodeFormat(data, header.Format)
+	if err != nil {
 		return Record{}, errors.New("it has an unknown field or a value of the wrong kind")
 	}
 	if volume.FileName(record.Spec.Name) != file {
 		return Record{}, fmt.Errorf("it describes another volume, %s", volume.Quote(record.Spec.Name))
 	}
-	record.migrate()
 	return record, record.check()
+}
+
+func decodeFormat(data []byte, format int) (Record, error) {
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.DisallowUnknownFields()
+	if format == 1 {
+		var old format1
+		err := decoder.Decode(&old)
+		return old.migrate(), err
+	}
+	var record Record
+	err := decoder.Decode(&record)
+	return record, err
 }

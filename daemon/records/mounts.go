@@ -26,3 +26,11 @@ type Mount struct {
 	// WasDormant marks a Fresh mount that has taken a dormant one's place. If it fails, it is dormant again.
 	WasDormant bool `json:"was_dormant,omitempty"`
 }
+
+// ProtectsMountPoint reports whether lund makes a mount's directory immutable. It spares those of the
+// Kubernetes drivers, since kubelet must always be able to remove them. The drivers give once,
+// except for a block volume, whose bind must be made again when its device is replaced.
+func (r Record) ProtectsMountPoint(mount volume.Mount) bool {
+	isKubeletsDevice := mount.Block && r.Spec.Labels[volume.DriverLabel] == volume.CSIDriver
+	return !mount.Once && !isKubeletsDevice
+}

@@ -21,7 +21,7 @@ func refuseWrites(t *testing.T, s *Store) (allow func()) {
 
 func mounted() Record {
 	record := whole()
-	record.Phase, record.Visit, record.Previous, record.Filesystem.Grow = Attached, false, nil, false
+	record.Phase, record.Probe, record.Previous, record.Filesystem.Grow = Attached, false, nil, false
 	record.Mounts = []Mount{{Mount: volume.Mount{Directory: "/srv/db"}}}
 	return record
 }
@@ -34,10 +34,10 @@ func TestOnlyWhatARebootMayUndoWaitsForTheDisk(t *testing.T) {
 		"an unmount":      {func(r *Record) { r.Mounts[0].Leaving = true }, true},
 		"its end":         {func(r *Record) { r.Mounts, r.Filesystem.Mark = nil, "" }, true},
 		"a detach":        {func(r *Record) { r.Phase = Detaching }, true},
-		"a path's repair": {func(r *Record) { r.Presence.Routes[0].Admitted++ }, true},
+		"a path's repair": {func(r *Record) { r.Presence.Paths[0].RegisteredOn++ }, true},
 		"a new setting":   {func(r *Record) { r.Spec.Persistent = false }, false},
-		"another WWID":    {func(r *Record) { r.WWID = "36001405ffffff0123456789abcdef012" }, false},
-		"a new key":       {func(r *Record) { r.OwnKeys = append(r.OwnKeys, 7) }, false},
+		"another WWID":    {func(r *Record) { r.LUN.WWID = "36001405ffffff0123456789abcdef012" }, false},
+		"a new key":       {func(r *Record) { r.LUN.OwnKeys = append(r.LUN.OwnKeys, 7) }, false},
 		"a format":        {func(r *Record) { r.Filesystem.UUID = "another" }, false},
 		"a resize":        {func(r *Record) { r.Filesystem.Grow = true }, false},
 		"a new mount":     {func(r *Record) { r.Mounts[0].Directory = "/srv/new" }, false},
@@ -81,12 +81,12 @@ func TestALaterSaveOrDeletionReplacesAPendingChange(t *testing.T) {
 	postpone := func() {
 		ok(t, s.Save(record))
 		allow := refuseWrites(t, s)
-		record.Size++
+		record.LUN.Size++
 		ok(t, s.Save(record))
 		allow()
 	}
 	postpone()
-	record.Size++
+	record.LUN.Size++
 	ok(t, s.Save(record))
 	ok(t, s.Flush())
 	loaded, _ := load(t, s)
@@ -159,7 +159,7 @@ func TestASaveThatCouldNotBeSyncedFailsHoweverOftenItIsRepeated(t *testing.T) {
 		return working(of)
 	}
 	withKey := mounted()
-	withKey.OwnKeys = append(withKey.OwnKeys, 7)
+	withKey.LUN.OwnKeys = append(withKey.LUN.OwnKeys, 7)
 	for range 2 {
 		err := s.Save(withKey)
 		if !errors.Is(err, syscall.EIO) {

@@ -20,6 +20,8 @@ type Phase string
 
 // The phases of a record.
 const (
+	// Gone is the phase of a volume that has no record. It is never stored.
+	Gone      Phase = ""
 	Attaching Phase = "attaching"
 	Attached  Phase = "attached"
 	Detaching Phase = "detaching"
@@ -49,32 +51,39 @@ type Record struct {
 	// deletes the record.
 	Established bool `json:"established,omitempty"`
 
+	LUN LUN `json:"lun,omitzero"`
+
+	Filesystem Filesystem `json:"filesystem,omitzero"`
+	Mounts     []Mount    `json:"mounts,omitempty"`
+	// AutoDetachPending is set, with auto_detach, by the save that drops the last mount.
+	AutoDetachPending bool `json:"unneeded,omitempty"`
+	// UnmountedFrom is the directory of the last mount, from its unmount until the next mount or attach.
+	UnmountedFrom string `json:"unmounted_from,omitempty"`
+
+	// Probe marks a record that only reaches a LUN, for one call. It does not outlast its process.
+	Probe bool `json:"visit,omitempty"`
+	// SecondInitiator is a name under which a visit logs in to each portal as well.
+	SecondInitiator string `json:"second_initiator,omitempty"`
+
+	Presence Presence `json:"presence,omitzero"`
+}
+
+// LUN is what lund has learned about the volume's logical unit. It outlasts reboots.
+type LUN struct {
 	WWID       string          `json:"wwid,omitempty"`
 	Size       uint64          `json:"size,omitempty"`
 	Mapped     bool            `json:"mapped,omitempty"` // the device is a multipath map
 	Discovered []volume.Portal `json:"discovered,omitempty"`
 	// ExtraSessions is how many sessions beyond the first iscsid.conf asked for on each portal, at the attach.
 	ExtraSessions int `json:"extra_sessions,omitempty"`
-
-	Filesystem Filesystem `json:"filesystem,omitzero"`
-	Mounts     []Mount    `json:"mounts,omitempty"`
-	// Unneeded is set, with auto_detach, by the save that drops the last mount.
-	Unneeded bool `json:"unneeded,omitempty"`
-	// UnmountedFrom is the directory of the last mount, from its unmount until the next mount or attach.
-	UnmountedFrom string `json:"unmounted_from,omitempty"`
-
-	// OwnKeys are the reservation keys that this host may have left on the LUN. They outlast reboots.
+	// OwnKeys are the reservation keys that this host may have left on the LUN.
 	OwnKeys []fencing.Key `json:"own_keys,omitempty"`
-
 	// Fenced is the holder that an exclusive volume has lost its LUN to. Only a detach clears it.
 	Fenced string `json:"fenced,omitempty"`
-	// Visit marks a record that only reaches a LUN, for one call. It does not outlast its process.
-	Visit bool `json:"visit,omitempty"`
-	// SecondInitiator is a name under which a visit logs in to each portal as well.
-	SecondInitiator string `json:"second_initiator,omitempty"`
-
-	Presence Presence `json:"presence,omitzero"`
 }
+
+// GoingUp reports whether the phase is one in which the volume is built or kept.
+func (p Phase) GoingUp() bool { return p == Attaching || p == Attached }
 
 // OffHost reports whether the phase is one in which the volume has nothing on the host.
 func (p Phase) OffHost() bool { return p == Dormant || p == Releasing }
@@ -86,7 +95,7 @@ type Previous struct {
 }
 
 // Settings returns what TakeBack needs to return to the record's present settings.
-func (r Record) Settings() *Previous { return &Previous{Spec: r.Spec, Discovered: r.Discovered} }
+func (r Record) Settings() *Previous { return &Previous{Spec: r.Spec, Discovered: r.LUN.Discovered} }
 
 // Establish notes that an attach has succeeded.
 func (r *Record) Establish() { r.Phase, r.Established, r.Previous = Attached, true, nil }
@@ -94,21 +103,21 @@ func (r *Record) Establish() { r.Phase, r.Established, r.Previous = Attached, tr
 // TakeBack returns to the previous settings, if the new ones have not proved themselves.
 func (r *Record) TakeBack() {
 	if r.Previous != nil {
-		r.Spec, r.Discovered, r.Previous = r.Previous.Spec, r.Previous.Discovered, nil
+		r.Spec, r.LUN.Discovered, r.Previous = r.Previous.Spec, r.Previous.Discovered, nil
 	}
 }
 
 // Presence is what a volume may have on the host. A reboot empties it.
 type Presence struct {
-	// Routes holds every route that may have a session or a disk, wanted or no longer.
-	Routes []Route `json:"routes,omitempty"`
-	// Surveyed is set once the disk's identity is known and the two fields below are filled.
+	// Paths holds every route that may have a session or a disk, wanted or no longer.
+	Paths []Path `json:"routes,omitempty"`
+	// IdentityConfirmed is set once the disk's identity is known and the two fields below are filled.
 	// Until then lund has made no map.
-	Surveyed      bool `json:"surveyed,omitempty"`
-	FoundMap      bool `json:"found_map,omitempty"`
-	FoundReadOnly bool `json:"found_read_only,omitempty"`
-	// Shielded is set while lund may have made a writable volume read-only for its mounts' sake.
-	Shielded bool `json:"shielded,omitempty"`
+	IdentityConfirmed bool `json:"surveyed,omitempty"`
+	FoundMap          bool `json:"found_map,omitempty"`
+	FoundReadOnly     bool `json:"found_read_only,omitempty"`
+	// ReadOnlyForMounts is set while lund may have made a writable volume read-only for its mounts' sake.
+	ReadOnlyForMounts bool `json:"shielded,omitempty"`
 	// Key is set once an exclusive volume has acquired its LUN.
 	Key fencing.Key `json:"key,omitempty"`
 	// ReplacedHolder is set if Key took the reservation over from an earlier key of lund's, of this
@@ -118,14 +127,14 @@ type Presence struct {
 	ReadersMark string `json:"readers_mark,omitempty"`
 }
 
-// Route is one way to the LUN.
-type Route struct {
+// Path is one way to the LUN.
+type Path struct {
 	Portal    volume.Portal  `json:"portal"`
 	Address   netip.AddrPort `json:"address,omitzero"` // not valid until a host name is resolved
 	Target    string         `json:"target"`
 	LUN       uint64         `json:"lun"`
 	Interface string         `json:"interface,omitempty"`
-	Label     string         `json:"label"` // the iface name of lund's own session
+	Iface     string         `json:"label"` // the iface name of lund's own session
 	// Initiator, if set, takes the place of the volume's initiator name.
 	Initiator string `json:"initiator,omitempty"`
 	// ExtraSession tells apart the routes that differ in nothing else. It is 0 for the first.
@@ -138,23 +147,23 @@ type Route struct {
 	// Incoming marks a new route that must work before any old one is drained.
 	Incoming bool `json:"incoming,omitempty"`
 
-	// Admitted is the number of the session that has the key. The target knows a path by that
+	// RegisteredOn is the number of the session that has the key. The target knows a path by that
 	// number, so a session with another one has no key.
-	Admitted int `json:"admitted,omitempty"`
+	RegisteredOn int `json:"admitted,omitempty"`
 	// Registering is set from before the key is sent until the target has answered for it.
 	Registering bool `json:"registering,omitempty"`
 }
 
 // HasKeyOn reports whether the target has confirmed the route's reservation key for this session.
-func (r Route) HasKeyOn(session int) bool { return r.Admitted == session && !r.Registering }
+func (r Path) HasKeyOn(session int) bool { return r.RegisteredOn == session && !r.Registering }
 
 // Clone returns a copy whose routes and lists can be changed freely.
 func (r Record) Clone() Record {
 	r.Spec.Labels = maps.Clone(r.Spec.Labels)
 	r.Mounts = slices.Clone(r.Mounts)
-	r.Discovered = slices.Clone(r.Discovered)
-	r.OwnKeys = slices.Clone(r.OwnKeys)
-	r.Presence.Routes = slices.Clone(r.Presence.Routes)
+	r.LUN.Discovered = slices.Clone(r.LUN.Discovered)
+	r.LUN.OwnKeys = slices.Clone(r.LUN.OwnKeys)
+	r.Presence.Paths = slices.Clone(r.Presence.Paths)
 	return r
 }
 
@@ -162,12 +171,12 @@ func (r Record) check() error {
 	if !slices.Contains([]Phase{Attaching, Attached, Detaching, Undoing, Dormant, Releasing}, r.Phase) {
 		return fmt.Errorf("unknown phase %s", volume.Quote(string(r.Phase)))
 	}
-	if r.WWID != "" {
-		if _, err := volume.ParseWWID(r.WWID); err != nil {
+	if r.LUN.WWID != "" {
+		if _, err := volume.ParseWWID(r.LUN.WWID); err != nil {
 			return err
 		}
 	}
-	for _, route := range r.Presence.Routes {
+	for _, route := range r.Presence.Paths {
 		if err := volume.CheckISCSIName("target name", route.Target); err != nil {
 			return err
 		}

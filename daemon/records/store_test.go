@@ -22,10 +22,10 @@ func whole() Record {
 	record.Filesystem.MarkPending = true
 	record.UnmountedFrom = "/srv/old"
 	record.Release = true
-	record.ExtraSessions, record.Presence.Routes[0].ExtraSession = 1, 1
+	record.LUN.ExtraSessions, record.Presence.Paths[0].ExtraSession = 1, 1
 	record.SecondInitiator = "iqn.2026-01.org.example:second"
-	record.Presence.Routes[0].Initiator = record.SecondInitiator
-	record.OwnKeys = []fencing.Key{0x6c40000800000002, record.Presence.Key}
+	record.Presence.Paths[0].Initiator = record.SecondInitiator
+	record.LUN.OwnKeys = []fencing.Key{0x6c40000800000002, record.Presence.Key}
 	record.Presence.ReplacedHolder = true
 	record.Presence.ReadersMark = "an earlier mark"
 	record.Mounts[0].WasDormant = true
@@ -35,9 +35,12 @@ func whole() Record {
 func wholeInFormat1() Record {
 	portal, named := volume.Portal{Host: "2001:db8::1", Port: 3260}, volume.Portal{Host: "array.example.org", Port: 860}
 	return Record{
-		Format: 1, Declared: true, Phase: Detaching, Boot: "a boot id", Force: true, Established: true, Fenced: "lund host 0002", Visit: true,
+		Format: 1, Declared: true, Phase: Detaching, Boot: "a boot id", Force: true, Established: true, Probe: true,
 		Wait: volume.Wait{MinPaths: 2, Grace: time.Second, Timeout: time.Minute},
-		WWID: "36001405abcdef0123456789abcdef012", Size: 1 << 40, Mapped: true, Discovered: []volume.Portal{portal},
+		LUN: LUN{
+			WWID: "36001405abcdef0123456789abcdef012", Size: 1 << 40, Mapped: true,
+			Discovered: []volume.Portal{portal}, Fenced: "lund host 0002",
+		},
 		Spec: volume.Spec{
 			Name: "db", Target: "iqn.2026-01.org.example:db", Portals: []volume.Portal{portal, named}, LUN: 7,
 			ExtraPaths: []volume.ExtraPath{{Portal: portal, Target: "iqn.2026-01.org.example:db-b", LUN: 8}},
@@ -50,13 +53,13 @@ func wholeInFormat1() Record {
 		Declaration: "a hash", Previous: &Previous{
 			Spec: volume.Spec{Name: "db", Target: "iqn.2026-01.org.example:db", Portals: []volume.Portal{named}}, Discovered: []volume.Portal{named},
 		},
-		Filesystem: Filesystem{Type: volume.XFS, UUID: "a uuid", Formatting: true, Grow: true}, Unneeded: true,
+		Filesystem: Filesystem{Type: volume.XFS, UUID: "a uuid", Formatting: true, Grow: true}, AutoDetachPending: true,
 		Mounts: []Mount{{Declared: true, Fresh: true, Leaving: true, Lazy: true, Dormant: true, Mount: volume.Mount{
 			Directory: "/srv/db", FS: volume.XFS, Format: true, ReadOnly: true, Options: []string{"nouuid"}, Block: true, NonEmpty: true, Once: true,
 		}}},
-		Presence: Presence{Surveyed: true, FoundMap: true, FoundReadOnly: true, Shielded: true, Key: 0x6c40000800000001, Routes: []Route{{
+		Presence: Presence{IdentityConfirmed: true, FoundMap: true, FoundReadOnly: true, ReadOnlyForMounts: true, Key: 0x6c40000800000001, Paths: []Path{{
 			Portal: named, Address: netip.MustParseAddrPort("192.0.2.1:860"), Target: "iqn.2026-01.org.example:db", LUN: 7,
-			Interface: "eth1", Label: "lund-0123456789ab", Found: true, Adopted: 4, Incoming: true, Admitted: 3, Registering: true,
+			Interface: "eth1", Iface: "lund-0123456789ab", Found: true, Adopted: 4, Incoming: true, RegisteredOn: 3, Registering: true,
 		}}},
 	}
 }
@@ -96,7 +99,7 @@ func TestFormat1OpensWhole(t *testing.T) {
 	ok(t, os.WriteFile(s.volumes+"/db.json", must(os.ReadFile("testdata/format1.json"))(t), 0o600))
 	want := wholeInFormat1()
 	want.Format = Format
-	want.OwnKeys = []fencing.Key{want.Presence.Key}
+	want.LUN.OwnKeys = []fencing.Key{want.Presence.Key}
 	want.Presence.ReplacedHolder = true
 	loaded, unreadable := load(t, s)
 	if !reflect.DeepEqual(loaded, []Record{want}) {

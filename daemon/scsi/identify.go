@@ -69,9 +69,9 @@ var (
 		"the disk has no unique identifier (VPD page 0x83), so it cannot be told from others; give it one on the target")
 )
 
-// Identify implements host.Disks.
+// Identify implements driver.Disks.
 func (d *Disks) Identify(ctx context.Context, disk host.Disk) (host.Identity, error) {
-	return onDisk(ctx, d, fmt.Sprint("identify", disk.Serial), disk, func(dev device) (host.Identity, error) {
+	return onDisk(ctx, d, fmt.Sprint("identify", disk.Instance), disk, func(dev device) (host.Identity, error) {
 		identity, err := identify(dev, disk.Size)
 		if err != nil || disk.LUN <= volume.MaxPeripheralLUN {
 			return identity, err

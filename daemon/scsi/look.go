@@ -59,7 +59,7 @@ func peripheralAt(dir string) byte {
 	return peripheral(device)
 }
 
-// Disk implements host.Disks.
+// Disk implements driver.Disks.
 func (d *Disks) Disk(session host.Session, lun uint64) (*host.Disk, error) {
 	disk, err := d.find(session, lun)
 	// Asked afterwards, since a scan may begin during the look.
@@ -104,11 +104,11 @@ func (d *Disks) read(dir string, session int, lun uint64) (*host.Disk, error) {
 	if peripheral(device) != 0 {
 		return nil, nil
 	}
-	disk := &host.Disk{Session: session, LUN: lun, Serial: device.Inode()}
+	disk := &host.Disk{Session: session, LUN: lun, Instance: device.Inode()}
 	if names, _ := device.List("block"); len(names) > 0 {
 		disk.Name = names[0]
 	}
-	if d.describe(disk, device); sysfs.Inode(dir) != disk.Serial { // it went while it was being read
+	if d.describe(disk, device); sysfs.Inode(dir) != disk.Instance { // it went while it was being read
 		return nil, nil
 	}
 	return disk, nil
@@ -122,7 +122,7 @@ func (d *Disks) recall(session int, lun uint64) *host.Disk {
 	}
 	if device, err := sysfs.Open(known.dir); err == nil {
 		defer device.Close()
-		disk := &host.Disk{Session: session, LUN: lun, Serial: known.serial, Name: known.name, Settled: true}
+		disk := &host.Disk{Session: session, LUN: lun, Instance: known.serial, Name: known.name, Settled: true}
 		if device.Inode() == known.serial && d.describe(disk, device) {
 			return disk
 		}
@@ -188,7 +188,7 @@ func (d *Disks) settled(block sysfs.Dir) bool {
 	return true
 }
 
-// HasDisks implements host.Disks.
+// HasDisks implements driver.Disks.
 func (d *Disks) HasDisks(session host.Session) (bool, error) {
 	target, err := d.targetDir(session.ID)
 	if target == "" {
@@ -200,7 +200,7 @@ func (d *Disks) HasDisks(session host.Session) (bool, error) {
 	}), err
 }
 
-// DisksOf implements host.Inventory. It gives each LUN the kernel's own number.
+// DisksOf implements driver.Inventory. It gives each LUN the kernel's own number.
 func (d *Disks) DisksOf(session host.Session) (disks []host.Disk, others bool, _ error) {
 	const controller = 0x0c // many targets have such a LUN 0, which nobody uses
 	target, err := d.targetDir(session.ID)
@@ -226,7 +226,7 @@ func (d *Disks) DisksOf(session host.Session) (disks []host.Disk, others bool, _
 	return disks, others, err
 }
 
-// Claimants implements host.Disks.
+// Claimants implements driver.Disks.
 func (d *Disks) Claimants(wwid string) ([]host.Claimant, error) {
 	names, err := sysfs.List(d.sys, "block")
 	if err != nil || wwid == "" {
@@ -243,7 +243,7 @@ func (d *Disks) Claimants(wwid string) ([]host.Claimant, error) {
 		if err != nil {
 			continue
 		}
-		claimant := host.Claimant{Disk: name, Serial: sysfs.Inode(dir, "device")}
+		claimant := host.Claimant{Disk: name, Instance: sysfs.Inode(dir, "device")}
 		if id, ok := sysfs.Numbered(link, "session"); ok {
 			if claimant.Target = sysfs.Text(sysfs.SessionDir(d.sys, id), "targetname"); claimant.Target == "" {
 				continue // going with its session

@@ -43,7 +43,7 @@ func (m *memo) keep(dir string, disk host.Disk) {
 	if m.disks == nil {
 		m.disks = map[place]fixed{}
 	}
-	m.disks[place{disk.Session, disk.LUN}] = fixed{dir, disk.Name, disk.Serial}
+	m.disks[place{disk.Session, disk.LUN}] = fixed{dir, disk.Name, disk.Instance}
 	// Nobody asks again about a disk that went with its session.
 	if len(m.disks) > 2*m.swept {
 		maps.DeleteFunc(m.disks, func(_ place, known fixed) bool { return sysfs.Inode(known.dir) != known.serial })

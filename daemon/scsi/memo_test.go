@@ -26,7 +26,7 @@ func TestARememberedDiskIsNotTakenForItsSuccessor(t *testing.T) {
 	m.Remove("block/sdb")
 	m.add(1, 0, "sdb")
 	m.Put(dir, files{"block/sdb/diskseq": "10\n"})
-	if got := m.disk(1); got.Serial == old.Serial || got.Settled {
+	if got := m.disk(1); got.Instance == old.Instance || got.Settled {
 		t.Errorf("got %+v after %+v", got, old)
 	}
 }

@@ -47,7 +47,7 @@ func listed(data []byte) ([]byte, error) {
 	return data[8 : 8+size], nil
 }
 
-// Capabilities implements host.Reservations.
+// Capabilities implements driver.Reservations.
 func (d *Disks) Capabilities(ctx context.Context, disk host.Disk) (host.Capabilities, error) {
 	return onNexus(ctx, d, disk, readCapabilities)
 }
@@ -65,7 +65,7 @@ func readCapabilities(dev device) (host.Capabilities, error) {
 	}, nil
 }
 
-// Keys implements host.Reservations.
+// Keys implements driver.Reservations.
 func (d *Disks) Keys(ctx context.Context, disk host.Disk) ([]uint64, error) {
 	return onNexus(ctx, d, disk, readKeys)
 }
@@ -86,7 +86,7 @@ func readKeys(dev device) (keys []uint64, err error) {
 	return keys, err
 }
 
-// Reservation implements host.Reservations.
+// Reservation implements driver.Reservations.
 func (d *Disks) Reservation(ctx context.Context, disk host.Disk) (host.Reservation, error) {
 	return onNexus(ctx, d, disk, readReservation)
 }
@@ -105,27 +105,27 @@ func readReservation(dev device) (host.Reservation, error) {
 	return host.Reservation{Key: be.Uint64(data), Type: int(data[13] & 0xf)}, nil
 }
 
-// Order implements host.Reservations.
-func (d *Disks) Order(ctx context.Context, disk host.Disk, order host.Order) error {
+// ReserveOut implements driver.Reservations.
+func (d *Disks) ReserveOut(ctx context.Context, disk host.Disk, order host.ReserveOut) error {
 	_, err := onNexus(ctx, d, disk, func(dev device) (struct{}, error) { return struct{}{}, reserveOut(dev, order) })
 	return err
 }
 
-var serviceActions = map[host.Verb]byte{host.Register: 0, host.Reserve: 1, host.Preempt: 4, host.Abort: 5}
+var serviceActions = map[host.ServiceAction]byte{host.Register: 0, host.Reserve: 1, host.Preempt: 4, host.PreemptAndAbort: 5}
 
-func reserveOut(dev device, order host.Order) error {
+func reserveOut(dev device, order host.ReserveOut) error {
 	const size = 24
-	cdb, data := []byte{0x5f, serviceActions[order.Verb], host.RegistrantsOnly, 8: size, 9: 0}, make([]byte, size)
+	cdb, data := []byte{0x5f, serviceActions[order.Action], host.RegistrantsOnly, 8: size, 9: 0}, make([]byte, size)
 	be.PutUint64(data, order.Key)
 	be.PutUint64(data[8:], order.Other)
-	if order.Verb == host.Register {
+	if order.Action == host.Register {
 		// APTPL, every time: the last registration decides it for the whole LUN.
 		cdb[2], data[20] = 0, 1
 	}
 	return tell(dev, cdb, data)
 }
 
-// Rewrite implements host.Reservations.
+// Rewrite implements driver.Reservations.
 func (d *Disks) Rewrite(ctx context.Context, disk host.Disk) error {
 	_, err := onNexus(ctx, d, disk, func(dev device) (struct{}, error) {
 		blockSize := sysfs.Number(d.sys, "block", disk.Name, "queue/logical_block_size")

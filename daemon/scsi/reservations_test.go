@@ -32,8 +32,8 @@ func (*canned) close() {}
 
 func TestOrdersOnTheWire(t *testing.T) {
 	dev := &canned{attentions: 2}
-	for _, verb := range []host.Verb{host.Register, host.Reserve, host.Preempt, host.Abort} {
-		if err := reserveOut(dev, host.Order{Verb: verb, Key: 0xa, Other: 0xb}); err != nil {
+	for _, verb := range []host.ServiceAction{host.Register, host.Reserve, host.Preempt, host.PreemptAndAbort} {
+		if err := reserveOut(dev, host.ReserveOut{Action: verb, Key: 0xa, Other: 0xb}); err != nil {
 			t.Fatal(err)
 		}
 	}

@@ -16,7 +16,7 @@ import (
 // probeLimit is how long the kernel may take to give a scanned disk its name.
 const probeLimit = 20 * time.Second
 
-// Scan implements host.Disks.
+// Scan implements driver.Disks.
 func (d *Disks) Scan(ctx context.Context, session host.Session, lun uint64, knownWWID string) error {
 	return d.gate.Do(ctx, fmt.Sprintf("scan %d %d", session.ID, lun), func() error {
 		disk, err := d.Disk(session, lun)
@@ -64,7 +64,7 @@ func (d *Disks) keepIfListed(ctx context.Context, session int, lun, address uint
 	if knownWWID != "" && disk.WWID == knownWWID {
 		return nil
 	}
-	listed, err := onDisk(ctx, d, fmt.Sprint("identify", disk.Serial), *disk, func(dev device) (bool, error) {
+	listed, err := onDisk(ctx, d, fmt.Sprint("identify", disk.Instance), *disk, func(dev device) (bool, error) {
 		return listsAddress(dev, address)
 	})
 	if listed {

@@ -15,7 +15,7 @@ import (
 // Some targets number their LUNs so, and others do not.
 const FlatLUN = 0x4000
 
-// Disks implements host.Disks, but for ScanPath, Disown and RemoveDisk, which also concern udev and multipath.
+// Disks implements driver.Disks, but for ScanPath, Disown and RemoveDisk, which also concern udev and multipath.
 type Disks struct {
 	sys      string
 	udevData string
@@ -55,7 +55,7 @@ func (d *Disks) locate(disk host.Disk) string {
 func (d *Disks) locateAddress(disk host.Disk) (dir string, address uint64) {
 	for _, number := range Spellings(disk.LUN) {
 		dir, serial, _ := d.deviceDir(disk.Session, number)
-		if serial != 0 && serial == disk.Serial {
+		if serial != 0 && serial == disk.Instance {
 			return dir, number
 		}
 	}
@@ -82,7 +82,7 @@ func (d *Disks) set(ctx context.Context, disk host.Disk, name, value string) err
 	if dir == "" {
 		return nil
 	}
-	return d.gate.Do(ctx, fmt.Sprint(name, disk.Serial), func() error { return writeTo(dir, disk.Serial, name, value) })
+	return d.gate.Do(ctx, fmt.Sprint(name, disk.Instance), func() error { return writeTo(dir, disk.Instance, name, value) })
 }
 
 // inState reports whether this very disk exists and has the state.
@@ -105,17 +105,17 @@ func (d *Disks) Blocked(ctx context.Context, disk host.Disk) bool {
 	return d.inState(disk, "blocked")
 }
 
-// Silence implements host.Disks.
-func (d *Disks) Silence(ctx context.Context, disk host.Disk) error {
+// SetOffline implements driver.Disks.
+func (d *Disks) SetOffline(ctx context.Context, disk host.Disk) error {
 	return d.changeState(ctx, disk, "running", "offline")
 }
 
-// Revive implements host.Disks.
-func (d *Disks) Revive(ctx context.Context, disk host.Disk) error {
+// SetRunning implements driver.Disks.
+func (d *Disks) SetRunning(ctx context.Context, disk host.Disk) error {
 	return d.changeState(ctx, disk, "offline", "running")
 }
 
-// Rescan implements host.Disks.
+// Rescan implements driver.Disks.
 func (d *Disks) Rescan(ctx context.Context, disk host.Disk) error {
 	return d.set(ctx, disk, "rescan", "1")
 }

@@ -55,7 +55,7 @@ func (m *machine) disk(lun uint64) host.Disk {
 func TestDiskFromScanToMap(t *testing.T) {
 	m := newMachine(t)
 	dir := m.add(1, 0, "")
-	want := host.Disk{Session: 2, LUN: 1, Serial: sysfs.Inode(m.Root, dir), State: host.DiskWaiting, WWID: wwid}
+	want := host.Disk{Session: 2, LUN: 1, Instance: sysfs.Inode(m.Root, dir), State: host.DiskWaiting, WWID: wwid}
 	check := func() {
 		t.Helper()
 		if got := m.disk(1); got != want {
@@ -74,7 +74,7 @@ func TestDiskFromScanToMap(t *testing.T) {
 	want.Settled, want.MapWWID, want.State = true, wwid, host.DiskOffline
 	check()
 
-	if got, _ := m.Claimants(wwid); len(got) != 1 || got[0].Disk != "sdb" || got[0].Target != "iqn.db" || got[0].Serial == 0 {
+	if got, _ := m.Claimants(wwid); len(got) != 1 || got[0].Disk != "sdb" || got[0].Target != "iqn.db" || got[0].Instance == 0 {
 		t.Errorf("claimants: %+v", got)
 	}
 }
@@ -119,7 +119,7 @@ func TestDeleteWaitsForItsDiskAndSparesASuccessor(t *testing.T) {
 			t.Error(err)
 		}
 		// As if it had been replaced between the look and the write.
-		if err := writeTo(filepath.Join(m.Root, dir), old.Serial, "delete", "1"); err != nil || sysfs.Text(m.Root, dir, "delete") != "" {
+		if err := writeTo(filepath.Join(m.Root, dir), old.Instance, "delete", "1"); err != nil || sysfs.Text(m.Root, dir, "delete") != "" {
 			t.Errorf("the successor was deleted: %v", err)
 		}
 	})

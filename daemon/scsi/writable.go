@@ -11,9 +11,9 @@ import (
 	"github.com/lund-storage/lund/daemon/host"
 )
 
-// WriteProtected implements host.Disks.
+// WriteProtected implements driver.Disks.
 func (d *Disks) WriteProtected(ctx context.Context, disk host.Disk) (bool, error) {
-	return onDisk(ctx, d, fmt.Sprint("mode sense ", disk.Serial), disk, readWriteProtection)
+	return onDisk(ctx, d, fmt.Sprint("mode sense ", disk.Instance), disk, readWriteProtection)
 }
 
 // readWriteProtection sends the MODE SENSE that the kernel sends at a scan, which every target has therefore met.
@@ -29,7 +29,7 @@ func readWriteProtection(dev device) (bool, error) {
 	return header[2]&writeProtectBit != 0, nil
 }
 
-// Registrants implements host.Reservations.
+// Registrants implements driver.Reservations.
 func (d *Disks) Registrants(ctx context.Context, disk host.Disk) ([]host.Registrant, error) {
 	return onNexus(ctx, d, disk, readRegistrants)
 }

@@ -60,3 +60,11 @@ func KindOf(err error) Kind {
 	}
 	return Failed
 }
+
+// Cannot puts what was being done, and to which volume or directory, before an error. It returns nil for nil.
+func Cannot(verb, name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("cannot %s %s: %w", verb, Quote(name), err)
+}

@@ -44,9 +44,9 @@ type Verdict string
 
 // The verdicts.
 const (
-	Passed  Verdict = "passed"
-	Flunked Verdict = "failed"
-	Skipped Verdict = "skipped"
+	CheckPassed  Verdict = "passed"
+	CheckFailed  Verdict = "failed"
+	CheckSkipped Verdict = "skipped"
 )
 
 // Finding is one check of an array.

@@ -153,3 +153,17 @@ func (s Spec) Paths() []ExtraPath {
 
 // SameTarget compares iSCSI names, which ignore case.
 func SameTarget(a, b string) bool { return strings.EqualFold(a, b) }
+
+// SessionInterfaces lists the interfaces that sessions are made from, with "" for open-iscsi's default.
+func (s Spec) SessionInterfaces() []string {
+	if len(s.Interfaces) == 0 {
+		return []string{""}
+	}
+	names := slices.Clone(s.Interfaces)
+	for i, name := range names {
+		if name == "default" {
+			names[i] = ""
+		}
+	}
+	return Unique(names)
+}

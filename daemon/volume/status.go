@@ -18,11 +18,11 @@ type Health string
 
 // The healths of a volume.
 const (
-	Healthy  Health = "healthy"
-	Degraded Health = "degraded"
-	Down     Health = "down"
-	Evicted  Health = "fenced" // another host has taken the LUN
-	Broken   Health = "failed" // needs a person
+	Healthy      Health = "healthy"
+	Degraded     Health = "degraded"
+	Down         Health = "down"
+	HealthFenced Health = "fenced" // another host has taken the LUN
+	HealthFailed Health = "failed" // needs a person
 )
 
 // PathState is how one path is.

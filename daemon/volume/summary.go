@@ -6,7 +6,7 @@ import (
 )
 
 // Healths lists every health, the best first.
-var Healths = []Health{Healthy, Degraded, Down, Evicted, Broken}
+var Healths = []Health{Healthy, Degraded, Down, HealthFenced, HealthFailed}
 
 // States lists every state.
 var States = []State{Attaching, Attached, Detaching, Dormant}
@@ -26,7 +26,7 @@ func Summary(all []Status) string {
 		names[word] = append(names[word], s.Name)
 	}
 	var parts []string
-	for _, word := range []string{string(Broken), string(Evicted), string(Down), string(Degraded)} {
+	for _, word := range []string{string(HealthFailed), string(HealthFenced), string(Down), string(Degraded)} {
 		if n := len(names[word]); n > mostNames {
 			parts = append(parts, fmt.Sprintf("%d %s (%s, ...)", n, word, strings.Join(names[word][:mostNames], ", ")))
 		} else if n > 0 {

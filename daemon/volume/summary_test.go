@@ -17,7 +17,7 @@ func TestSummaryPutsTroubleFirst(t *testing.T) {
 		{"a", Attached, Healthy, "1 volume: 1 healthy"},
 		{"b", Dormant, Down, "2 volumes: 1 healthy, 1 dormant"},
 		{"c d e f", Attached, Degraded, "6 volumes: 4 degraded (c, d, e, ...), 1 healthy, 1 dormant"},
-		{"g", Attaching, Broken, "7 volumes: 1 failed (g), 4 degraded (c, d, e, ...), 1 healthy, 1 dormant"},
+		{"g", Attaching, HealthFailed, "7 volumes: 1 failed (g), 4 degraded (c, d, e, ...), 1 healthy, 1 dormant"},
 	} {
 		for name := range strings.FieldsSeq(step.names) {
 			all = append(all, Status{Name: name, State: step.state, Health: step.health})

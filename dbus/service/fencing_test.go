@@ -78,7 +78,7 @@ func TestAnEvictionIsSignalled(t *testing.T) {
 	f := start(t)
 	signals := f.subscribe()
 	status := healthy("db")
-	status.Exclusive, status.Health, status.Holder, status.Keys = true, volume.Evicted, "another host", []string{"0x1"}
+	status.Exclusive, status.Health, status.Holder, status.Keys = true, volume.HealthFenced, "another host", []string{"0x1"}
 	f.engine.set(status)
 	got := map[string]any{}
 	for name, value := range bustest.Receive(t, signals).Body[1].(dict) {

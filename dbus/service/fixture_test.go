@@ -150,7 +150,7 @@ func (e *fakeEngine) Release(ctx context.Context, lun volume.Spec, timeout time.
 }
 
 func (e *fakeEngine) Qualify(ctx context.Context, lun volume.Spec, timeout time.Duration) ([]volume.Finding, error) {
-	return []volume.Finding{{Check: "abort", Verdict: volume.Flunked, Detail: "no\xff"}}, e.note(ctx, qualifyRequest{lun, timeout})
+	return []volume.Finding{{Check: "abort", Verdict: volume.CheckFailed, Detail: "no\xff"}}, e.note(ctx, qualifyRequest{lun, timeout})
 }
 
 func (e *fakeEngine) Adopt(ctx context.Context, a volume.Adoption) (volume.Status, error) {

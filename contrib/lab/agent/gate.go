@@ -59,8 +59,8 @@ func (a *Agent) GateAccepted(id wire.ID, n *int) error {
 	return err
 }
 
-// OpenGate lets waiting and later connections through.
-func (a *Agent) OpenGate(id wire.ID, _ *wire.None) error {
+// ResumeBarrier lets waiting and later connections through.
+func (a *Agent) ResumeBarrier(id wire.ID, _ *wire.None) error {
 	g, err := a.gates.get(id)
 	if err == nil {
 		g.open()
@@ -68,8 +68,8 @@ func (a *Agent) OpenGate(id wire.ID, _ *wire.None) error {
 	return err
 }
 
-// RemoveGate ends a gate and its connections.
-func (a *Agent) RemoveGate(id wire.ID, _ *wire.None) error {
+// RemoveBarrier ends a gate and its connections.
+func (a *Agent) RemoveBarrier(id wire.ID, _ *wire.None) error {
 	g, err := a.gates.get(id)
 	if err == nil {
 		g.close()

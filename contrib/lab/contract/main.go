@@ -28,7 +28,7 @@ func main() {
 	stage.Open = open
 	machine, err := linux.New(slog.Default())
 	must(err)
-	hosttest.Contract(machine, stage, must)
+	hosttest.Contract(machine.Drivers(), stage, must)
 }
 
 // open leaves the device to a child, because the drivers do not count their own process as a user.

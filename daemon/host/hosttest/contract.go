@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/host/driver"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -39,14 +40,14 @@ type Stage struct {
 
 // Contract runs one story on a host, and reports through fail, which must not return. What the
 // engine relies on, in the fake and on a real machine alike, is checked here.
-func Contract(h host.Host, stage Stage, fail func(error)) {
+func Contract(h driver.Host, stage Stage, fail func(error)) {
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute)
 	var watching sync.WaitGroup
 	defer watching.Wait()
 	defer cancel()
-	c := &contract{Host: h, Stage: stage, ctx: ctx, fail: fail}
+	c := &contract{wholeHost: wholeHost{h.Machine, h.Initiator, h.Disks, h.Maps, h.Reservations, h.Barriers, h.Devices, h.Links, h.Mounter, h.MountPoints, h.VolumeUnits, h.Inventory}, Stage: stage, ctx: ctx, fail: fail}
 	watching.Go(func() {
-		h.Watch(ctx, func(event host.Event) {
+		h.Machine.Watch(ctx, func(event host.Event) {
 			c.mu.Lock()
 			defer c.mu.Unlock()
 			c.events = append(c.events, event)
@@ -66,7 +67,7 @@ func Contract(h host.Host, stage Stage, fail func(error)) {
 }
 
 type contract struct {
-	host.Host
+	wholeHost
 	Stage
 	ctx  context.Context //nolint:containedctx // one story, one deadline
 	fail func(error)
@@ -110,8 +111,8 @@ func (c *contract) announces(want host.Event, do func()) {
 
 func (c *contract) login(i int) host.Login {
 	return host.Login{
-		Target: c.Target, Address: c.Portals[i].Address(), Label: "lund-contract", CHAP: c.CHAP,
-		HoldIO: volume.RideOut(5 * time.Second), Timeout: 8 * time.Second,
+		Target: c.Target, Address: c.Portals[i].Address(), Iface: "lund-contract", CHAP: c.CHAP,
+		RecoveryTimeout: volume.RideOut(5 * time.Second), Timeout: 8 * time.Second,
 	}
 }
 
@@ -168,7 +169,7 @@ func (c *contract) logins() {
 	}
 	s := c.session(0)
 	c.check(len(c.sessions()) == 2, "a repeated login made a session")
-	c.check(s.Up && s.Label == c.login(0).Label && s.HostInitiator && s.HoldIO == c.login(0).HoldIO, "the session is %+v", s)
+	c.check(s.Up && s.Iface == c.login(0).Iface && s.HostInitiator && s.RecoveryTimeout == c.login(0).RecoveryTimeout, "the session is %+v", s)
 	c.gives("a scan of a missing LUN", c.Scan(c.ctx, s, 9, ""), volume.NoSuchLun)
 	has, err := c.HasDisks(s)
 	c.check(err == nil && !has, "a session must scan nothing by itself: %v", err)
@@ -185,9 +186,9 @@ func (c *contract) disksAndMap() {
 	identity, err := c.Identify(c.ctx, d)
 	c.check(err == nil && identity == host.Identity{WWID: c.LUN.WWID, Size: c.LUN.Size} && d.Size == c.LUN.Size, "identity %+v of %+v: %v", identity, d, err)
 	claimants, err := c.Claimants(c.LUN.WWID)
-	c.check(err == nil && slices.Equal(claimants, []host.Claimant{{Disk: d.Name, Serial: d.Serial, Target: c.Target}}), "claimants %v: %v", claimants, err)
+	c.check(err == nil && slices.Equal(claimants, []host.Claimant{{Disk: d.Name, Instance: d.Instance, Target: c.Target}}), "claimants %v: %v", claimants, err)
 
-	c.check(c.Multipathd(c.ctx) && c.mp() == nil, "multipathd must run, and make no map by itself")
+	c.check(c.MultipathdRunning(c.ctx) && c.mp() == nil, "multipathd must run, and make no map by itself")
 	c.announces(host.Event{Kind: host.MapChanged, WWID: c.LUN.WWID}, func() {
 		c.ok("AddPaths", c.AddPaths(c.ctx, c.LUN.WWID, []host.Disk{d}))
 	})
@@ -211,7 +212,7 @@ func (c *contract) inventory() {
 
 func (c *contract) device() (closeDevice func()) {
 	device := c.mp().Device
-	c.ok("Link", c.Link(contractName, c.LUN.WWID, host.Mapped))
+	c.ok("Link", c.Link(contractName, c.LUN.WWID, host.MultipathMap))
 	c.until("the link leads to the map", func() bool { return c.Linked(contractName) == device })
 	for _, on := range []bool{true, false} {
 		c.ok("SetReadOnly", c.SetReadOnly(device, on))
@@ -251,7 +252,7 @@ func (c *contract) filesystem(device string) {
 	there, err := c.MountsAt(mount.Directory)
 	c.check(err == nil && len(there) == 1 && there[0].Device == device && there[0].FS == volume.Ext4 && !there[0].ReadOnly, "mounts %+v: %v", there, err)
 	c.ok("Fsck of a mounted filesystem", c.Fsck(c.ctx, device, volume.Ext4))
-	reason, err := c.Dead(c.ctx, there[0], true)
+	reason, err := c.FailureOf(c.ctx, there[0], true)
 	c.check(err == nil && reason == "", "a sound filesystem is dead: %s, %v", reason, err)
 	c.gives("removing a mounted map", c.RemoveMap(c.ctx, *c.mp()), volume.Busy)
 	for range 2 {
@@ -264,13 +265,13 @@ func (c *contract) outage() {
 	c.announces(host.Event{Kind: host.SessionChanged, Session: before.ID}, func() { c.Do(Cut) })
 	c.until("both sessions are down", func() bool { return !c.session(0).Up && !c.session(1).Up })
 	c.gives("a scan on a session that is down", c.Scan(c.ctx, c.session(1), 9, ""), volume.Unreachable)
-	c.ok("HoldPath", c.HoldPath(c.ctx, *c.disk(1)))
+	c.ok("FailPath", c.FailPath(c.ctx, *c.disk(1)))
 	c.until("both paths have failed", func() bool { return !c.active(0) && !c.active(1) })
 	c.Do(Heal)
 	c.until("iscsid and multipathd bring a path back", func() bool { return c.session(1).Up && c.active(0) })
 	c.check(c.session(1).ID == before.ID && !c.active(1), "the session must be the same, and the held path still out")
 	c.until("the disk runs", func() bool { return c.disk(1).State == host.DiskRunning })
-	c.ok("ReleasePath", c.ReleasePath(c.ctx, *c.disk(1)))
+	c.ok("ReinstatePath", c.ReinstatePath(c.ctx, *c.disk(1)))
 	c.check(c.active(1) && c.mp().Paths[c.disk(1).Name].Failures > 0, "after the release: %+v", c.mp())
 }
 
@@ -315,8 +316,8 @@ func (c *contract) teardown(closeDevice func()) {
 	m := *c.mp()
 	c.ok("StopQueueing", c.StopQueueing(c.ctx, m))
 	c.check(!c.mp().Queueing, "the map still queues")
-	c.ok("KillMap", c.KillMap(c.ctx, m))
-	c.check(c.mp().Dead && c.disk(0).MapWWID == "", "after the kill: %+v, %+v", c.mp(), c.disk(0))
+	c.ok("FailMap", c.FailMap(c.ctx, m))
+	c.check(c.mp().Failed && c.disk(0).MapWWID == "", "after the kill: %+v, %+v", c.mp(), c.disk(0))
 	c.ok("RemoveDisk", c.RemoveDisk(c.ctx, *c.disk(0)))
 	closeDevice()
 	c.until("the dead map goes at its last close", func() bool { return c.mp() == nil })
@@ -327,4 +328,20 @@ func (c *contract) teardown(closeDevice func()) {
 	c.check(len(c.sessions()) == 0, "a session outlived its logout")
 	c.ClearRideOut(c.LUN.WWID)
 	c.ok("Unlink", c.Unlink(contractName))
+}
+
+// wholeHost lets the story call any driver by the name of the method alone.
+type wholeHost struct {
+	driver.Machine
+	driver.Initiator
+	driver.Disks
+	driver.Maps
+	driver.Reservations
+	driver.Barriers
+	driver.Devices
+	driver.Links
+	driver.Mounter
+	driver.MountPoints
+	driver.VolumeUnits
+	driver.Inventory
 }

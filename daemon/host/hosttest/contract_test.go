@@ -43,7 +43,7 @@ func TestFakeKeepsTheContract(t *testing.T) {
 				f.SetLUN(stage.Target, 0, LUN{WWID: "36001405000000002", Size: lun.Size})
 			}
 		}
-		Contract(f.Process(), stage, func(err error) { t.Fatal(err) })
+		Contract(f.Process().Drivers(), stage, func(err error) { t.Fatal(err) })
 		if left := f.Contents(); len(left) > 0 {
 			t.Errorf("left: %v", left)
 		}

@@ -12,8 +12,8 @@ import (
 func (c *contract) reservations() {
 	const first, second = 0xa, 0xb
 	a, b := *c.disk(0), *c.disk(1)
-	order := func(d host.Disk, verb host.Verb, key, other uint64) error {
-		return c.Order(c.ctx, d, host.Order{Verb: verb, Key: key, Other: other})
+	order := func(d host.Disk, verb host.ServiceAction, key, other uint64) error {
+		return c.ReserveOut(c.ctx, d, host.ReserveOut{Action: verb, Key: key, Other: other})
 	}
 	conflicts := func(what string, err error) { c.check(errors.Is(err, host.ErrConflict), "%s gives %v", what, err) }
 	is := func(holder uint64, want ...uint64) {
@@ -24,7 +24,7 @@ func (c *contract) reservations() {
 		c.check(err == nil && got.Key == holder && (got.Type == host.RegistrantsOnly) == (holder != 0), "reservation %+v, want %d: %v", got, holder, err)
 	}
 	is(0)
-	conflicts("aborting with no key", order(a, host.Abort, first, first))
+	conflicts("aborting with no key", order(a, host.PreemptAndAbort, first, first))
 	c.ok("Register", order(a, host.Register, 0, first))
 	conflicts("registering twice", order(a, host.Register, 0, second))
 	c.ok("Reserve", order(a, host.Reserve, first, 0))
@@ -41,7 +41,7 @@ func (c *contract) reservations() {
 	conflicts("preempting a key that has gone", order(a, host.Preempt, first, second))
 	is(first, first)
 	c.ok("Register", order(b, host.Register, 0, second))
-	c.ok("Abort", order(b, host.Abort, second, first))
+	c.ok("Abort", order(b, host.PreemptAndAbort, second, first))
 	is(second, second)
 	conflicts("an evicted path's write", c.Rewrite(c.ctx, a))
 	c.ok("changing the holder's key", order(b, host.Register, second, first))
@@ -53,38 +53,38 @@ func (c *contract) reservations() {
 // gate leaves the map as it found it.
 func (c *contract) gate() {
 	wwid := c.LUN.WWID
-	look := func() *host.Gate {
-		gate, err := c.Gate(wwid)
+	look := func() *host.Barrier {
+		gate, err := c.Barrier(wwid)
 		c.ok("Gate", err)
 		return gate
 	}
-	c.check(look() == nil && !c.Veiled(wwid), "there is a gate or a veil already")
-	c.ok("ShutGate with none", c.ShutGate(c.ctx, wwid))
-	c.ok("Veil", c.Veil(contractName, wwid))
-	c.check(c.Veiled(wwid), "not veiled")
-	c.ok("Unveil by name", c.Unveil(contractName, ""))
-	c.check(!c.Veiled(wwid), "still veiled")
+	c.check(look() == nil && !c.MapHidden(wwid), "there is a gate or a veil already")
+	c.ok("SuspendBarrier with none", c.SuspendBarrier(c.ctx, wwid))
+	c.ok("HideMap", c.HideMap(contractName, wwid))
+	c.check(c.MapHidden(wwid), "not veiled")
+	c.ok("UnhideMap by name", c.UnhideMap(contractName, ""))
+	c.check(!c.MapHidden(wwid), "still veiled")
 
-	c.announces(host.Event{Kind: host.MapChanged, WWID: wwid}, func() { c.ok("OpenGate", c.OpenGate(c.ctx, *c.mp())) })
+	c.announces(host.Event{Kind: host.MapChanged, WWID: wwid}, func() { c.ok("ResumeBarrier", c.ResumeBarrier(c.ctx, *c.mp())) })
 	device := look().Device
-	c.check(*look() == host.Gate{Device: device, Size: c.LUN.Size}, "gate %+v", look())
-	c.ok("Link", c.Link(contractName, wwid, host.Gated))
+	c.check(*look() == host.Barrier{Device: device, Size: c.LUN.Size}, "gate %+v", look())
+	c.ok("Link", c.Link(contractName, wwid, host.WriteBarrier))
 	c.until("the link leads to the gate", func() bool { return c.Linked(contractName) == device })
 	users, err := c.Users(c.ctx, []string{c.disk(0).Name})
 	c.check(err == nil && len(users) == 0, "a disk under an idle gate has users %v: %v", users, err)
-	c.ok("ShutGate", c.ShutGate(c.ctx, wwid))
-	c.check(look().Shut, "not shut")
-	c.ok("OpenGate", c.OpenGate(c.ctx, *c.mp()))
-	c.check(!look().Shut, "still shut")
+	c.ok("SuspendBarrier", c.SuspendBarrier(c.ctx, wwid))
+	c.check(look().Suspended, "not shut")
+	c.ok("ResumeBarrier", c.ResumeBarrier(c.ctx, *c.mp()))
+	c.check(!look().Suspended, "still shut")
 
 	closeDevice := c.Open(device)
 	users, err = c.Users(c.ctx, []string{c.disk(0).Name})
 	c.check(err == nil && len(users) == 1, "a disk under an open gate has users %v: %v", users, err)
-	c.gives("removing an open gate", c.RemoveGate(c.ctx, wwid, false), volume.Busy)
-	c.ok("ShutGate", c.ShutGate(c.ctx, wwid))
-	c.ok("KillGate", c.KillGate(c.ctx, wwid))
-	c.check(look().Dead && !look().Shut && c.OpenGate(c.ctx, *c.mp()) != nil, "a dead gate is %+v", look())
-	c.ok("RemoveGate", c.RemoveGate(c.ctx, wwid, true))
+	c.gives("removing an open gate", c.RemoveBarrier(c.ctx, wwid, false), volume.Busy)
+	c.ok("SuspendBarrier", c.SuspendBarrier(c.ctx, wwid))
+	c.ok("FailBarrier", c.FailBarrier(c.ctx, wwid))
+	c.check(look().Failed && !look().Suspended && c.ResumeBarrier(c.ctx, *c.mp()) != nil, "a dead gate is %+v", look())
+	c.ok("RemoveBarrier", c.RemoveBarrier(c.ctx, wwid, true))
 	closeDevice()
 	c.until("the gate goes at its last close", func() bool { return look() == nil })
 }

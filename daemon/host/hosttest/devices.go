@@ -11,7 +11,7 @@ import (
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
-// Users implements host.Host.
+// Users implements driver.Machine.
 func (p *Process) Users(ctx context.Context, devices []string) (users []string, _ error) {
 	if err := sleep(ctx, commandTime); err != nil {
 		return nil, err
@@ -33,21 +33,21 @@ func (p *Process) Users(ctx context.Context, devices []string) (users []string, 
 // LoseWrites has the next flush report a write that failed before it.
 func (f *Fake) LoseWrites() { f.do(func() { f.lostWrites = true }) }
 
-// Flush implements host.Host. It waits for as long as the map holds I/O.
+// Flush implements driver.Machine. It waits for as long as the map holds I/O.
 func (p *Process) Flush(ctx context.Context, device string) error {
 	for {
 		var held bool
 		err := p.change(ctx, "Flush", func(f *Fake) error {
 			_, _, err := f.behindDevice(device)
 			m, g := f.mapOf(device), f.gateOf(device)
-			if g != nil && !g.Dead {
+			if g != nil && !g.Failed {
 				m = f.maps[g.wwid]
 			}
 			if err == nil && f.lostWrites {
 				f.lostWrites = false
 				return host.ErrEarlierWritesLost
 			}
-			held = err != nil && m != nil && m.Queueing || g != nil && (g.Shut || len(g.below) > 0)
+			held = err != nil && m != nil && m.Queueing || g != nil && (g.Suspended || len(g.below) > 0)
 			return err
 		})
 		if !held {
@@ -59,7 +59,7 @@ func (p *Process) Flush(ctx context.Context, device string) error {
 	}
 }
 
-// Unmount implements host.Host.
+// Unmount implements driver.Machine.
 func (p *Process) Unmount(ctx context.Context, device string) error {
 	return p.change(ctx, "Unmount", func(f *Fake) error {
 		for directory, there := range f.mounts {
@@ -71,7 +71,7 @@ func (p *Process) Unmount(ctx context.Context, device string) error {
 	})
 }
 
-// SetReadOnly implements host.Host.
+// SetReadOnly implements driver.Machine.
 func (p *Process) SetReadOnly(device string, on bool) error {
 	return p.changeNow("SetReadOnly", func(f *Fake) error {
 		if m := f.mapOf(device); m != nil {
@@ -85,22 +85,22 @@ func (p *Process) SetReadOnly(device string, on bool) error {
 	})
 }
 
-// Announce implements host.Host. The fake's udev misses nothing.
-func (p *Process) Announce(string) error {
-	return p.changeNow("Announce", func(*Fake) error { return nil })
+// TriggerUdev implements driver.Machine. The fake's udev misses nothing.
+func (p *Process) TriggerUdev(string) error {
+	return p.changeNow("TriggerUdev", func(*Fake) error { return nil })
 }
 
-// LinkPath implements host.Host.
+// LinkPath implements driver.Machine.
 func (*Process) LinkPath(name string) string { return "/dev/lund/" + volume.FileName(name) }
 
-// Linked implements host.Host.
+// Linked implements driver.Machine.
 func (p *Process) Linked(name string) (device string) {
 	p.look(func(f *Fake) {
 		l, ok := f.links[name]
-		if m := f.maps[l.wwid]; ok && l.top == host.Mapped && m != nil && m.linked && f.veils[l.wwid] == "" {
+		if m := f.maps[l.wwid]; ok && l.top == host.MultipathMap && m != nil && m.linked && f.veils[l.wwid] == "" {
 			device = m.Device
 		}
-		if g := f.gates[l.wwid]; ok && l.top == host.Gated && g != nil && g.linked {
+		if g := f.gates[l.wwid]; ok && l.top == host.WriteBarrier && g != nil && g.linked {
 			device = g.Device
 		}
 		for _, d := range f.disksOf[l.wwid] {
@@ -112,15 +112,15 @@ func (p *Process) Linked(name string) (device string) {
 	return device
 }
 
-// Link implements host.Host.
-func (p *Process) Link(name, wwid string, top host.Layer) error {
+// Link implements driver.Machine.
+func (p *Process) Link(name, wwid string, top host.DeviceKind) error {
 	return p.changeNow("Link", func(f *Fake) error {
 		f.links[name] = link{wwid, top}
 		return nil
 	})
 }
 
-// Unlink implements host.Host.
+// Unlink implements driver.Machine.
 func (p *Process) Unlink(name string) error {
 	return p.changeNow("Unlink", func(f *Fake) error {
 		delete(f.links, name)
@@ -128,17 +128,17 @@ func (p *Process) Unlink(name string) error {
 	})
 }
 
-// UdevEntry implements host.Host.
+// UdevEntry implements driver.Machine.
 func (p *Process) UdevEntry(device string) (entry host.UdevEntry) {
 	p.look(func(f *Fake) {
 		if m := cmp.Or(f.unheard[device], f.mapOf(device)); m != nil {
-			entry = host.UdevEntry{Number: device, Since: fmt.Sprint(m.Serial)}
+			entry = host.UdevEntry{Number: device, Since: fmt.Sprint(m.Instance)}
 		}
 	})
 	return entry
 }
 
-// UdevLags implements host.Host. The fake's udev holds up only the maps of the same WWID.
+// UdevLags implements driver.Machine. The fake's udev holds up only the maps of the same WWID.
 func (p *Process) UdevLags(device string) (lags bool) {
 	p.look(func(f *Fake) {
 		old, now := f.unheard[device], f.mapOf(device)
@@ -162,7 +162,7 @@ func (f *Fake) HoldRemovals(held bool) {
 // LoseRemovals makes udev idle without its ever hearing of the removals that are held.
 func (f *Fake) LoseRemovals() { f.do(func() { f.removalsLost = true }) }
 
-// AwaitRemoval implements host.Host.
+// AwaitRemoval implements driver.Machine.
 func (p *Process) AwaitRemoval(ctx context.Context, wwid string, entry host.UdevEntry, limit time.Duration) bool {
 	var held bool
 	p.look(func(f *Fake) {

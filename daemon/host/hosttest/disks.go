@@ -58,7 +58,7 @@ func (f *Fake) diskAt(session int, lun uint64) *disk { return f.disksAt[diskPlac
 
 // live returns the disk that a caller means, unless it is gone or another has its name.
 func (f *Fake) live(d host.Disk) *disk {
-	if found := f.disks[d.Name]; found != nil && found.Serial == d.Serial {
+	if found := f.disks[d.Name]; found != nil && found.Instance == d.Instance {
 		return found
 	}
 	return nil
@@ -90,13 +90,13 @@ func (f *Fake) scan(s *session, number uint64, withheld bool) error {
 	}
 	f.serial++
 	d := &disk{Disk: host.Disk{
-		Session: s.ID, LUN: number, Serial: uint64(f.serial), WWID: lun.WWID, Size: lun.Size, ReadOnly: lun.ReadOnly, //nolint:gosec // counts up from 0
-		Name: f.freeName("sd%d", func(name string) bool { return f.disks[name] != nil || f.isOpen(name) }), Withheld: withheld,
+		Session: s.ID, LUN: number, Instance: uint64(f.serial), WWID: lun.WWID, Size: lun.Size, ReadOnly: lun.ReadOnly, //nolint:gosec // counts up from 0
+		Name: f.freeName("sd%d", func(name string) bool { return f.disks[name] != nil || f.isOpen(name) }), HeldFromUdev: withheld,
 	}}
 	f.disks[d.Name], f.disksAt[diskPlace{s.ID, number}], f.disksOf[d.WWID] = d, d, append(f.disksOf[d.WWID], d)
 	if f.diskChanged(d); withheld {
 		f.later(udevWait, func() {
-			if f.live(d.Disk) != nil && d.Withheld {
+			if f.live(d.Disk) != nil && d.HeldFromUdev {
 				f.dropDisk(d)
 			}
 		})
@@ -113,7 +113,7 @@ func (f *Fake) settle(d *disk, after time.Duration) {
 			return
 		}
 		// multipathd adds any disk to a map of the same WWID, without being asked.
-		if d.Settled, d.Withheld = true, false; !f.noMultipathd && (f.maps[d.WWID] != nil || f.greedy) {
+		if d.Settled, d.HeldFromUdev = true, false; !f.noMultipathd && (f.maps[d.WWID] != nil || f.greedy) {
 			f.addPath(d)
 		}
 		f.diskChanged(d)
@@ -134,7 +134,7 @@ func (f *Fake) dropDisk(d *disk) {
 	f.diskChanged(d)
 }
 
-// Disk implements host.Host.
+// Disk implements driver.Machine.
 func (p *Process) Disk(s host.Session, lun uint64) (found *host.Disk, _ error) {
 	p.look(func(f *Fake) {
 		if d := f.diskAt(s.ID, lun); d != nil {
@@ -144,7 +144,7 @@ func (p *Process) Disk(s host.Session, lun uint64) (found *host.Disk, _ error) {
 	return found, nil
 }
 
-// HasDisks implements host.Host.
+// HasDisks implements driver.Machine.
 func (p *Process) HasDisks(s host.Session) (yes bool, _ error) {
 	p.look(func(f *Fake) {
 		for _, d := range f.disks {
@@ -154,22 +154,22 @@ func (p *Process) HasDisks(s host.Session) (yes bool, _ error) {
 	return yes, nil
 }
 
-// Claimants implements host.Host.
+// Claimants implements driver.Machine.
 func (p *Process) Claimants(wwid string) (found []host.Claimant, _ error) {
 	p.look(func(f *Fake) {
 		for _, d := range f.disksOf[wwid] {
-			found = append(found, host.Claimant{Disk: d.Name, Serial: d.Serial, Target: f.sessions[d.Session].Target})
+			found = append(found, host.Claimant{Disk: d.Name, Instance: d.Instance, Target: f.sessions[d.Session].Target})
 		}
 	})
 	return found, nil
 }
 
-// Scan implements host.Host.
+// Scan implements driver.Machine.
 func (p *Process) Scan(ctx context.Context, s host.Session, lun uint64, knownWWID string) error {
 	return p.scan(ctx, s, lun, knownWWID, false)
 }
 
-// ScanPath implements host.Host.
+// ScanPath implements driver.Machine.
 func (p *Process) ScanPath(ctx context.Context, s host.Session, lun uint64, knownWWID string) error {
 	return p.scan(ctx, s, lun, knownWWID, true)
 }
@@ -190,19 +190,19 @@ func (p *Process) scan(ctx context.Context, s host.Session, lun uint64, knownWWI
 	})
 }
 
-// Vouch implements host.Host.
-func (p *Process) Vouch(asked host.Disk) error {
-	return p.changeNow("Vouch", func(f *Fake) error {
-		if d := f.live(asked); d != nil && d.Withheld {
-			d.Withheld = false
+// ReleaseToUdev implements driver.Machine.
+func (p *Process) ReleaseToUdev(asked host.Disk) error {
+	return p.changeNow("ReleaseToUdev", func(f *Fake) error {
+		if d := f.live(asked); d != nil && d.HeldFromUdev {
+			d.HeldFromUdev = false
 			f.settle(d, udevTime)
 		}
 		return nil
 	})
 }
 
-// Disown implements host.Host.
-func (p *Process) Disown(asked host.Disk) { _ = p.Vouch(asked) }
+// DropUdevHold implements driver.Machine.
+func (p *Process) DropUdevHold(asked host.Disk) { _ = p.ReleaseToUdev(asked) }
 
 // ask sends a command down a path.
 func (f *Fake) ask(asked host.Disk) (*disk, LUN, error) {
@@ -217,7 +217,7 @@ func (f *Fake) ask(asked host.Disk) (*disk, LUN, error) {
 	return d, lun, nil
 }
 
-// Identify implements host.Host.
+// Identify implements driver.Machine.
 func (p *Process) Identify(ctx context.Context, asked host.Disk) (identity host.Identity, err error) {
 	if err = sleep(ctx, commandTime); err != nil {
 		return identity, err
@@ -236,7 +236,7 @@ func (p *Process) Identify(ctx context.Context, asked host.Disk) (identity host.
 	return identity, err
 }
 
-// WriteProtected implements host.Host.
+// WriteProtected implements driver.Machine.
 func (p *Process) WriteProtected(_ context.Context, asked host.Disk) (protected bool, err error) {
 	p.look(func(f *Fake) {
 		var lun LUN
@@ -246,9 +246,9 @@ func (p *Process) WriteProtected(_ context.Context, asked host.Disk) (protected 
 	return protected, err
 }
 
-// Silence implements host.Host.
-func (p *Process) Silence(ctx context.Context, asked host.Disk) error {
-	return p.change(ctx, "Silence", func(f *Fake) error {
+// SetOffline implements driver.Machine.
+func (p *Process) SetOffline(ctx context.Context, asked host.Disk) error {
+	return p.change(ctx, "SetOffline", func(f *Fake) error {
 		if d := f.live(asked); d != nil && d.State == host.DiskRunning {
 			d.State = host.DiskOffline
 		}
@@ -256,9 +256,9 @@ func (p *Process) Silence(ctx context.Context, asked host.Disk) error {
 	})
 }
 
-// Revive implements host.Host.
-func (p *Process) Revive(ctx context.Context, asked host.Disk) error {
-	return p.change(ctx, "Revive", func(f *Fake) error {
+// SetRunning implements driver.Machine.
+func (p *Process) SetRunning(ctx context.Context, asked host.Disk) error {
+	return p.change(ctx, "SetRunning", func(f *Fake) error {
 		if d := f.live(asked); d != nil {
 			d.State = host.DiskRunning
 		}
@@ -270,7 +270,7 @@ func (p *Process) Revive(ctx context.Context, asked host.Disk) error {
 	})
 }
 
-// Rescan implements host.Host.
+// Rescan implements driver.Machine.
 func (p *Process) Rescan(ctx context.Context, asked host.Disk) error {
 	return p.change(ctx, "Rescan", func(f *Fake) error {
 		d, lun, err := f.ask(asked)
@@ -281,7 +281,7 @@ func (p *Process) Rescan(ctx context.Context, asked host.Disk) error {
 	})
 }
 
-// RemoveDisk implements host.Host.
+// RemoveDisk implements driver.Machine.
 func (p *Process) RemoveDisk(ctx context.Context, asked host.Disk) error {
 	// No check can foresee another path going while this call is under way.
 	var hadOthers bool

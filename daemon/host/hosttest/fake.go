@@ -9,12 +9,15 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
+	"reflect"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/host/driver"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -113,7 +116,7 @@ type mpMap struct {
 
 type link struct {
 	wwid string
-	top  host.Layer
+	top  host.DeviceKind
 }
 
 // New returns an empty machine with multipathd running, and an array with no targets.
@@ -200,6 +203,7 @@ func (f *Fake) SetMultipathd(running, greedy bool) {
 
 // Lag makes one kind of change take longer.
 func (f *Fake) Lag(change string, by time.Duration) {
+	mustBeKnown(change)
 	f.do(func() { f.lags = map[string]time.Duration{change: by} })
 }
 
@@ -222,7 +226,7 @@ func (f *Fake) reapDeadMap(device string) {
 	if g := f.gateOf(device); g != nil && g.doomed && !f.isOpen(device) {
 		f.dropGate(g)
 	}
-	if m := f.mapOf(device); m != nil && m.Dead && !f.isOpen(device) {
+	if m := f.mapOf(device); m != nil && m.Failed && !f.isOpen(device) {
 		f.dropMap(m.WWID)
 	}
 }
@@ -235,8 +239,18 @@ func (f *Fake) Harm() (harm []string) {
 
 // Count is how often lund has made one kind of change, such as "Login".
 func (f *Fake) Count(change string) (n int) {
+	mustBeKnown(change)
 	f.do(func() { n = f.counts[change] })
 	return n
+}
+
+// mustBeKnown keeps a renamed method from leaving a test that counts nothing, and so always passes.
+func mustBeKnown(change string) {
+	method, _, _ := strings.Cut(strings.TrimSuffix(change, "'s end"), " ")
+	_, isMethod := reflect.TypeFor[*Process]().MethodByName(method)
+	if !isMethod && change != "astray" {
+		panic("the fake host has no change named " + change)
+	}
 }
 
 // Contents lists everything on the machine, for comparing with an earlier list.
@@ -282,10 +296,15 @@ type Process struct {
 	Alive func(change string) bool
 }
 
-var (
-	_       host.Host = (*Process)(nil)
-	errDead           = volume.Errorf(volume.Failed, "the process is dead")
-)
+var errDead = volume.Errorf(volume.Failed, "the process is dead")
+
+// Drivers returns the process in the form that the engine takes.
+func (p *Process) Drivers() driver.Host {
+	return driver.Host{
+		Machine: p, Initiator: p, Disks: p, Maps: p, Reservations: p, Barriers: p,
+		Devices: p, Links: p, Mounter: p, MountPoints: p, VolumeUnits: p, Inventory: p,
+	}
+}
 
 // Process returns a new view of the machine.
 func (f *Fake) Process() *Process { return &Process{f: f} }
@@ -310,6 +329,7 @@ func (p *Process) change(ctx context.Context, name string, do func(f *Fake) erro
 }
 
 func (p *Process) changeNow(name string, do func(f *Fake) error) (err error) {
+	mustBeKnown(name)
 	if p.Alive != nil && !p.Alive(name) {
 		return errDead
 	}
@@ -326,22 +346,22 @@ func (p *Process) look(do func(f *Fake)) {
 	do(p.f)
 }
 
-// HostID implements host.Host.
+// HostID implements driver.Machine.
 func (p *Process) HostID() string { return fmt.Sprintf("%04x%028x", p.f.machine, 0) }
 
-// BootID implements host.Host.
+// BootID implements driver.Machine.
 func (p *Process) BootID() (id string) {
 	p.look(func(f *Fake) { id = strconv.Itoa(f.boot) })
 	return id
 }
 
-// ShuttingDown implements host.Host.
+// ShuttingDown implements driver.Machine.
 func (p *Process) ShuttingDown(context.Context) (yes bool) {
 	p.look(func(f *Fake) { yes = f.shuttingDown })
 	return yes
 }
 
-// Watch implements host.Host.
+// Watch implements driver.Machine.
 func (p *Process) Watch(ctx context.Context, notify func(host.Event)) {
 	// Events are handed over outside the lock, as by a socket.
 	queue := make(chan host.Event, 1<<12)

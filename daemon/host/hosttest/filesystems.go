@@ -97,7 +97,7 @@ func (f *Fake) holder(device string, opens bool) string {
 
 // behindDevice returns the disk that I/O to a device reaches, and the device as the kernel has it.
 func (f *Fake) behindDevice(device string) (lun LUN, readOnly bool, err error) {
-	if g := f.gateOf(device); g != nil && !g.Dead {
+	if g := f.gateOf(device); g != nil && !g.Failed {
 		lun, _, err := f.behindDevice(f.maps[g.wwid].Device)
 		return LUN{WWID: lun.WWID, Size: g.Size}, g.ReadOnly, err
 	}
@@ -123,16 +123,16 @@ func (p *Process) onDevice(ctx context.Context, name, device string, do func(f *
 	})
 }
 
-// MountsAt implements host.Host.
+// MountsAt implements driver.Machine.
 func (p *Process) MountsAt(directory string) (there []host.Mounted, _ error) {
 	p.look(func(f *Fake) { there = slices.Clone(f.mounts[directory]) })
 	return there, nil
 }
 
-// CheckMountPoint implements host.Host. Every path will do.
+// CheckMountPoint implements driver.Machine. Every path will do.
 func (*Process) CheckMountPoint(context.Context, volume.Mount) error { return nil }
 
-// CheckOptions implements host.Host. It knows every option but one.
+// CheckOptions implements driver.Machine. It knows every option but one.
 func (*Process) CheckOptions(_ string, mount volume.Mount) error {
 	if slices.Contains(mount.Options, "nonsense") {
 		return volume.Errorf(volume.InvalidArgs, "unknown option")
@@ -140,9 +140,9 @@ func (*Process) CheckOptions(_ string, mount volume.Mount) error {
 	return nil
 }
 
-// Keep implements host.Host.
-func (p *Process) Keep(ctx context.Context, device string) (release func(), _ error) {
-	err := p.change(ctx, "Keep", func(f *Fake) error {
+// HoldOpen implements driver.Machine.
+func (p *Process) HoldOpen(ctx context.Context, device string) (release func(), _ error) {
+	err := p.change(ctx, "HoldOpen", func(f *Fake) error {
 		kept := f.kept // a reboot starts a new one
 		kept[device]++
 		release = func() { f.do(func() { kept[device]--; f.reapDeadMap(device) }) }
@@ -151,7 +151,7 @@ func (p *Process) Keep(ctx context.Context, device string) (release func(), _ er
 	return release, err
 }
 
-// Inspect implements host.Host.
+// Inspect implements driver.Machine.
 func (p *Process) Inspect(ctx context.Context, device string) (content host.Content, _ error) {
 	err := p.onDevice(ctx, "Inspect", device, func(f *Fake, lun LUN, _ bool) error {
 		content = f.content(lun.WWID)
@@ -160,7 +160,7 @@ func (p *Process) Inspect(ctx context.Context, device string) (content host.Cont
 	return content, err
 }
 
-// Format implements host.Host. A process that dies takes its mkfs with it.
+// Format implements driver.Machine. A process that dies takes its mkfs with it.
 func (p *Process) Format(ctx context.Context, device, fs, uuid string, _ bool) error {
 	if err := p.onDevice(ctx, "Format", device, func(f *Fake, lun LUN, readOnly bool) error {
 		if old := f.content(lun.WWID); !old.Blank && !old.Unfinished || readOnly {
@@ -185,7 +185,7 @@ func (p *Process) Format(ctx context.Context, device, fs, uuid string, _ bool) e
 	})
 }
 
-// Fsck implements host.Host.
+// Fsck implements driver.Machine.
 func (p *Process) Fsck(ctx context.Context, device, fs string) error {
 	return p.onDevice(ctx, "Fsck", device, func(f *Fake, lun LUN, readOnly bool) error {
 		if fs == volume.Ext4 && !f.writableHere(device) {
@@ -198,7 +198,7 @@ func (p *Process) Fsck(ctx context.Context, device, fs string) error {
 	})
 }
 
-// Mount implements host.Host.
+// Mount implements driver.Machine.
 func (p *Process) Mount(ctx context.Context, device, fs string, mount volume.Mount) error {
 	return p.onDevice(ctx, "Mount", device, func(f *Fake, lun LUN, readOnly bool) error {
 		if len(f.mounts[mount.Directory]) > 0 {
@@ -215,7 +215,7 @@ func (p *Process) Mount(ctx context.Context, device, fs string, mount volume.Mou
 	})
 }
 
-// Reconfigure implements host.Host. It can change every option but one.
+// Reconfigure implements driver.Machine. It can change every option but one.
 func (p *Process) Reconfigure(ctx context.Context, _ host.Mounted, options, givenBefore []string) error {
 	return p.change(ctx, "Reconfigure", func(*Fake) error {
 		if slices.Contains(options, FixedOption) && !slices.Contains(givenBefore, FixedOption) {
@@ -225,17 +225,17 @@ func (p *Process) Reconfigure(ctx context.Context, _ host.Mounted, options, give
 	})
 }
 
-// SetMountFlags implements host.Host. It only counts.
+// SetMountFlags implements driver.Machine. It only counts.
 func (p *Process) SetMountFlags(ctx context.Context, _ host.Mounted, _ []string) error {
 	return p.change(ctx, "SetMountFlags", func(*Fake) error { return nil })
 }
 
-// FollowLinks implements host.Host. Whatever is in /dev is a device, and /link leads to the root directory.
+// FollowLinks implements driver.Machine. Whatever is in /dev is a device, and /link leads to the root directory.
 func (*Process) FollowLinks(_ context.Context, path string) (host.Destination, error) {
 	return host.Destination{Path: strings.TrimPrefix(path, "/link"), BlockDevice: volume.Within(path, "/dev")}, nil
 }
 
-// UnmountAt implements host.Host.
+// UnmountAt implements driver.Machine.
 func (p *Process) UnmountAt(ctx context.Context, directory string, lazy bool) error {
 	return p.change(ctx, "UnmountAt", func(f *Fake) error {
 		if there := f.mounts[directory]; len(there) > 0 && there[len(there)-1].FS == "tmpfs" {
@@ -249,8 +249,8 @@ func (p *Process) UnmountAt(ctx context.Context, directory string, lazy bool) er
 	})
 }
 
-// Dead implements host.Host. Like ext4, the fake keeps quiet unless it is asked thoroughly.
-func (p *Process) Dead(ctx context.Context, m host.Mounted, thorough bool) (reason string, _ error) {
+// FailureOf implements driver.Machine. Like ext4, the fake keeps quiet unless it is asked thoroughly.
+func (p *Process) FailureOf(ctx context.Context, m host.Mounted, thorough bool) (reason string, _ error) {
 	err := sleep(ctx, commandTime)
 	p.look(func(f *Fake) {
 		if f.deadFS[m.Device] && thorough {
@@ -260,7 +260,7 @@ func (p *Process) Dead(ctx context.Context, m host.Mounted, thorough bool) (reas
 	return reason, err
 }
 
-// Grow implements host.Host.
+// Grow implements driver.Machine.
 func (p *Process) Grow(ctx context.Context, m host.Mounted) error {
 	return p.onDevice(ctx, "Grow", m.Device, func(f *Fake, lun LUN, _ bool) error {
 		content := f.content(lun.WWID)

@@ -11,7 +11,7 @@ import (
 )
 
 type gate struct {
-	host.Gate
+	host.Barrier
 	wwid     string
 	key      uint64 // of the attachment that made it
 	linked   bool   // udev has made its link
@@ -48,9 +48,9 @@ func (f *Fake) Writes() (w Writes) {
 // moveWrites takes each write as far as it can go now.
 func (f *Fake) moveWrites() {
 	for _, g := range f.gates {
-		if g.Dead && !g.Shut {
+		if g.Failed && !g.Suspended {
 			f.written.Failed, g.above = f.written.Failed+len(g.above), nil
-		} else if !g.Shut && !g.draining || f.quirks.NoGate && !g.Dead {
+		} else if !g.Suspended && !g.draining || f.quirks.NoGate && !g.Failed {
 			g.below, g.above = append(g.below, g.above...), nil
 		}
 		for _, w := range slices.Clone(g.below) {
@@ -119,7 +119,7 @@ func (f *Fake) gateOf(device string) *gate {
 
 // top is the device that a map's users have.
 func (f *Fake) top(m *mpMap) string {
-	if g := f.gates[m.WWID]; g != nil && !g.Dead {
+	if g := f.gates[m.WWID]; g != nil && !g.Failed {
 		return g.Device
 	}
 	return m.Device
@@ -135,30 +135,30 @@ func (f *Fake) dropGate(g *gate) {
 	f.mapChanged(g.wwid)
 }
 
-// Gate implements host.Host.
-func (p *Process) Gate(wwid string) (found *host.Gate, _ error) {
+// Barrier implements driver.Machine.
+func (p *Process) Barrier(wwid string) (found *host.Barrier, _ error) {
 	p.look(func(f *Fake) {
 		if g := f.gates[wwid]; g != nil {
-			found = new(g.Gate)
+			found = new(g.Barrier)
 		}
 	})
 	return found, nil
 }
 
-// OpenGate implements host.Host.
-func (p *Process) OpenGate(ctx context.Context, asked host.Map) error {
-	return p.change(ctx, "OpenGate", func(f *Fake) error {
+// ResumeBarrier implements driver.Machine.
+func (p *Process) ResumeBarrier(ctx context.Context, asked host.Map) error {
+	return p.change(ctx, "ResumeBarrier", func(f *Fake) error {
 		m, g := f.maps[asked.WWID], f.gates[asked.WWID]
-		if m == nil || g != nil && g.Dead {
+		if m == nil || g != nil && g.Failed {
 			return volume.Errorf(volume.Failed, "cannot open the gate")
 		}
 		if g == nil {
-			g = &gate{Gate: host.Gate{Device: f.freeMapperName(), Shut: true}, wwid: m.WWID, key: f.lastKeys[m.WWID]}
+			g = &gate{Barrier: host.Barrier{Device: f.freeMapperName(), Suspended: true}, wwid: m.WWID, key: f.lastKeys[m.WWID]}
 			f.gates[m.WWID] = g
 			f.later(udevTime, func() { g.linked = true; f.mapChanged(m.WWID) })
 		}
-		if g.Shut {
-			g.Shut, g.Size = false, m.Size
+		if g.Suspended {
+			g.Suspended, g.Size = false, m.Size
 		}
 		f.mapChanged(m.WWID)
 		return nil
@@ -180,7 +180,7 @@ func (p *Process) drain(ctx context.Context, name, wwid string, change func(*gat
 	for {
 		var drained bool
 		p.f.do(func() {
-			if drained = len(g.below) == 0 || p.f.quirks.NoGate && name == "ShutGate"; drained {
+			if drained = len(g.below) == 0 || p.f.quirks.NoGate && name == "SuspendBarrier"; drained {
 				change(g)
 			}
 		})
@@ -193,22 +193,22 @@ func (p *Process) drain(ctx context.Context, name, wwid string, change func(*gat
 	}
 }
 
-// ShutGate implements host.Host.
-func (p *Process) ShutGate(ctx context.Context, wwid string) error {
-	return p.drain(ctx, "ShutGate", wwid, func(g *gate) { g.Shut = true })
+// SuspendBarrier implements driver.Machine.
+func (p *Process) SuspendBarrier(ctx context.Context, wwid string) error {
+	return p.drain(ctx, "SuspendBarrier", wwid, func(g *gate) { g.Suspended = true })
 }
 
-// KillGate implements host.Host.
-func (p *Process) KillGate(ctx context.Context, wwid string) error {
-	return p.drain(ctx, "KillGate", wwid, func(g *gate) {
-		g.Shut, g.Dead = false, true
+// FailBarrier implements driver.Machine.
+func (p *Process) FailBarrier(ctx context.Context, wwid string) error {
+	return p.drain(ctx, "FailBarrier", wwid, func(g *gate) {
+		g.Suspended, g.Failed = false, true
 		p.f.mapChanged(wwid)
 	})
 }
 
-// RemoveGate implements host.Host. A write that has not ended keeps it open.
-func (p *Process) RemoveGate(ctx context.Context, wwid string, deferred bool) error {
-	return p.change(ctx, "RemoveGate", func(f *Fake) error {
+// RemoveBarrier implements driver.Machine. A write that has not ended keeps it open.
+func (p *Process) RemoveBarrier(ctx context.Context, wwid string, deferred bool) error {
+	return p.change(ctx, "RemoveBarrier", func(f *Fake) error {
 		switch g := f.gates[wwid]; {
 		case g == nil:
 		case !f.isOpen(g.Device) && len(g.above)+len(g.below) == 0:
@@ -222,9 +222,9 @@ func (p *Process) RemoveGate(ctx context.Context, wwid string, deferred bool) er
 	})
 }
 
-// Veil implements host.Host.
-func (p *Process) Veil(name, wwid string) error {
-	return p.changeNow("Veil", func(f *Fake) error {
+// HideMap implements driver.Machine.
+func (p *Process) HideMap(name, wwid string) error {
+	return p.changeNow("HideMap", func(f *Fake) error {
 		if m := f.maps[wwid]; m != nil && f.holder(m.Device, false) != "" {
 			f.harmed("hid %s from under %s", m.Device, f.holder(m.Device, false))
 		}
@@ -233,15 +233,15 @@ func (p *Process) Veil(name, wwid string) error {
 	})
 }
 
-// Veiled implements host.Host.
-func (p *Process) Veiled(wwid string) (yes bool) {
+// MapHidden implements driver.Machine.
+func (p *Process) MapHidden(wwid string) (yes bool) {
 	p.look(func(f *Fake) { _, yes = f.veils[wwid] })
 	return yes
 }
 
-// Unveil implements host.Host.
-func (p *Process) Unveil(name, wwid string) error {
-	return p.changeNow("Unveil", func(f *Fake) error {
+// UnhideMap implements driver.Machine.
+func (p *Process) UnhideMap(name, wwid string) error {
+	return p.changeNow("UnhideMap", func(f *Fake) error {
 		maps.DeleteFunc(f.veils, func(veiled, owner string) bool { return veiled == wwid || wwid == "" && owner == name })
 		return nil
 	})

@@ -21,7 +21,7 @@ func (f *Fake) AdminLogin(name string, portal volume.Portal, luns ...uint64) {
 // AdminLoginBy is AdminLogin by an iface.
 func (f *Fake) AdminLoginBy(iface, name string, portal volume.Portal, luns ...uint64) {
 	f.do(func() {
-		s := f.newSession(host.Login{Target: name, Address: portal.Address(), Label: iface, CHAP: f.targets[strings.ToLower(name)].chap})
+		s := f.newSession(host.Login{Target: name, Address: portal.Address(), Iface: iface, CHAP: f.targets[strings.ToLower(name)].chap})
 		for _, lun := range luns {
 			_ = f.scan(s, lun, false) // the test can see whether it is there
 		}
@@ -36,8 +36,8 @@ func (f *Fake) newSession(login host.Login) *session {
 	portal := volume.Portal{Host: login.Address.Addr().String(), Port: login.Address.Port()}
 	f.isids++
 	s := &session{chap: login.CHAP, isid: f.isids, Session: host.Session{
-		ID: f.serial, Target: login.Target, Portal: portal, Current: portal.String(), Label: login.Label,
-		NetDevice: login.Interface, Initiator: login.Initiator, Up: true, HoldIO: login.HoldIO,
+		ID: f.serial, Target: login.Target, Portal: portal, Current: portal.String(), Iface: login.Iface,
+		NetDevice: login.Interface, Initiator: login.Initiator, Up: true, RecoveryTimeout: login.RecoveryTimeout,
 	}}
 	if s.Initiator == "" {
 		s.Initiator, s.HostInitiator = hostInitiator, true
@@ -57,7 +57,7 @@ func (f *Fake) dropSession(id int) {
 	f.emit(host.Event{Kind: host.SessionChanged, Session: id})
 }
 
-// Sessions implements host.Host.
+// Sessions implements driver.Machine.
 func (p *Process) Sessions(target string) (found []host.Session, _ error) {
 	p.look(func(f *Fake) {
 		for _, s := range f.sessions {
@@ -70,12 +70,12 @@ func (p *Process) Sessions(target string) (found []host.Session, _ error) {
 	return found, nil
 }
 
-// PendingLogins implements host.Host.
+// PendingLogins implements driver.Machine.
 func (p *Process) PendingLogins() (pending []host.Session) {
 	p.look(func(f *Fake) {
 		for login := range f.logins {
 			portal := volume.Portal{Host: login.Address.Addr().String(), Port: login.Address.Port()}
-			pending = append(pending, host.Session{Target: login.Target, Portal: portal, Label: login.Label})
+			pending = append(pending, host.Session{Target: login.Target, Portal: portal, Iface: login.Iface})
 		}
 	})
 	return pending
@@ -84,17 +84,19 @@ func (p *Process) PendingLogins() (pending []host.Session) {
 // SetIscsid changes what the machine says of iscsid. Logins and reconnections go on regardless.
 func (f *Fake) SetIscsid(running bool) { f.do(func() { f.noIscsid = !running }) }
 
-// Iscsid implements host.Host.
-func (p *Process) Iscsid() (yes bool) {
+// IscsidRunning implements driver.Machine.
+func (p *Process) IscsidRunning() (yes bool) {
 	p.look(func(f *Fake) { yes = !f.noIscsid })
 	return yes
 }
 
-// RouseIscsid implements host.Host. It only counts.
-func (p *Process) RouseIscsid(context.Context) { p.look(func(f *Fake) { f.counts["RouseIscsid"]++ }) }
+// ActivateIscsid implements driver.Machine. It only counts.
+func (p *Process) ActivateIscsid(context.Context) {
+	p.look(func(f *Fake) { f.counts["ActivateIscsid"]++ })
+}
 
-// RemoveRemnants implements host.Host. This iscsid leaves none.
-func (*Process) RemoveRemnants(context.Context) ([]int, error) { return nil, nil }
+// RemoveOrphanedSessions implements driver.Machine. This iscsid leaves none.
+func (*Process) RemoveOrphanedSessions(context.Context) ([]int, error) { return nil, nil }
 
 // RestartIscsid fails the callers of the logins that are under way. The new iscsid finishes those all the same.
 func (f *Fake) RestartIscsid() {
@@ -116,13 +118,13 @@ func tell(result chan<- error, err error) {
 // SetSessionsPerPortal sets nr_sessions in iscsid.conf.
 func (f *Fake) SetSessionsPerPortal(n int) { f.do(func() { f.nrSessions = n }) }
 
-// SessionsPerPortal implements host.Host.
+// SessionsPerPortal implements driver.Machine.
 func (p *Process) SessionsPerPortal() (n int) {
 	p.look(func(f *Fake) { n = max(f.nrSessions, 1) })
 	return n
 }
 
-// CheckInterface implements host.Host.
+// CheckInterface implements driver.Machine.
 func (*Process) CheckInterface(name string) error {
 	if !strings.HasPrefix(name, "eth") {
 		return volume.Errorf(volume.InvalidArgs, "no interface is called %s", name)
@@ -130,7 +132,7 @@ func (*Process) CheckInterface(name string) error {
 	return nil
 }
 
-// Resolve implements host.Host.
+// Resolve implements driver.Machine.
 func (p *Process) Resolve(_ context.Context, name string) (addrs []netip.Addr, _ error) {
 	if p.look(func(f *Fake) { addrs = f.names[name] }); len(addrs) == 0 {
 		return nil, volume.Errorf(volume.Unreachable, "%w", host.ErrUnknownName)
@@ -138,7 +140,7 @@ func (p *Process) Resolve(_ context.Context, name string) (addrs []netip.Addr, _
 	return addrs, nil
 }
 
-// Reach implements host.Host.
+// Reach implements driver.Machine.
 func (p *Process) Reach(ctx context.Context, address netip.AddrPort, _ string) error {
 	var state PortalState
 	p.look(func(f *Fake) { f.counts["Reach"]++; state = f.portals[address] })
@@ -155,7 +157,7 @@ func (p *Process) Reach(ctx context.Context, address netip.AddrPort, _ string) e
 	}
 }
 
-// Login implements host.Host. Like iscsid, it carries on when its caller goes away.
+// Login implements driver.Machine. Like iscsid, it carries on when its caller goes away.
 func (p *Process) Login(ctx context.Context, login host.Login) error {
 	result := make(chan error, 1)
 	if err := p.change(ctx, "Login", func(f *Fake) error {
@@ -197,7 +199,7 @@ func (f *Fake) finishLogin(login host.Login) error {
 		return volume.Errorf(volume.AuthenticationFailed, "credentials refused")
 	}
 	for _, s := range f.sessions {
-		if s.Label == login.Label && s.Portal.Address() == login.Address && volume.SameTarget(s.Target, login.Target) {
+		if s.Iface == login.Iface && s.Portal.Address() == login.Address && volume.SameTarget(s.Target, login.Target) {
 			return nil
 		}
 	}
@@ -205,10 +207,10 @@ func (f *Fake) finishLogin(login host.Login) error {
 	return nil
 }
 
-// Logout implements host.Host.
+// Logout implements driver.Machine.
 func (p *Process) Logout(ctx context.Context, s host.Session) error {
 	return p.change(ctx, "Logout", func(f *Fake) error {
-		if !strings.HasPrefix(s.Label, "lund") && !f.givenUp {
+		if !strings.HasPrefix(s.Iface, "lund") && !f.givenUp {
 			f.harmed("logged out of the administrator's session %d", s.ID)
 		}
 		for _, d := range f.disks {
@@ -224,13 +226,13 @@ func (p *Process) Logout(ctx context.Context, s host.Session) error {
 // Unbind leaves a session that has no disk as an iscsid does that dies in its logout.
 func (f *Fake) Unbind(id int) { f.do(func() { f.sessions[id].unbound = true }) }
 
-// Unbound implements host.Host.
+// Unbound implements driver.Machine.
 func (p *Process) Unbound(s host.Session) (yes bool) {
 	p.look(func(f *Fake) { yes = f.sessions[s.ID] != nil && f.sessions[s.ID].unbound })
 	return yes
 }
 
-// Discover implements host.Host.
+// Discover implements driver.Machine.
 func (p *Process) Discover(ctx context.Context, login host.Login) (targets []volume.Target, _ error) {
 	err := p.change(ctx, "Discover", func(f *Fake) error {
 		if !f.answers(login.Address) {
@@ -244,11 +246,11 @@ func (p *Process) Discover(ctx context.Context, login host.Login) (targets []vol
 	return targets, err
 }
 
-// HoldIO implements host.Host.
-func (p *Process) HoldIO(s host.Session, d volume.RideOut) error {
-	return p.changeNow("HoldIO", func(f *Fake) error {
+// SetRecoveryTimeout implements driver.Machine.
+func (p *Process) SetRecoveryTimeout(s host.Session, d volume.RideOut) error {
+	return p.changeNow("SetRecoveryTimeout", func(f *Fake) error {
 		if live := f.sessions[s.ID]; live != nil {
-			live.HoldIO = d
+			live.RecoveryTimeout = d
 		}
 		return nil
 	})

@@ -14,7 +14,7 @@ import (
 // AdminRecord is an administrator making a node record.
 func (f *Fake) AdminRecord(target string, portal volume.Portal) {
 	f.do(func() {
-		f.nodes = append(f.nodes, host.NodeRecord{Target: target, Portal: portal, Label: "default", Path: target + "/" + portal.String()})
+		f.nodes = append(f.nodes, host.NodeRecord{Target: target, Portal: portal, Iface: "default", Path: target + "/" + portal.String()})
 	})
 }
 
@@ -27,7 +27,7 @@ func (f *Fake) AddTape(session int) { f.do(func() { f.sessions[session].tape = t
 // Claim has the kernel use a disk, with no process or mount to show for it.
 func (f *Fake) Claim(name string) { f.do(func() { f.disks[name].claimed = true }) }
 
-// DisksOf implements host.Host.
+// DisksOf implements driver.Machine.
 func (p *Process) DisksOf(s host.Session) (disks []host.Disk, others bool, _ error) {
 	p.look(func(f *Fake) {
 		others = f.sessions[s.ID] != nil && f.sessions[s.ID].tape
@@ -41,7 +41,7 @@ func (p *Process) DisksOf(s host.Session) (disks []host.Disk, others bool, _ err
 	return disks, others, nil
 }
 
-// AllMaps implements host.Host.
+// AllMaps implements driver.Machine.
 func (p *Process) AllMaps() (all []host.Map, _ error) {
 	var wwids []string
 	p.look(func(f *Fake) { wwids = slices.Collect(maps.Keys(f.maps)) })
@@ -53,7 +53,7 @@ func (p *Process) AllMaps() (all []host.Map, _ error) {
 	return all, nil
 }
 
-// DeviceAt implements host.Host.
+// DeviceAt implements driver.Machine.
 func (p *Process) DeviceAt(path string) (device string) {
 	p.look(func(f *Fake) {
 		if name := strings.TrimPrefix(path, "/dev/"); f.disks[name] != nil || f.mapOf(name) != nil {
@@ -63,7 +63,7 @@ func (p *Process) DeviceAt(path string) (device string) {
 	return device
 }
 
-// Claimed implements host.Host.
+// Claimed implements driver.Machine.
 func (p *Process) Claimed(_ context.Context, device string) (yes bool, _ error) {
 	p.look(func(f *Fake) {
 		d := f.disks[device]
@@ -72,7 +72,7 @@ func (p *Process) Claimed(_ context.Context, device string) (yes bool, _ error) 
 	return yes, nil
 }
 
-// Credentials implements host.Host.
+// Credentials implements driver.Machine.
 func (p *Process) Credentials(s host.Session) (chap volume.CHAP, _ error) {
 	p.look(func(f *Fake) {
 		if live := f.sessions[s.ID]; live != nil {
@@ -82,13 +82,13 @@ func (p *Process) Credentials(s host.Session) (chap volume.CHAP, _ error) {
 	return chap, nil
 }
 
-// NodeRecords implements host.Host.
+// NodeRecords implements driver.Machine.
 func (p *Process) NodeRecords() (records []host.NodeRecord, _ error) {
 	p.look(func(f *Fake) { records = slices.Clone(f.nodes) })
 	return records, nil
 }
 
-// RemoveNodeRecord implements host.Host.
+// RemoveNodeRecord implements driver.Machine.
 func (p *Process) RemoveNodeRecord(record host.NodeRecord) error {
 	return p.changeNow("RemoveNodeRecord", func(f *Fake) error {
 		f.nodes = slices.DeleteFunc(f.nodes, func(other host.NodeRecord) bool { return other == record })

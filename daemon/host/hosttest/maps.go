@@ -61,14 +61,14 @@ func (f *Fake) addPath(d *disk) {
 	if m == nil {
 		m = &mpMap{Map: host.Map{WWID: d.WWID, Name: d.WWID, Size: d.Size, Queueing: true, Paths: map[string]host.MapPath{}}}
 		f.serial++
-		m.Device, m.Serial = f.freeMapperName(), uint64(f.serial) //nolint:gosec // counts up from 0
+		m.Device, m.Instance = f.freeMapperName(), uint64(f.serial) //nolint:gosec // counts up from 0
 		f.maps[d.WWID] = m
 		f.later(udevTime, func() { m.linked = true; f.mapChanged(m.WWID) })
 	}
-	if m.Dead {
+	if m.Failed {
 		f.harmed("let multipathd see disk %s, with which it would bring dead %s back to life", d.Name, m.Device)
 	}
-	if _, in := m.Paths[d.Name]; !in && m.Size == d.Size && !m.Dead && (f.calm || f.userOf(d.Name) == "") {
+	if _, in := m.Paths[d.Name]; !in && m.Size == d.Size && !m.Failed && (f.calm || f.userOf(d.Name) == "") {
 		m.Paths[d.Name], d.MapWWID, d.held = host.MapPath{Active: true}, m.WWID, false
 		f.mapChanged(m.WWID)
 	}
@@ -143,13 +143,13 @@ func (f *Fake) checkPaths() {
 	}
 }
 
-// Multipathd implements host.Host.
-func (p *Process) Multipathd(context.Context) (yes bool) {
+// MultipathdRunning implements driver.Machine.
+func (p *Process) MultipathdRunning(context.Context) (yes bool) {
 	p.look(func(f *Fake) { yes = !f.noMultipathd })
 	return yes
 }
 
-// Map implements host.Host.
+// Map implements driver.Machine.
 func (p *Process) Map(wwid string) (found *host.Map, _ error) {
 	p.look(func(f *Fake) {
 		if m := f.maps[wwid]; m != nil {
@@ -170,7 +170,7 @@ func (p *Process) command(ctx context.Context, name string, do func(f *Fake) err
 	})
 }
 
-// AddPaths implements host.Host.
+// AddPaths implements driver.Machine.
 func (p *Process) AddPaths(ctx context.Context, wwid string, disks []host.Disk) error {
 	return p.command(ctx, "AddPaths", func(f *Fake) error {
 		for _, asked := range disks {
@@ -210,24 +210,24 @@ func (f *Fake) sessionKeepsIO(d *disk) bool {
 		return false
 	}
 	for _, other := range f.disks {
-		if other.Session == d.Session && other.MapWWID == "" && !other.Withheld {
+		if other.Session == d.Session && other.MapWWID == "" && !other.HeldFromUdev {
 			return true
 		}
 	}
 	return false
 }
 
-// HoldPath implements host.Host.
-func (p *Process) HoldPath(ctx context.Context, d host.Disk) error {
-	return p.hold(ctx, "HoldPath", d, true)
+// FailPath implements driver.Machine.
+func (p *Process) FailPath(ctx context.Context, d host.Disk) error {
+	return p.hold(ctx, "FailPath", d, true)
 }
 
-// ReleasePath implements host.Host.
-func (p *Process) ReleasePath(ctx context.Context, d host.Disk) error {
-	return p.hold(ctx, "ReleasePath", d, false)
+// ReinstatePath implements driver.Machine.
+func (p *Process) ReinstatePath(ctx context.Context, d host.Disk) error {
+	return p.hold(ctx, "ReinstatePath", d, false)
 }
 
-// ForgetPath implements host.Host. This multipathd keeps nothing about a disk that is in no map.
+// ForgetPath implements driver.Machine. This multipathd keeps nothing about a disk that is in no map.
 func (p *Process) ForgetPath(ctx context.Context, asked host.Disk) error {
 	return p.change(ctx, "ForgetPath", func(f *Fake) error {
 		f.reload(f.maps[asked.WWID]) // as multipathd does if it has tried the disk in a table
@@ -235,7 +235,7 @@ func (p *Process) ForgetPath(ctx context.Context, asked host.Disk) error {
 	})
 }
 
-// ResizeMap implements host.Host.
+// ResizeMap implements driver.Machine.
 func (p *Process) ResizeMap(ctx context.Context, asked host.Map, size uint64) error {
 	return p.command(ctx, "ResizeMap", func(f *Fake) error {
 		m := f.maps[asked.WWID]
@@ -267,7 +267,7 @@ func (p *Process) onMap(ctx context.Context, name string, asked host.Map, do fun
 	})
 }
 
-// RemoveMap implements host.Host.
+// RemoveMap implements driver.Machine.
 func (p *Process) RemoveMap(ctx context.Context, asked host.Map) error {
 	return p.onMap(ctx, "RemoveMap", asked, func(f *Fake, m *mpMap) error {
 		if f.isOpen(m.Device) {
@@ -278,7 +278,7 @@ func (p *Process) RemoveMap(ctx context.Context, asked host.Map) error {
 	})
 }
 
-// StopQueueing implements host.Host.
+// StopQueueing implements driver.Machine.
 func (p *Process) StopQueueing(ctx context.Context, asked host.Map) error {
 	return p.onMap(ctx, "StopQueueing", asked, func(_ *Fake, m *mpMap) error {
 		m.Queueing = false
@@ -286,10 +286,10 @@ func (p *Process) StopQueueing(ctx context.Context, asked host.Map) error {
 	})
 }
 
-// KillMap implements host.Host.
-func (p *Process) KillMap(ctx context.Context, asked host.Map) error {
-	return p.onMap(ctx, "KillMap", asked, func(f *Fake, m *mpMap) error {
-		m.Dead, m.Queueing = true, false
+// FailMap implements driver.Machine.
+func (p *Process) FailMap(ctx context.Context, asked host.Map) error {
+	return p.onMap(ctx, "FailMap", asked, func(f *Fake, m *mpMap) error {
+		m.Failed, m.Queueing = true, false
 		if f.emptyMap(m); !f.isOpen(m.Device) {
 			f.dropMap(m.WWID)
 		}
@@ -297,7 +297,7 @@ func (p *Process) KillMap(ctx context.Context, asked host.Map) error {
 	})
 }
 
-// SetRideOut implements host.Host.
+// SetRideOut implements driver.Machine.
 func (p *Process) SetRideOut(wwid string, d volume.RideOut) {
 	var known bool
 	p.look(func(f *Fake) {
@@ -329,7 +329,7 @@ func (p *Process) SetRideOut(wwid string, d volume.RideOut) {
 // OverrideRideOut has the administrator's configuration decide every later ride-out.
 func (f *Fake) OverrideRideOut(d volume.RideOut) { f.do(func() { f.rideOutOverride = &d }) }
 
-// ClearRideOut implements host.Host.
+// ClearRideOut implements driver.Machine.
 func (p *Process) ClearRideOut(wwid string) {
 	_ = p.changeNow("ClearRideOut", func(f *Fake) error {
 		delete(f.rideOuts, wwid)

@@ -30,7 +30,7 @@ func (f *Fake) SetMark(wwid string, mark host.MountMark) {
 	f.do(func() { f.marks.mounted[wwid], f.marks.ids[wwid] = mark.Mounted, mark.ID })
 }
 
-// MountMark implements host.Host.
+// MountMark implements driver.Machine.
 func (p *Process) MountMark(ctx context.Context, device, _ string) (mark host.MountMark, _ error) {
 	err := p.onDevice(ctx, "MountMark", device, func(f *Fake, lun LUN, _ bool) error {
 		mark = host.MountMark{Mounted: f.marks.mounted[lun.WWID], ID: f.marks.ids[lun.WWID], Here: f.writableHere(device)}

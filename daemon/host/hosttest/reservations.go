@@ -149,29 +149,29 @@ func (r *reserved) mayWrite(n nexus, q Quirks) bool {
 
 var errUnknownCommand = volume.Errorf(volume.Unsupported, "the target refused a command")
 
-func (r *reserved) obey(n nexus, o host.Order, q Quirks) error {
+func (r *reserved) obey(n nexus, o host.ReserveOut, q Quirks) error {
 	const parkedBit = 1 << 51
 	switch {
-	case o.Verb == host.Abort && q.NoAbort, o.Verb == host.Register && q.NoPersistence:
+	case o.Action == host.PreemptAndAbort && q.NoAbort, o.Action == host.Register && q.NoPersistence:
 		return errUnknownCommand
-	case o.Verb == host.Register && q.Full && r.keys[n] == 0 && o.Key == 0:
+	case o.Action == host.Register && q.Full && r.keys[n] == 0 && o.Key == 0:
 		return volume.Errorf(volume.Failed, "the target has no room for another registration")
-	case r.keys[n] != o.Key || o.Key == 0 && o.Verb != host.Register:
+	case r.keys[n] != o.Key || o.Key == 0 && o.Action != host.Register:
 		return host.ErrConflict
-	case o.Verb == host.Register && q.NoParking && o.Other == o.Key|parkedBit && o.Key != o.Other:
+	case o.Action == host.Register && q.NoParking && o.Other == o.Key|parkedBit && o.Key != o.Other:
 		r.drop(func(_ nexus, key uint64) bool { return key == o.Key })
-	case o.Verb == host.Register && o.Other == 0:
+	case o.Action == host.Register && o.Other == 0:
 		r.drop(func(other nexus, _ uint64) bool { return other == n })
-	case o.Verb == host.Register:
+	case o.Action == host.Register:
 		r.keys[n] = o.Other
-	case o.Verb == host.Reserve && r.holder != nil && *r.holder != n:
+	case o.Action == host.Reserve && r.holder != nil && *r.holder != n:
 		return host.ErrConflict
-	case o.Verb == host.Reserve:
+	case o.Action == host.Reserve:
 		r.holder, r.kind = &n, host.RegistrantsOnly
 	case !slices.Contains(slices.Collect(maps.Values(r.keys)), o.Other):
 		return host.ErrConflict
 	default:
-		if o.Verb == host.Abort {
+		if o.Action == host.PreemptAndAbort {
 			maps.DeleteFunc(r.writes, func(_ *write, from nexus) bool {
 				for other, key := range r.keys {
 					if key == o.Other && (other == from || q.Lax && other.sameInitiator(from)) {
@@ -241,7 +241,7 @@ func (p *Process) send(ctx context.Context, asked host.Disk, change string, do f
 	return err
 }
 
-// Capabilities implements host.Host.
+// Capabilities implements driver.Machine.
 func (p *Process) Capabilities(ctx context.Context, d host.Disk) (can host.Capabilities, _ error) {
 	err := p.send(ctx, d, "", func(f *Fake, r *reserved, _ nexus) error {
 		can = host.Capabilities{RegistrantsOnly: true, CanPersist: !f.quirks.NoPersistence, Persists: len(r.keys) > 0}
@@ -250,7 +250,7 @@ func (p *Process) Capabilities(ctx context.Context, d host.Disk) (can host.Capab
 	return can, err
 }
 
-// Keys implements host.Host.
+// Keys implements driver.Machine.
 func (p *Process) Keys(ctx context.Context, d host.Disk) (keys []uint64, _ error) {
 	err := p.send(ctx, d, "", func(_ *Fake, r *reserved, n nexus) error {
 		keys = slices.Sorted(maps.Values(r.keys))
@@ -262,7 +262,7 @@ func (p *Process) Keys(ctx context.Context, d host.Disk) (keys []uint64, _ error
 	return keys, err
 }
 
-// Reservation implements host.Host.
+// Reservation implements driver.Machine.
 func (p *Process) Reservation(ctx context.Context, d host.Disk) (found host.Reservation, _ error) {
 	err := p.send(ctx, d, "", func(_ *Fake, r *reserved, _ nexus) error {
 		found = r.reservation()
@@ -271,7 +271,7 @@ func (p *Process) Reservation(ctx context.Context, d host.Disk) (found host.Rese
 	return found, err
 }
 
-// Registrants implements host.Host.
+// Registrants implements driver.Machine.
 func (p *Process) Registrants(ctx context.Context, d host.Disk) (found []host.Registrant, _ error) {
 	err := p.send(ctx, d, "", func(f *Fake, r *reserved, _ nexus) error {
 		if f.quirks.NoFullStatus {
@@ -289,19 +289,19 @@ func (p *Process) Registrants(ctx context.Context, d host.Disk) (found []host.Re
 	return found, err
 }
 
-// Order implements host.Host.
-func (p *Process) Order(ctx context.Context, d host.Disk, o host.Order) error {
+// ReserveOut implements driver.Machine.
+func (p *Process) ReserveOut(ctx context.Context, d host.Disk, o host.ReserveOut) error {
 	p.look(func(f *Fake) {
-		if g := f.gates[d.WWID]; o.Verb == host.Register && o.Key != o.Other && o.Other != 0 {
-			if f.lastKeys[d.WWID] = o.Other; g != nil && !g.Shut && !g.Dead && ctx.Err() == nil {
+		if g := f.gates[d.WWID]; o.Action == host.Register && o.Key != o.Other && o.Other != 0 {
+			if f.lastKeys[d.WWID] = o.Other; g != nil && !g.Suspended && !g.Failed && ctx.Err() == nil {
 				f.harmed("registered %s with the gate open", d.Name)
 			}
 		}
 	})
-	return p.send(ctx, d, fmt.Sprint("Order ", o.Verb), func(f *Fake, r *reserved, n nexus) error { return r.obey(n, o, f.quirks) })
+	return p.send(ctx, d, fmt.Sprint("ReserveOut ", o.Action), func(f *Fake, r *reserved, n nexus) error { return r.obey(n, o, f.quirks) })
 }
 
-// Rewrite implements host.Host.
+// Rewrite implements driver.Machine.
 func (p *Process) Rewrite(ctx context.Context, d host.Disk) error {
 	return p.send(ctx, d, "", func(f *Fake, r *reserved, n nexus) error {
 		if !r.mayWrite(n, f.quirks) {
@@ -311,7 +311,7 @@ func (p *Process) Rewrite(ctx context.Context, d host.Disk) error {
 	})
 }
 
-// Disconnect implements host.Host. iscsid is back at once.
+// Disconnect implements driver.Machine. iscsid is back at once.
 func (p *Process) Disconnect(session int) error {
 	return p.changeNow("Disconnect", func(f *Fake) error {
 		for _, r := range f.reserved {

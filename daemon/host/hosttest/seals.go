@@ -51,12 +51,12 @@ func (f *Fake) UnitActive(name string) (active bool) {
 	return active
 }
 
-// Seal implements host.Host.
-func (p *Process) Seal(_ context.Context, mount volume.Mount, _ bool) error {
+// SetImmutable implements driver.Machine.
+func (p *Process) SetImmutable(_ context.Context, mount volume.Mount, _ bool) error {
 	if p.f.IsSealed(mount.Directory) {
 		return nil
 	}
-	return p.changeNow("Seal", func(f *Fake) error {
+	return p.changeNow("SetImmutable", func(f *Fake) error {
 		if f.noAttribute {
 			return volume.Errorf(volume.Failed, "operation not supported")
 		}
@@ -68,24 +68,24 @@ func (p *Process) Seal(_ context.Context, mount volume.Mount, _ bool) error {
 	})
 }
 
-// Unseal implements host.Host.
-func (p *Process) Unseal(_ context.Context, directory string) error {
+// ClearImmutable implements driver.Machine.
+func (p *Process) ClearImmutable(_ context.Context, directory string) error {
 	if !p.f.IsSealed(directory) {
 		return nil
 	}
-	return p.changeNow("Unseal", func(f *Fake) error {
+	return p.changeNow("ClearImmutable", func(f *Fake) error {
 		delete(f.sealed, directory)
 		return nil
 	})
 }
 
-// Sealed implements host.Host.
-func (p *Process) Sealed() (directories []string, _ error) {
+// ImmutablePaths implements driver.Machine.
+func (p *Process) ImmutablePaths() (directories []string, _ error) {
 	p.look(func(f *Fake) { directories = slices.Sorted(maps.Keys(f.sealed)) })
 	return directories, nil
 }
 
-// StopVolumeUnit implements host.Host.
+// StopVolumeUnit implements driver.Machine.
 func (p *Process) StopVolumeUnit(ctx context.Context, name string) error {
 	var unit VolumeUnit
 	var active bool
@@ -103,7 +103,7 @@ func (p *Process) StopVolumeUnit(ctx context.Context, name string) error {
 	})
 }
 
-// MountUnitRequires implements host.Host.
+// MountUnitRequires implements driver.Machine.
 func (p *Process) MountUnitRequires(_ context.Context, name string) (required bool, _ error) {
 	p.look(func(f *Fake) { required = f.units[name].MountUnit })
 	return required, nil

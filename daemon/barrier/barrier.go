@@ -1,6 +1,6 @@
-// Package gate keeps the device of an exclusive volume: a linear device on its multipath map.
+// Package barrier keeps the device of an exclusive volume: a linear device on its multipath map.
 // multipathd cannot be kept from using a new path, so writes are stopped above it instead.
-package gate
+package barrier
 
 import (
 	"context"
@@ -15,6 +15,7 @@ import (
 
 	"github.com/lund-storage/lund/daemon/devmapper"
 	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/host/driver"
 	"github.com/lund-storage/lund/daemon/sysfs"
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -22,47 +23,47 @@ import (
 // udevPatience is how long a gate may stay open before that counts as use.
 const udevPatience = 3 * time.Second
 
-// Gates implements host.Gates.
-type Gates struct {
+// Barriers implements driver.Barriers.
+type Barriers struct {
 	dm    devmapper.Control
 	sys   string
 	veils string
 	turns sysfs.Gate
 }
 
-var _ host.Gates = (*Gates)(nil)
+var _ driver.Barriers = (*Barriers)(nil)
 
 // New returns the machine's gates.
-func New() *Gates { return &Gates{dm: devmapper.System, sys: "/sys", veils: "/run/lund/gated"} }
+func New() *Barriers { return &Barriers{dm: devmapper.System, sys: "/sys", veils: "/run/lund/gated"} }
 
 func uuidOf(wwid string) string { return devmapper.GatePrefix + wwid }
 
-// Gate implements host.Gates.
-func (g *Gates) Gate(wwid string) (*host.Gate, error) {
+// Barrier implements driver.Barriers.
+func (g *Barriers) Barrier(wwid string) (*host.Barrier, error) {
 	device, err := g.dm.Status(uuidOf(wwid))
 	if sysfs.Gone(err) {
 		return nil, nil
 	} else if err != nil {
 		return nil, fmt.Errorf("cannot look at the gate: %w", err)
 	}
-	return &host.Gate{
-		Device:   device.KernelName(),
-		Size:     device.Sectors * sysfs.SectorSize,
-		ReadOnly: device.ReadOnly || sysfs.Number(g.sys, "block", device.KernelName(), "ro") != 0,
-		Shut:     device.Suspended || device.Type == "",
-		Dead:     device.Type == "error",
+	return &host.Barrier{
+		Device:    device.KernelName(),
+		Size:      device.Sectors * sysfs.SectorSize,
+		ReadOnly:  device.ReadOnly || sysfs.Number(g.sys, "block", device.KernelName(), "ro") != 0,
+		Suspended: device.Suspended || device.Type == "",
+		Failed:    device.Type == "error",
 	}, nil
 }
 
-func (g *Gates) inTurn(ctx context.Context, action, wwid string, do func(uuid string) error) error {
+func (g *Barriers) inTurn(ctx context.Context, action, wwid string, do func(uuid string) error) error {
 	if err := g.turns.Do(ctx, wwid, func() error { return do(uuidOf(wwid)) }); err != nil {
 		return fmt.Errorf("cannot %s the gate: %w", action, err)
 	}
 	return nil
 }
 
-// OpenGate implements host.Gates.
-func (g *Gates) OpenGate(ctx context.Context, m host.Map) error {
+// ResumeBarrier implements driver.Barriers.
+func (g *Barriers) ResumeBarrier(ctx context.Context, m host.Map) error {
 	return g.inTurn(ctx, "open", m.WWID, func(uuid string) error {
 		below, err := g.dm.Status(devmapper.MapPrefix + m.WWID)
 		if err != nil {
@@ -88,7 +89,7 @@ func (g *Gates) OpenGate(ctx context.Context, m host.Map) error {
 }
 
 // strip takes from a map the ways round the gate that udev made if it came before the veil.
-func (g *Gates) strip(below devmapper.Device, wwid string) error {
+func (g *Barriers) strip(below devmapper.Device, wwid string) error {
 	if _, err := os.Lstat("/dev/disk/by-id/dm-uuid-" + devmapper.MapPrefix + wwid); err != nil {
 		return nil //nolint:nilerr // udev has made none
 	}
@@ -100,21 +101,21 @@ func (g *Gates) strip(below devmapper.Device, wwid string) error {
 	return sysfs.Write("change", g.sys, "block", below.KernelName(), "uevent")
 }
 
-// ShutGate implements host.Gates. Only a signal calls a suspend off, and newer kernels restart
+// SuspendBarrier implements driver.Barriers. Only a signal calls a suspend off, and newer kernels restart
 // the call after any that Go handles, so it is left to a process that can be killed.
-func (g *Gates) ShutGate(ctx context.Context, wwid string) error {
+func (g *Barriers) SuspendBarrier(ctx context.Context, wwid string) error {
 	// Until the process has gone, nobody knows how the gate is.
 	wait, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(udevPatience, cancel) })()
 	return g.inTurn(wait, "shut", wwid, func(uuid string) error {
-		if found, err := g.Gate(wwid); found == nil || found.Shut {
+		if found, err := g.Barrier(wwid); found == nil || found.Suspended {
 			return err
 		}
 		// Freezing the filesystem would take five times as long, and a flush would wait for a path.
 		out, failed := exec.CommandContext(ctx, "dmsetup", "suspend", "--nolockfs", "--noflush", "--uuid", uuid).CombinedOutput()
-		switch found, err := g.Gate(wwid); {
-		case found == nil || found.Shut:
+		switch found, err := g.Barrier(wwid); {
+		case found == nil || found.Suspended:
 			return err
 		case ctx.Err() != nil:
 			return ctx.Err()
@@ -123,8 +124,8 @@ func (g *Gates) ShutGate(ctx context.Context, wwid string) error {
 	})
 }
 
-// KillGate implements host.Gates.
-func (g *Gates) KillGate(ctx context.Context, wwid string) error {
+// FailBarrier implements driver.Barriers.
+func (g *Barriers) FailBarrier(ctx context.Context, wwid string) error {
 	return g.inTurn(ctx, "fail", wwid, func(uuid string) error {
 		device, err := g.dm.Status(uuid)
 		if err == nil && device.Type != "" {
@@ -137,8 +138,8 @@ func (g *Gates) KillGate(ctx context.Context, wwid string) error {
 	})
 }
 
-// RemoveGate implements host.Gates.
-func (g *Gates) RemoveGate(ctx context.Context, wwid string, deferred bool) (err error) {
+// RemoveBarrier implements driver.Barriers.
+func (g *Barriers) RemoveBarrier(ctx context.Context, wwid string, deferred bool) (err error) {
 	sysfs.Until(ctx, udevPatience, func() bool {
 		err = g.inTurn(ctx, "remove", wwid, func(uuid string) error {
 			device, err := g.dm.Status(uuid)

@@ -1,4 +1,4 @@
-package gate
+package barrier
 
 import (
 	"fmt"
@@ -13,10 +13,12 @@ import (
 // A veil is a file that 57-lund.rules looks for. It is named for the map's UUID, and holds the
 // volume's name, since a crash can come before the record has the WWID.
 
-func (g *Gates) veilPath(wwid string) string { return filepath.Join(g.veils, devmapper.MapPrefix+wwid) }
+func (g *Barriers) veilPath(wwid string) string {
+	return filepath.Join(g.veils, devmapper.MapPrefix+wwid)
+}
 
-// Veil implements host.Gates.
-func (g *Gates) Veil(name, wwid string) error {
+// HideMap implements driver.Barriers.
+func (g *Barriers) HideMap(name, wwid string) error {
 	if !sysfs.PlainWord(wwid) {
 		return volume.Errorf(volume.Unsupported, "udev has no name for WWID %s", volume.Quote(wwid))
 	}
@@ -30,15 +32,15 @@ func (g *Gates) Veil(name, wwid string) error {
 	return nil
 }
 
-// Veiled implements host.Gates.
-func (g *Gates) Veiled(wwid string) bool {
+// MapHidden implements driver.Barriers.
+func (g *Barriers) MapHidden(wwid string) bool {
 	return sysfs.PlainWord(wwid) && sysfs.Inode(g.veilPath(wwid)) != 0
 }
 
-// Unveil implements host.Gates.
-func (g *Gates) Unveil(name, wwid string) error {
+// UnhideMap implements driver.Barriers.
+func (g *Barriers) UnhideMap(name, wwid string) error {
 	if wwid != "" {
-		if !g.Veiled(wwid) {
+		if !g.MapHidden(wwid) {
 			return nil
 		}
 		return os.Remove(g.veilPath(wwid))

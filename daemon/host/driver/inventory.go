@@ -1,0 +1,28 @@
+package driver
+
+import (
+	"context"
+
+	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/volume"
+)
+
+// Inventory lists what is on the machine, whoever made it.
+type Inventory interface {
+	// DisksOf lists a session's disks by LUN, and reports whether it also has a tape drive or
+	// the like, whose use cannot be seen.
+	DisksOf(session host.Session) (disks []host.Disk, others bool, err error)
+	// AllMaps lists every multipath map.
+	AllMaps() ([]host.Map, error)
+	// DeviceAt returns the block device that a path leads to, or "".
+	DeviceAt(path string) string
+	// Claimed reports whether the kernel has given a device, or a partition of it, to one user
+	// alone. That shows the users that Users cannot name, such as ZFS and bcache.
+	Claimed(ctx context.Context, device string) (bool, error)
+	// Credentials returns what a session logged in with.
+	Credentials(session host.Session) (volume.CHAP, error)
+	// NodeRecords lists open-iscsi's database.
+	NodeRecords() ([]host.NodeRecord, error)
+	// RemoveNodeRecord deletes one of those.
+	RemoveNodeRecord(record host.NodeRecord) error
+}
