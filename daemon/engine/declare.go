@@ -6,156 +6,152 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
-	"reflect"
-	"slices"
-	"sync"
+	"errors"
+	"fmt"
 
+	"github.com/lund-storage/lund/daemon/claims"
+	"github.com/lund-storage/lund/daemon/layer"
+	"github.com/lund-storage/lund/daemon/lifecycle"
 	"github.com/lund-storage/lund/daemon/records"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
-func withdrew(d volume.Declarations, rec records.Record) bool {
-	return rec.Declared && !d.Partial &&
-		!slices.ContainsFunc(d.Specs, func(s volume.Spec) bool { return s.Name == rec.Spec.Name })
+const cannotDeclare = "cannot take up the declaration"
+
+// declaration is what the administrator's files say of one volume, until the worker has acted on that.
+// A later reading of the files replaces it.
+type declaration struct {
+	request   attachRequest
+	withdrawn bool // no file declares the volume
 }
 
-// dropped reports whether a volume's file no longer asks for this mount. A file that is
-// refused changes nothing.
-func dropped(d volume.Declarations, rec records.Record, mount records.Mount) bool {
-	return slices.ContainsFunc(d.Specs, func(s volume.Spec) bool {
-		return s.Name == rec.Spec.Name && conflict(rec, rec.LUN.WWID, s) == nil && (s.Mount == nil || s.Mount.Directory != mount.Directory ||
-			(s.ReadOnly || s.Mount.IsReadOnly()) != mount.IsReadOnly() || s.Mount.Block != mount.Block)
-	})
-}
-
-// Declare makes the declared volumes persistent ones, and returns once each is listed.
+// Declare makes the declared volumes persistent ones, and returns once every volume has a status.
 // A volume whose declaration is gone stays attached until the next boot.
 func (e *Engine) Declare(ctx context.Context, declared volume.Declarations) {
-	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	ctx, cancel := context.WithTimeout(ctx, layer.StepTimeout)
 	defer cancel()
-	e.mu.Lock()
-	e.declared = declared
-	e.mu.Unlock()
-	multipathd := e.host.MultipathdRunning(ctx)
-	var listings []chan struct{}
+	e.declared.Store(&declared)
+	var calls []*call
+	for name, d := range e.declarations(ctx, declared) {
+		c := &call{start: func(w *worker) { w.declaration = d }}
+		if e.post(name, c) == nil {
+			calls = append(calls, c)
+		}
+	}
+	awaitReplies(ctx, calls)
+	// Only now is every directory claimed, so that none is made inside another that is still bare.
+	e.mountPoints.ApplyBelow("/")
+}
+
+// declarations has an entry for each volume and each file. It is nil if the files say nothing certain.
+func (e *Engine) declarations(ctx context.Context, declared volume.Declarations) map[string]*declaration {
+	byName := map[string]*declaration{}
+	for _, w := range e.workers.all() {
+		byName[w.name] = nil
+		if declared.Lacks(w.name) {
+			byName[w.name] = &declaration{withdrawn: true}
+		}
+	}
+	multipathdRuns := e.host.Maps.MultipathdRunning(ctx)
 	for _, spec := range declared.Specs {
-		if _, err := e.checkRecord(spec.Name); err != nil {
+		spec.Persistent = true
+		hash, err := e.hashOf(spec)
+		if err == nil {
+			_, err = e.checkRecord(spec.Name)
+		}
+		if err != nil {
 			e.log.Error(cannotDeclare, "volume", spec.Name, "error", err)
 			continue
 		}
-		spec.Persistent = true
-		listed := make(chan struct{})
-		listings = append(listings, listed)
-		e.mu.Lock()
-		e.post(spec.Name, &declareCall{
-			request: request{spec: spec, wait: e.patiently(), declared: true, multipathd: multipathd},
-			listed:  sync.OnceFunc(func() { close(listed) }),
-		})
-		e.mu.Unlock()
+		byName[spec.Name] = &declaration{request: attachRequest{spec: spec, wait: e.endlessWait(), declaration: hash, multipathdRuns: multipathdRuns}}
 	}
-	for _, listed := range listings {
+	return byName
+}
+
+// hashOf tells whether a file has changed. One that has not must not undo an update.
+func (e *Engine) hashOf(spec volume.Spec) (string, error) {
+	mac := hmac.New(sha256.New, e.store.Key())
+	err := json.NewEncoder(mac).Encode(spec)
+	return hex.EncodeToString(mac.Sum(nil)), err
+}
+
+// awaitReplies is for the calls that log their own failures.
+func awaitReplies(ctx context.Context, calls []*call) {
+	for _, c := range calls {
 		select {
-		case <-listed:
+		case <-c.reply:
 		case <-ctx.Done():
 		}
 	}
-	// Only now is every directory claimed, so that none is made inside another that is still bare.
-	e.sweepSeals("/")
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	for name := range e.statuses {
-		e.post(name, withdrawCall{declared})
-	}
 }
 
-const cannotDeclare = "cannot take up the declaration"
-
-// declareCall waits out a detach or an update, but keeps nobody waiting for that.
-type declareCall struct {
-	request
-	listed func()
-}
-
-func (c *declareCall) advance(w *worker, a *assessment) (bool, error) {
-	w.afterPublish = append(w.afterPublish, c.listed)
-	if a != nil && (!a.goingUp() && a.rec.Phase != records.Dormant || w.updating() || a.rec.Previous != nil) {
-		return false, nil
-	}
-	if err := c.apply(w); err != nil {
-		w.log.Error(cannotDeclare, "error", err)
-	}
-	return true, nil
-}
-
-func (c *declareCall) apply(w *worker) error {
-	// A file that has not changed must not undo an update.
-	mac := hmac.New(sha256.New, w.e.store.Key())
-	if err := json.NewEncoder(mac).Encode(c.spec); err != nil {
-		return err
-	}
-	c.declaration = hex.EncodeToString(mac.Sum(nil))
-	if w.rec != nil {
-		if err := conflict(*w.rec, w.wwid, c.spec); err != nil {
-			return err
-		}
-		if w.rec.Declaration != c.declaration {
-			err := w.respecify(c.spec, func(r *records.Record) {
-				// The file says anew whether the volume's unit stands for a mount.
-				r.Declared, r.Declaration, r.UnmountedFrom = true, c.declaration, ""
-			})
-			if err != nil {
-				return err
-			}
-		}
-	}
-	if w.rec == nil || w.rec.Phase == records.Dormant {
-		if err := w.begin(c.request); err != nil {
-			return err
-		}
-		w.attachUnattended(c.wait)
-	}
-	// Without its mount the volume must not look ready, or its service would start on the bare directory.
-	err := w.declareMount(c.spec.Mount)
-	if w.unmet = nil; err != nil {
-		w.unmet = &volume.MountStatus{Directory: c.spec.Mount.Directory, State: volume.MountFailed, LastError: err.Error()}
-	}
-	return err
-}
-
-// declareMount makes this the volume's declared mount. It is never given up. One that is no
-// longer declared stays until it is unmounted or the host restarts, and a change to one takes
-// effect at its next mounting: a reload must not pull a filesystem from under its service.
-func (w *worker) declareMount(mount *volume.Mount) error {
-	if mount == nil {
+// superviseDeclaration waits out a detach or an update. A failure that may pass is tried again.
+func (w *worker) superviseDeclaration() error {
+	d := w.declaration
+	switch {
+	case d == nil:
+		return nil
+	case d.withdrawn:
+		w.declaration = nil
+		w.withdrawDeclaration()
+		return nil
+	case w.at != nil && w.at.isChanging():
 		return nil
 	}
-	rec := w.rec.Clone()
-	if _, err := withMount(&rec, *mount); err != nil {
-		return err
+	err := w.applyDeclaration(d.request)
+	if volume.KindOf(err) == volume.Failed || errors.Is(err, claims.ErrBorrowed) {
+		return fmt.Errorf(cannotDeclare+": %w", err)
 	}
-	i := slices.IndexFunc(rec.Mounts, func(m records.Mount) bool { return m.Directory == mount.Directory })
-	rec.Mounts[i] = records.Mount{Mount: *mount, Declared: true}
-	rec.Mounts[i].ReadOnly = mount.ReadOnly || rec.Spec.ReadOnly
-	if !reflect.DeepEqual(rec.Mounts, w.rec.Mounts) {
-		err := w.save(func(r *records.Record) { r.Mounts = rec.Mounts })
+	w.declaration = nil
+	if err != nil {
+		w.log().Error(cannotDeclare, "error", err)
+	}
+	return nil
+}
+
+func (at *attachment) isChanging() bool {
+	rec := at.record()
+	isGoing := !rec.Phase.GoingUp() && rec.Phase != records.Dormant
+	return isGoing || at.updating() || rec.Previous != nil
+}
+
+func (w *worker) applyDeclaration(request attachRequest) error {
+	if w.at != nil {
+		err := w.at.takeDeclaredSettings(request)
 		if err != nil {
 			return err
 		}
 	}
-	w.e.claimMountPoint(rec.Spec, rec.Mounts[i])
-	return nil
+	if w.at == nil || w.at.record().Phase == records.Dormant {
+		err := w.begin(request)
+		if err != nil {
+			return err
+		}
+		w.at.addRecordedTerms()
+	}
+	return w.at.mounts.Declare(request.spec.Mount)
 }
 
-type withdrawCall struct{ declared volume.Declarations }
+func (at *attachment) takeDeclaredSettings(request attachRequest) error {
+	rec := at.record()
+	err := lifecycle.CheckSameVolume(rec, at.lun.WWID(), request.spec)
+	if err != nil || rec.Declaration == request.declaration {
+		return err
+	}
+	return at.changeSettings(request.spec, func(r *records.Record) {
+		// The file says anew whether the volume's unit stands for a mount.
+		r.Declared, r.Declaration, r.UnmountedFrom = true, request.declaration, ""
+	})
+}
 
-func (c withdrawCall) advance(w *worker, a *assessment) (bool, error) {
-	if a == nil || !withdrew(c.declared, a.rec) {
-		return true, nil
+func (w *worker) withdrawDeclaration() {
+	if w.at == nil || !w.at.record().Declared {
+		return
 	}
-	if err := w.save(func(r *records.Record) { r.Declared, r.Declaration, r.Spec.Persistent = false, "", false }); err != nil {
-		w.log.Error("cannot note that the volume is no longer declared", "error", err)
-	} else {
-		w.log.Info("no longer declared; it will not come back at boot")
+	err := w.at.stack.Save(func(r *records.Record) { r.Declared, r.Declaration, r.Spec.Persistent = false, "", false })
+	if err != nil {
+		w.log().Error("cannot note that the volume is no longer declared", "error", err)
+		return
 	}
-	return true, nil
+	w.log().Info("no longer declared; it will not come back at boot")
 }

@@ -1,26 +1,27 @@
-// Package engine makes volumes what their records ask for, and keeps them so.
-//
-// Each volume has one worker. Whatever wakes it, the worker does the same thing: it looks at
-// the host, plans from what it wants and what it saw, starts the steps that are due, and says
-// how the volume is. Attach, repair, crash recovery and detach differ only in the record.
-// A call changes the record and then waits for the picture that answers it.
+// Package engine owns the volumes of one host. It gives each volume a worker, which runs the
+// volume's stack of layers and answers its callers. A call is an edit to the volume's record, and
+// then a wait for a condition. docs/architecture.md follows one attach through the code.
 package engine
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
-	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
+	"github.com/lund-storage/lund/daemon/catalog"
+	"github.com/lund-storage/lund/daemon/daemons"
 	"github.com/lund-storage/lund/daemon/fencing"
-	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/driver"
+	"github.com/lund-storage/lund/daemon/inventory"
+	"github.com/lund-storage/lund/daemon/layer"
+	"github.com/lund-storage/lund/daemon/layer/lun"
+	"github.com/lund-storage/lund/daemon/mountpoints"
+	"github.com/lund-storage/lund/daemon/probe"
 	"github.com/lund-storage/lund/daemon/records"
+	"github.com/lund-storage/lund/daemon/stack"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -34,93 +35,59 @@ type Store interface {
 	Key() []byte
 }
 
-// Engine owns the volumes of one host.
+// Engine may be used from any goroutine.
 type Engine struct {
-	host     wholeHost
-	tag      fencing.HostTag
+	// These answer the calls that concern no volume.
+	*probe.Prober
+	*inventory.Inventory
+
+	host     driver.Host
 	store    Store
 	log      *slog.Logger
-	tally    volume.Metrics
-	changed  func(name string)
 	settings atomic.Pointer[volume.Settings]
+	declared atomic.Pointer[volume.Declarations] // the latest, for a record that is read late
+	changed  func(name string)
 
-	life    context.Context //nolint:containedctx // work outlives the call that asked for it
-	end     context.CancelFunc
+	end     context.CancelFunc // of stacks.Ctx
 	running sync.WaitGroup
-	started time.Time
 
-	owners   owners
-	registry *registry
-	removals removals
-	events   dispatcher
-	chores   chores
-	daemons  daemons
-	clearing chan struct{} // full while leaks are being removed
+	stacks      *stack.Shared
+	luns        *lun.Shared
+	mountPoints *mountpoints.Keeper
+	catalog     *catalog.Catalog
+	daemons     *daemons.Monitor
+	workers     workers
 
-	mountPoints mountPoints
-
-	rereading sync.Mutex // held while an unreadable record is tried again
-
-	mu         sync.Mutex // covers the rest, and each worker's inbox
-	workers    map[string]*worker
-	statuses   map[string]volume.Status
-	unreadable map[string]records.Unreadable // by file
-	declared   volume.Declarations           // the latest, for a record that is read late
-	stopping   bool
+	shutdownGraceExpired atomic.Bool
+	rereading            sync.Mutex // held while an unreadable record is tried again
 }
 
 // New returns an engine that does nothing until Start.
-func New(d driver.Host, store Store, settings volume.Settings, log *slog.Logger, tally volume.Metrics) *Engine {
-	h := wholeHost{d.Machine, d.Initiator, d.Disks, d.Maps, d.Reservations, d.Barriers, d.Devices, d.Links, d.Mounter, d.MountPoints, d.VolumeUnits, d.Inventory}
-	e := &Engine{
-		host: h, store: store, log: log, tally: tally,
-		owners:   owners{host: h, log: log, tally: tally, byKey: map[sessionKey]*owner{}, condemned: map[int]bool{}},
-		registry: newRegistry(),
-		removals: removals{host: h, unheard: map[lunKey]removal{}},
-		events:   dispatcher{exact: map[topic]map[*worker]bool{}, network: map[topic]map[*worker]bool{}},
-		chores:   chores{sweepDue: make(chan struct{}, 1)},
-		daemons:  daemons{checkDue: make(chan struct{}, 1)},
-		clearing: make(chan struct{}, 1),
-		workers:  map[string]*worker{}, statuses: map[string]volume.Status{},
-		unreadable: map[string]records.Unreadable{},
-	}
+func New(h driver.Host, store Store, settings volume.Settings, log *slog.Logger, metrics volume.Metrics) *Engine {
+	e := &Engine{host: h, store: store, log: log, workers: workers{byName: map[string]*worker{}}}
 	e.settings.Store(&settings)
+	e.connect(metrics)
 	return e
 }
 
-// Start takes up the stored and the declared volumes, and returns once each is listed.
+// Start takes up the stored and the declared volumes, and returns once each has a status.
 // changed, which must not block, is called whenever a volume comes, changes or goes.
 func (e *Engine) Start(ctx context.Context, declared volume.Declarations, changed func(name string)) error {
 	loaded, unreadable, err := e.store.Load()
 	if err != nil {
 		return fmt.Errorf("cannot read the records: %w", err)
 	}
-	if e.tag, err = fencing.TagOf(e.host.HostID()); err != nil {
+	e.luns.Tag, err = fencing.TagOf(e.HostID())
+	if err != nil {
 		return err
 	}
-	e.changed, e.started, e.declared = changed, time.Now(), declared
-	e.life, e.end = context.WithCancel(context.WithoutCancel(ctx))
+	e.changed = changed
+	e.declared.Store(&declared)
 	// Every claim is in place before any worker could decide that a session is unused.
-	for _, rec := range e.inUseFirst(loaded) {
-		failure := e.claimStoredDisk(rec)
-		if failure != nil {
-			unreadable = append(unreadable, *failure)
-			continue
-		}
-		w := newWorker(e, rec.Spec.Name)
-		w.resume(e.afterReboot(rec, declared))
-		e.workers[w.name] = w
+	for _, run := range e.resumeAll(loaded, unreadable) {
+		e.running.Go(run)
 	}
-	for _, u := range unreadable {
-		e.unreadable[u.File] = u
-		status := placeholder(u)
-		e.log.Error(status.Reason, "volume", status.Name)
-	}
-	for _, w := range slices.Collect(maps.Values(e.workers)) {
-		e.running.Go(w.run)
-	}
-	e.running.Go(func() { e.host.Watch(e.life, e.notice) })
-	e.startChores()
+	e.startBackgroundTasks()
 	e.Declare(ctx, declared)
 	return nil
 }
@@ -128,71 +95,57 @@ func (e *Engine) Start(ctx context.Context, declared volume.Declarations, change
 // Configure replaces the settings.
 func (e *Engine) Configure(settings volume.Settings) {
 	e.settings.Store(&settings)
-	e.nudgeAll(retry)
-	e.daemons.checkSoon()
+	e.workers.wakeAll(layer.Retry)
+	e.daemons.CheckSoon()
 }
+
+func (e *Engine) currentSettings() volume.Settings { return *e.settings.Load() }
 
 // HostID names this host.
-func (e *Engine) HostID() string { return e.host.HostID() }
+func (e *Engine) HostID() string { return e.host.Machine.HostID() }
 
 // Defaults are the values of the options that a caller leaves out.
-func (e *Engine) Defaults() volume.Defaults { return e.settings.Load().Defaults }
-
-func (e *Engine) notice(event host.Event) {
-	e.events.dispatch(event)
-	if event.Kind == host.Lost {
-		e.nudgeAll(reidentify | retry)
-	}
-	if event.Kind == host.Lost || event.Kind == host.SessionChanged || event.Kind == host.DiskChanged {
-		e.chores.sweepSoon()
-	}
-}
-
-func (e *Engine) nudgeAll(u urge) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	for _, w := range e.workers {
-		w.nudge(u)
-	}
-}
+func (e *Engine) Defaults() volume.Defaults { return e.currentSettings().Defaults }
 
 // Volumes lists every volume by name. It never waits for the host.
-func (e *Engine) Volumes() []volume.Status {
-	e.mu.Lock()
-	all := slices.Collect(maps.Values(e.statuses))
-	for _, u := range e.unreadable {
-		status := placeholder(u)
-		if _, retaken := e.statuses[status.Name]; !retaken {
-			all = append(all, status)
-		}
-	}
-	e.mu.Unlock()
-	slices.SortFunc(all, func(a, b volume.Status) int { return strings.Compare(a.Name, b.Name) })
-	return all
-}
+func (e *Engine) Volumes() []volume.Status { return e.catalog.Volumes() }
 
 // Volume returns one volume.
-func (e *Engine) Volume(name string) (volume.Status, bool) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if status, ok := e.statuses[name]; ok {
-		return status, true
+func (e *Engine) Volume(name string) (volume.Status, bool) { return e.catalog.Volume(name) }
+
+// Repair checks a volume again now, and retries whatever has failed. "" means every volume.
+func (e *Engine) Repair(name string) error {
+	e.daemons.CheckSoon()
+	if name == "" {
+		e.workers.wakeAll(layer.Repair)
+		e.luns.Sessions.SweepSoon()
+		return nil
 	}
-	u, ok := e.findUnreadable(name)
-	return placeholder(u), ok
+	err := errors.Join(e.checkRecord(name))
+	if err != nil {
+		return volume.Cannot("repair", name, err)
+	}
+	_, listed := e.catalog.Loaded(name)
+	if !listed || !e.workers.wake(name, layer.Repair) {
+		return volume.Cannot("repair", name, errNotFound)
+	}
+	return nil
 }
 
-type wholeHost struct {
-	driver.Machine
-	driver.Initiator
-	driver.Disks
-	driver.Maps
-	driver.Reservations
-	driver.Barriers
-	driver.Devices
-	driver.Links
-	driver.Mounter
-	driver.MountPoints
-	driver.VolumeUnits
-	driver.Inventory
+// Discover lists the targets that a portal offers.
+func (e *Engine) Discover(ctx context.Context, d volume.Discovery) ([]volume.Target, error) {
+	err := d.Check()
+	if err == nil && d.Interface != "" {
+		err = e.host.Initiator.CheckInterface(d.Interface)
+	}
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, d.Timeout)
+	defer cancel()
+	targets, err := e.luns.Sessions.Discover(ctx, d, e.currentSettings())
+	if err != nil {
+		return nil, volume.Errorf(volume.KindOf(err), "cannot discover targets at %s: %w", d.Portal, err)
+	}
+	return targets, nil
 }

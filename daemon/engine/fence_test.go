@@ -325,7 +325,7 @@ func TestAnEvictedHostDoesNotRepairItsWayBack(t *testing.T) {
 			}
 			a.SetPortal(p2, hosttest.Serving)
 			time.Sleep(20 * time.Second)
-			a.check(strings.Contains(a.status("v0").Reason, "cannot be admitted"), "reason: %s", a.status("v0").Reason)
+			a.check(strings.Contains(a.status("v0").Reason, "cannot be registered"), "reason: %s", a.status("v0").Reason)
 			a.SetPortal(p1, hosttest.Serving)
 			a.becomes(10*time.Second, "v0", volume.HealthFenced, 0)
 			a.settle()

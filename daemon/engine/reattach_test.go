@@ -118,7 +118,6 @@ func TestAnOldMapsLinkIsNotHandedOutForANewOne(t *testing.T) {
 	neverIdle := func(w *world) { w.HoldRemovals(true) }
 	for _, catchUp := range []func(*world){idle, neverIdle, (*world).LoseRemovals} {
 		inWorld(t, func(w *world) {
-			w.OldKernel()
 			w.attach(spec(0, p1, p2))
 			w.HoldRemovals(true)
 			w.RemakeMap(disk(0).WWID)
@@ -154,10 +153,9 @@ func TestAnEarlierMapsEntryDoesNotEndTheWaitForUdev(t *testing.T) {
 		time.Sleep(time.Minute)
 	}
 	seen := func(w *world) { w.RemakeMap(disk(0).WWID) }
-	onOldKernel := func(w *world) { w.OldKernel(); seen(w) }
 	unseen := func(w *world) { w.kill(); seen(w); w.start() }
 	for _, remove := range []func(*world){byLund, byMultipathd} {
-		for _, replace := range []func(*world){seen, onOldKernel, unseen} {
+		for _, replace := range []func(*world){seen, unseen} {
 			inWorld(t, func(w *world) {
 				w.attach(spec(0, p1, p2))
 				w.HoldRemovals(true)

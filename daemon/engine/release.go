@@ -2,9 +2,14 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/lund-storage/lund/daemon/fencing"
+	"github.com/lund-storage/lund/daemon/layer"
+	"github.com/lund-storage/lund/daemon/lifecycle"
+	"github.com/lund-storage/lund/daemon/probe"
+	"github.com/lund-storage/lund/daemon/reconcile"
 	"github.com/lund-storage/lund/daemon/records"
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -12,114 +17,79 @@ import (
 // A detach with release keeps the volume's record, in the phase Releasing, until the LUN is free.
 // The release therefore outlasts the caller's timeout, a crash and a reboot.
 
-// releaseAttempt is the worker's memory of its tries at the release.
-type releaseAttempt struct {
-	cancel context.CancelFunc // set while one runs
-	last   failure
-}
+var releaseKey = reconcile.Key{Op: "release the LUN"}
 
-// beginRelease follows the teardown. The record then claims no disk, so that a visit can reach the LUN.
-func (w *worker) beginRelease() error {
-	err := w.save(func(r *records.Record) {
-		r.TakeBack() // the detach may have ended an attach or an update whose portals do not work
-		r.Phase, r.Presence, r.Mounts, r.AutoDetachPending = records.Releasing, records.Presence{}, nil, false
-	})
-	if err == nil {
-		w.follow(nil)
+// superviseRelease starts each try when it is due, and deletes the record once the release is no longer wanted.
+func (w *worker) superviseRelease() error {
+	at := w.at
+	if at.record().Phase != records.Releasing {
+		return nil
 	}
-	return err
-}
-
-// pursueRelease starts each try when it is due, and deletes the record once the release is no longer wanted.
-func (w *worker) pursueRelease(a *assessment) error {
-	running := w.release.cancel != nil
-	due := w.release.last.at.Add(refusedFactor * w.e.settings.Load().RetryInterval)
-	switch {
-	case running && !a.rec.Release:
-		w.release.cancel()
-	case running, w.halted:
-	case !a.rec.Release:
-		return w.finish()
-	case w.release.last.err != nil && a.now.Before(due):
-		w.wakeAt(due)
-	default:
-		w.startRelease(a.rec)
+	for _, outcome := range at.release.Collect() {
+		w.noteRelease(outcome.Err)
 	}
-	return nil
+	if at.record().Release {
+		policy := reconcile.Policy{Retry: layer.Every(layer.RefusedFactor * w.e.currentSettings().RetryInterval)}
+		at.release.Start(time.Now(), []reconcile.Step[struct{}]{{Key: releaseKey, Policy: policy}})
+		return nil
+	}
+	if at.release.History()[releaseKey].Running {
+		at.release.Cancel(releaseKey.Op)
+		return nil
+	}
+	return w.endAttachment(lifecycle.ReleaseEnded{})
 }
 
-func (w *worker) startRelease(rec records.Record) {
-	lun := rec.Spec
-	lun.WWID = rec.LUN.WWID
-	// Only a caller who is waiting has judged that a reservation which another host has parked may go too.
-	var callerLeaves time.Time
-	for _, c := range callsOf[*detachCall](w) {
-		if c.release && c.deadline.After(callerLeaves) {
-			callerLeaves = c.deadline
+func (w *worker) releaseAction(reconcile.Step[struct{}], reconcile.Attempt) reconcile.Action[struct{}] {
+	at, e := w.at, w.e
+	detached := probe.Detached{Record: at.record()}
+	for _, terms := range w.detaches {
+		if terms.event.Release && terms.deadline.End.After(detached.CallerLeaves) {
+			detached.CallerLeaves = terms.deadline.End
 		}
 	}
-	release := func(ctx context.Context, paths []fencing.Path) error {
-		p := paths[0]
-		// With the volume's keys, a reservation that was never parked can be released too.
-		p.Self = w.e.self(rec)
-		holder, err := p.Holder(ctx)
-		if err != nil {
-			return err
+	return func(ctx context.Context) (none struct{}, _ error) {
+		// The keys let the next process finish a release that a crash has interrupted. The probe outlives a
+		// step that is cancelled, and by then the record may be gone, so the save ends with the step.
+		detached.SaveKeys = func(_ context.Context, keys []fencing.Key) error {
+			err := at.stack.SaveFromStep(ctx, func(r *records.Record) { r.LUN.OwnKeys = keys })
+			if err != nil {
+				// A full state directory must not stop a detach, and a crash now would only leave the LUN parked.
+				at.log().Warn("cannot save the key of the release", "error", err)
+			}
+			return nil
 		}
-		if holder.Exists() && !p.Self.Owns(holder.LundKey()) && time.Now().After(callerLeaves) {
-			return volume.Errorf(volume.Reserved, "%s has reserved it since", holder.Describe(p.Self))
-		}
-		return w.e.releaseThrough(ctx, lun, p, w.saveReleaseKeys)
+		return none, e.ReleaseDetached(ctx, detached, e.Defaults().Wait.Timeout)
 	}
-	ctx, cancel := context.WithCancel(w.e.life)
-	w.release.cancel = cancel
-	w.spawn(func() func() {
-		defer cancel()
-		err := w.e.visit(ctx, lun, visitOptions{timeout: w.e.Defaults().Wait.Timeout}, release)
-		return func() { w.noteRelease(namingLUN("release", lun, err)) }
-	})
-}
-
-// saveReleaseKeys lets the next process finish a release that a crash has interrupted.
-func (w *worker) saveReleaseKeys(ctx context.Context, keys []fencing.Key) error {
-	err := w.saveFromStep(ctx, func(r *records.Record) { r.LUN.OwnKeys = keys })
-	if err != nil {
-		// A full state directory must not stop a detach, and a crash now would only leave the LUN parked.
-		w.log.Warn("cannot save the key of the release", "error", err)
-	}
-	return nil
 }
 
 func (w *worker) noteRelease(cause error) {
-	w.release = releaseAttempt{last: failure{cause, time.Now()}}
-	if !w.rec.Release || w.halted {
+	if !w.at.record().Release || errors.Is(cause, context.Canceled) {
 		return
 	}
 	var err error
-	over := true
+	isOver := true
 	switch kind := volume.KindOf(cause); kind {
 	case "":
 	case volume.Reserved, volume.WrongDisk, volume.NoSuchLun, volume.Unsupported:
 		err = volume.Errorf(kind, "it is detached, but its LUN is still reserved, so use lunctl release: %w", cause)
-		w.log.Error("the LUN is not released", "error", cause)
+		w.log().Error("the LUN is not released", "error", cause)
 	default:
 		err = volume.Errorf(kind, "its device is gone, but its LUN is still reserved; lund keeps trying, and force gives that up: %w", cause)
-		over = false
+		isOver = false
 	}
-	for _, c := range callsOf[*detachCall](w) {
-		c.unreleased = err
+	for _, terms := range w.detaches {
+		terms.unreleased = err
 	}
-	if over {
-		// If the record cannot be deleted now, the next process only repeats the release.
-		rec := w.rec.Clone()
-		rec.Release = false
-		w.adopt(rec)
+	if isOver {
+		_ = w.at.stack.Insist(func(r *records.Record) { r.Release = false }) // at worst, the next process repeats the release
 	}
 }
 
-func (w *worker) releaseReason() string {
-	if w.release.last.err == nil {
-		return "next step: release the LUN"
+func (at *attachment) releaseReason() string {
+	err := at.release.History()[releaseKey].Last.Err
+	if err != nil {
+		return err.Error()
 	}
-	return w.release.last.err.Error()
+	return layer.Doing(releaseKey, nil)
 }

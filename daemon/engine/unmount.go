@@ -1,13 +1,18 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"time"
 
+	"github.com/lund-storage/lund/daemon/claims"
+	"github.com/lund-storage/lund/daemon/layer"
+	"github.com/lund-storage/lund/daemon/lifecycle"
 	"github.com/lund-storage/lund/daemon/records"
+	"github.com/lund-storage/lund/daemon/stack"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -18,14 +23,14 @@ func (e *Engine) Unmount(ctx context.Context, directory string, options volume.U
 	if err != nil {
 		return err
 	}
-	// Dormant volumes may remember the directory beside the one that has it now.
-	owners := e.volumesOn(directory)
+	owners := e.catalog.MountedOn(directory)
 	for _, name := range owners {
-		c := &unmountCall{directory: directory, force: options.Force, clock: newClock(options.Timeout)}
-		err = errors.Join(err, e.submit(ctx, name, c, options.Timeout))
+		c := &unmountCall{directory: directory, force: options.Force, deadline: stack.NewDeadline(options.Timeout)}
+		stages := []stage{c.remove, c.awaitUnmount, c.awaitAutoDetach}
+		err = errors.Join(err, e.submit(ctx, name, &call{deadline: c.deadline, guard: c.guard, stages: stages}))
 	}
 	if len(owners) > 0 {
-		e.applySeal(directory) // the worker does not wait for this if the volume is dormant
+		e.mountPoints.Apply(directory) // the worker does not wait for this if the volume is dormant
 	}
 	if err == nil {
 		err = e.checkNoForeignMount(directory)
@@ -33,28 +38,18 @@ func (e *Engine) Unmount(ctx context.Context, directory string, options volume.U
 	if err == nil && len(owners) == 0 {
 		err = e.checkNoMountBehind(ctx, directory, options.Timeout)
 	}
-	return naming("unmount", directory, err)
-}
-
-// volumesOn names the volumes that have a mount on the directory, in any state.
-func (e *Engine) volumesOn(directory string) (names []string) {
-	for _, status := range e.Volumes() {
-		if slices.ContainsFunc(status.Mounts, func(m volume.MountStatus) bool { return m.Directory == directory }) {
-			names = append(names, status.Name)
-		}
-	}
-	return names
+	return volume.Cannot("unmount", directory, err)
 }
 
 // checkNoForeignMount refuses a directory that has a mount which lund did not make.
 func (e *Engine) checkNoForeignMount(directory string) error {
-	there, err := e.host.MountsAt(directory)
-	mountedAnew := e.registry.holderOf(diskKey{directory: directory}) != ""
-	if err != nil || len(there) == 0 || mountedAnew {
+	there, err := e.host.Mounter.MountsAt(directory)
+	isMountedAnew := e.stacks.Claims.IsClaimed(claims.Directory(directory))
+	if err != nil || len(there) == 0 || isMountedAnew {
 		return err
 	}
 	top := there[len(there)-1]
-	if top.Device != "" && e.hasUnreadableRecords() {
+	if top.Device != "" && e.catalog.HasUnreadable() {
 		return volume.Errorf(volume.Failed, "the mount there may be that of a volume whose record cannot be read; see lunctl list")
 	}
 	return volume.Errorf(volume.Conflict, "%s is mounted there, but not by lund; use umount", top.Source)
@@ -65,7 +60,7 @@ func (e *Engine) checkNoForeignMount(directory string) error {
 func (e *Engine) checkNoMountBehind(ctx context.Context, path string, timeout time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	to, err := e.host.FollowLinks(ctx, path)
+	to, err := e.host.Mounter.FollowLinks(ctx, path)
 	switch {
 	case err != nil:
 		return fmt.Errorf("cannot tell where it leads: %w", err)
@@ -74,83 +69,95 @@ func (e *Engine) checkNoMountBehind(ctx context.Context, path string, timeout ti
 	case to.Path == path:
 		return nil
 	}
-	there, err := e.host.MountsAt(to.Path)
-	if len(there) > 0 || len(e.volumesOn(to.Path)) > 0 {
+	there, err := e.host.Mounter.MountsAt(to.Path)
+	if len(there) > 0 || len(e.catalog.MountedOn(to.Path)) > 0 {
 		return volume.Errorf(volume.InvalidArgs, "it leads through a symbolic link to the mount on %s; give that directory", volume.Quote(to.Path))
 	}
 	return err
 }
 
 type unmountCall struct {
-	clock
 	directory string
 	force     bool
-
-	asked bool
-	lives int // the worker's, at that time
+	deadline  stack.Deadline
+	at        *attachment // set once the record has been changed
 }
 
-func (c *unmountCall) advance(w *worker, a *assessment) (bool, error) {
-	if a == nil || c.asked && c.lives != w.lives {
-		return true, nil
+func (c *unmountCall) guard(w *worker) error {
+	if w.at == nil || (c.at != nil && c.at.ended) {
+		return errDone
 	}
-	p, ok := a.placeAt(c.directory)
+	return nil
+}
+
+func (c *unmountCall) remove(w *worker) error {
+	_, listed := w.at.mounts.State().MountAt(c.directory)
+	switch phase := w.at.record().Phase; {
+	case !listed:
+		return errDone
+	case phase == records.Dormant:
+		c.at = w.at
+		return w.at.removeDormantMount(c.directory)
+	case phase.GoingUp():
+		c.at = w.at
+		return w.at.mounts.Unmount(c.directory, c.force)
+	}
+	return c.judgeUnmount(w) // a teardown is taking it away
+}
+
+// removeDormantMount needs nothing of the host. With its last mount, a volume with auto_detach is forgotten.
+func (at *attachment) removeDormantMount(directory string) (err error) {
+	next := at.record().Clone()
+	next.Mounts = slices.DeleteFunc(next.Mounts, func(m records.Mount) bool { return m.Directory == directory })
+	if next.Spec.AutoDetach && len(next.Mounts) == 0 {
+		next, err = lifecycle.Next(next, lifecycle.DetachAsked{})
+	}
+	if err == nil {
+		err = at.stack.Replace(next)
+	}
+	if err == nil {
+		at.mounts.Forget(directory)
+	}
+	return err
+}
+
+func (c *unmountCall) awaitUnmount(w *worker) error {
+	s := w.at.mounts.State()
+	m, listed := s.MountAt(c.directory)
 	switch {
-	case !ok:
-		return c.awaitDetach(w, a)
-	case a.rec.Phase == records.Dormant:
-		// Nothing is on the host. With its last mount, a volume with auto_detach is forgotten.
-		c.asked, c.lives = true, w.lives
-		err := w.save(func(r *records.Record) {
-			r.Mounts = slices.DeleteFunc(r.Mounts, func(m records.Mount) bool { return m.Directory == c.directory })
-			if r.Spec.AutoDetach && len(r.Mounts) == 0 {
-				r.Phase = records.Detaching
-			}
-		})
-		if err != nil {
-			return true, err
-		}
-		w.forgetMount(c.directory)
-		return false, nil
-	case !c.asked && a.goingUp():
-		c.asked, c.lives = true, w.lives
-		w.attempts.reset(a.now, func(key attemptKey, _ *attempt) bool { return key == p.key(opUnmount) })
-		err := w.editMount(c.directory, func(m *records.Mount) {
-			m.Leaving = true
-			m.Lazy = m.Lazy || c.force
-			m.WasDormant = false
-		})
-		return err != nil, err
-	case !p.Leaving && a.goingUp():
-		// Another call has heard the refusal first, or has mounted it again since.
-		if f := a.attempts.of(p.key(opUnmount)); c.refused(f) {
-			return true, f.err
-		}
-		c.asked = false
-		w.revision++
-		return false, nil
+	case !listed:
+		return nil
+	case m.Record.Leaving || !s.Record.Phase.GoingUp():
+		return c.judgeUnmount(w)
 	}
-	f := a.attempts.of(p.key(opUnmount))
-	if c.refused(f) && !a.attempts.runs(p.key(opUnmount)) && (!c.force || p.foreign != nil) {
-		// It stays a mount that lund cares for, and does not vanish when its user happens to let go.
-		return true, errors.Join(f.err, w.editMount(c.directory, func(m *records.Mount) { m.Leaving, m.Lazy = false, false }))
+	// Another call has heard the refusal first, or has mounted it again since.
+	err := s.UnmountRefusal(c.directory, c.deadline.Start)
+	if err == nil {
+		err = w.at.mounts.Unmount(c.directory, c.force)
 	}
-	if c.expired(w) {
-		return true, volume.Errorf(volume.Timeout, "not finished after %s, and lund keeps trying: %s", c, w.status(a).Reason)
-	}
-	return false, nil
+	return cmp.Or(err, w.keepsTrying(layer.NotYet(nil), c.deadline))
 }
 
-// awaitDetach waits for the detach that the last unmount has set off.
-func (c *unmountCall) awaitDetach(w *worker, a *assessment) (bool, error) {
+// judgeUnmount says why the mount is still there.
+func (c *unmountCall) judgeUnmount(w *worker) error {
+	s := w.at.mounts.State()
+	m, _ := s.MountAt(c.directory)
+	refusal := s.UnmountRefusal(c.directory, c.deadline.Start)
+	if refusal != nil && (!c.force || m.Foreign != nil) {
+		return errors.Join(refusal, w.at.mounts.CancelUnmount(c.directory))
+	}
+	return w.keepsTrying(layer.NotYet(nil), c.deadline)
+}
+
+// awaitAutoDetach waits for the detach that the last unmount has set off.
+func (c *unmountCall) awaitAutoDetach(w *worker) error {
 	const prefix = "it is unmounted, but its volume is not detached yet, and lund keeps trying: "
+	rec, last := w.at.record(), w.at.autoDetach.last
 	switch {
-	case !c.asked || a.rec.Phase == records.Dormant || a.goingUp() && !a.rec.AutoDetachPending:
-		return true, nil
-	case w.autoDetach.err != nil && !w.autoDetach.at.Before(c.start):
-		return true, volume.Errorf(volume.KindOf(w.autoDetach.err), prefix+"%w", w.autoDetach.err)
-	case c.expired(w):
-		return true, volume.Errorf(volume.Timeout, prefix+"%s", a.teardownReason())
+	case rec.Phase == records.Dormant || (rec.Phase.GoingUp() && !rec.AutoDetachPending):
+		return nil
+	case last.Err != nil && !last.At.Before(c.deadline.Start):
+		return volume.Errorf(volume.KindOf(last.Err), prefix+"%w", last.Err)
 	}
-	return false, nil
+	return layer.NotYet(volume.Errorf(volume.Timeout, prefix+"%s", w.teardownReason()))
 }

@@ -1,329 +1,176 @@
 package engine
 
 import (
+	"errors"
 	"log/slog"
-	"math/rand/v2"
-	"net/netip"
 	"sync/atomic"
 	"time"
 
+	"github.com/lund-storage/lund/daemon/claims"
+	"github.com/lund-storage/lund/daemon/layer"
+	"github.com/lund-storage/lund/daemon/layer/lun"
+	"github.com/lund-storage/lund/daemon/layer/mounts"
+	"github.com/lund-storage/lund/daemon/reconcile"
 	"github.com/lund-storage/lund/daemon/records"
-	"github.com/lund-storage/lund/daemon/volume"
+	"github.com/lund-storage/lund/daemon/stack"
 )
 
-// worker reconciles one volume. Only its own goroutine touches the fields below the first group.
+// worker is the goroutine of one volume name. It lives for as long as the name has a record, a declaration or a caller.
 type worker struct {
 	e       *Engine
 	name    string
-	wake    chan struct{}
-	urges   atomic.Uint32
-	notices atomic.Uint64 // the sessions whose target has said that its LUNs have changed
-	results chan func()
-	inbox   []*pending   // covered by e.mu
-	busy    atomic.Int64 // when the pass under way began, counted from the engine's start; 0 between passes
+	waker   *stack.Waker
+	account claims.Account
+	inbox   []*call // covered by the table's lock
 
-	calls        []*pending
-	afterPublish []func()
-	jobs         int // goroutines that owe a result
-	topics       []topic
-	next         time.Time   // when to wake if nothing else happens
-	revision     int         // rises whenever the last look goes out of date
-	lives        int         // rises whenever a teardown ends
-	halted       bool        // lund is stopping, so no step is started
-	stalled      bool        // counted in e.chores.stalled
-	severed      bool        // counted in e.chores.severed
-	failing      bool        // the loss of I/O has been logged
-	calm         *assessment // the last pass's, if it found only routine checks to do and nobody waiting
-	noNews       bool        // set by a result that only confirms the last pass
+	// The background tasks read these.
+	passBegan               atomic.Pointer[time.Time] // nil between passes
+	stalled, hasSessionDown atomic.Bool
 
-	sightings sightings // has a lock of its own
-
-	rec *records.Record // nil until the first save, and after the last
-	life
+	// Only the worker's own goroutine touches the rest.
+	at          *attachment // nil while there is no record
+	calls       []*call     // in the order of their arrival
+	serial      int         // numbers the calls and the checks before a detach
+	detaches    []*detachTerms
+	lastDetach  int          // the serial of the last call that has begun a detach
+	declaration *declaration // that has yet to be applied
+	stop        stopRequest
+	trouble     stack.Trouble
 }
 
-// life is what a worker holds from the start of an attach to the end of its teardown.
-type life struct {
-	memory
-	log       *slog.Logger
-	paths     map[routeKey]*pathMemory
-	histories map[routeKey]*history
-	attempts  attempts
-	resolved  map[volume.Portal]netip.AddrPort
-	nextCheck time.Time
-	resumed   bool  // an earlier process began it
-	fatal     error // why the attach can never succeed
-	trouble   error // why the last pass could not look or save
+// attachment is what a worker has from the first record of an attach to the end of its teardown.
+type attachment struct {
+	stack  *stack.Stack
+	lun    *lun.Layer
+	mounts *mounts.Layer
+	ended  bool
 
-	refusedTakeover volume.Takeover // what the last try at the reservation was allowed
-
-	wasMounted map[string]bool     // by directory
-	refusals   map[string]error    // why a mount was given up, until its callers have heard
-	unmet      *volume.MountStatus // a declared mount that could not even be recorded
-	release    releaseAttempt
-	autoDetach failure // of the last detach that nobody called for
+	attaches   []*attachTerms // of all who want the attach to succeed
+	unattended *attachTerms   // the one among them that is the record's own
+	inService  bool
+	trial      *trial
+	autoDetach autoDetach
+	release    *reconcile.Runner[struct{}, struct{}]
 }
 
-func newWorker(e *Engine, name string) *worker {
-	w := &worker{e: e, name: name, wake: make(chan struct{}, 1), results: make(chan func())}
-	w.sightings.wake, w.sightings.failures = func() { w.nudge(look) }, map[routeKey]string{}
-	w.forget()
-	return w
+func (at *attachment) record() records.Record { return at.stack.Record() }
+
+func (at *attachment) log() *slog.Logger { return at.stack.Log() }
+
+// maxRounds is far more than any change to a record needs to settle.
+const maxRounds = 200
+
+var errRestless = errors.New("internal error: its record does not settle")
+
+func (e *Engine) newWorker(name string) *worker {
+	return &worker{e: e, name: name, waker: stack.NewWaker(), account: e.stacks.Claims.Account(claims.Owner{Name: name})}
 }
 
-func (w *worker) forget() {
-	w.life = life{
-		log:   w.e.log.With("volume", w.name),
-		paths: map[routeKey]*pathMemory{}, histories: map[routeKey]*history{},
-		attempts: attempts{}, resolved: map[volume.Portal]netip.AddrPort{},
-		wasMounted: map[string]bool{}, refusals: map[string]error{},
+// receive needs the table's lock held.
+func (w *worker) receive(c *call) {
+	c.reply = make(chan error, 1)
+	w.inbox = append(w.inbox, c)
+	w.waker.Wake(layer.Look)
+}
+
+func (w *worker) nextSerial() int {
+	w.serial++
+	return w.serial
+}
+
+func (w *worker) log() *slog.Logger {
+	if w.at != nil {
+		return w.at.log()
 	}
-}
-
-// nudge wakes the worker, from any goroutine and without waiting.
-func (w *worker) nudge(u urge) {
-	w.urges.Or(uint32(u))
-	select {
-	case w.wake <- struct{}{}:
-	default:
-	}
-}
-
-func (w *worker) wakeAt(t time.Time) {
-	if w.next.IsZero() || t.Before(w.next) {
-		w.next = t
-	}
+	return w.e.log.With("volume", w.name)
 }
 
 func (w *worker) run() {
 	for {
-		w.busy.Store(int64(time.Since(w.e.started)) + 1)
+		w.passBegan.Store(new(time.Now()))
 		w.pass()
-		w.busy.Store(0)
-		if w.retire() {
-			return
-		}
-		if !w.await() {
-			return
-		}
-		w.drain()
-	}
-}
-
-// await returns when there is cause for a pass, or false when the engine ends.
-func (w *worker) await() bool {
-	var due <-chan time.Time
-	if !w.next.IsZero() {
-		due = time.After(time.Until(w.next))
-	}
-	for {
-		select {
-		case <-w.wake:
-			if w.confirm() {
-				continue
-			}
-		case <-due:
-		case apply := <-w.results:
-			w.noNews = false
-			if apply(); w.noNews {
-				continue
-			}
-		case <-w.e.life.Done():
-			return false
-		}
-		return true
-	}
-}
-
-// drain takes in whatever else is ready, so that one pass serves it all.
-func (w *worker) drain() {
-	for {
-		select {
-		case <-w.wake:
-		case apply := <-w.results:
-			apply()
-		default:
+		w.passBegan.Store(nil)
+		isIdle := w.at == nil && w.declaration == nil && len(w.calls) == 0
+		if (isIdle && w.e.workers.retire(w)) || !w.waker.Sleep(w.e.stacks.Ctx) {
 			return
 		}
 	}
 }
 
-// retire ends a worker that has neither a record nor a caller.
-func (w *worker) retire() bool {
-	w.e.mu.Lock()
-	defer w.e.mu.Unlock()
-	idle := w.rec == nil && len(w.calls) == 0 && len(w.inbox) == 0 && w.jobs == 0
-	if idle {
-		delete(w.e.workers, w.name)
-	}
-	return idle
-}
-
-// spawn runs a job in a goroutine of its own, and then what it returns in the worker's.
-func (w *worker) spawn(job func() (apply func())) {
-	w.jobs++
-	w.e.running.Go(func() {
-		apply := job()
-		select {
-		case w.results <- func() { w.jobs--; apply() }:
-		case <-w.e.life.Done():
-		}
-	})
-}
-
-// pass looks, plans and answers calls, again and again until the record stands still.
+// pass reconciles the volume and advances its calls, again and again until the record stands still.
 func (w *worker) pass() {
-	// The urges first: a call that misses this pass must leave its own, or confirm would take its wake.
-	w.next = time.Time{}
-	w.heed(urge(w.urges.Swap(0)))
-	w.e.mu.Lock()
-	w.calls, w.inbox = append(w.calls, w.inbox...), nil
-	w.e.mu.Unlock()
-
-	var a *assessment
-	var answered []*pending
-	var trouble error
-	for revision := -1; revision != w.revision; {
-		revision, a, trouble = w.revision, nil, nil
-		if w.rec != nil {
-			a, trouble = w.reconcile()
-			if a == nil && trouble != nil {
-				answered = append(answered, w.answerBlindly(trouble)...)
-			}
-			if a == nil {
-				continue
-			}
+	wakeup := w.waker.Take()
+	trouble := reconcile.Contain(func() error {
+		w.acceptCalls()
+		if w.at != nil {
+			w.at.stack.Begin(wakeup)
 		}
-		answered = append(answered, w.answer(a)...)
-	}
-	if len(w.calls) == 0 {
-		clear(w.refusals)
-	}
-	if w.calm = nil; a != nil && trouble == nil && len(w.calls) == 0 && a.routine() {
-		w.calm = a
-	}
-	w.report(trouble)
-	w.publish(a)
-	// Replies come last, so that a caller who reads the status next sees what it was told.
-	for _, p := range answered {
-		p.reply <- p.err
-	}
-	for _, tell := range w.afterPublish {
-		tell()
-	}
-	w.afterPublish = nil
-}
-
-// reconcile returns no assessment if it changed the record or could not look. A record that
-// cannot be saved holds back only what depends on the change.
-func (w *worker) reconcile() (*assessment, error) {
-	revision := w.revision
-	s, unread := w.observe()
-	a := assess(s)
-	err := unread.join()
-	if err != nil {
-		if unread.devices == nil {
-			w.follow(a.topics())
-		}
-		if !w.halted {
-			w.startDue(a, a.planDespite(unread))
-		}
-		return nil, err
-	}
-	err = w.learn(a)
-	if revision != w.revision {
-		return nil, nil
-	}
-	w.follow(a.topics())
-	if !w.halted || w.closing {
-		steps := a.plan()
-		w.startDue(a, steps)
-		w.dropUnplanned(a, steps)
-	}
-	return a, err
-}
-
-func (w *worker) report(trouble error) {
-	if trouble != nil {
-		w.wakeAt(time.Now().Add(min(w.e.settings.Load().RetryInterval, stepTimeout)))
-		if w.trouble == nil || w.trouble.Error() != trouble.Error() {
-			w.log.Error("cannot look after the volume", "error", trouble)
-		}
-	}
-	w.trouble = trouble
-}
-
-// heed does what the reasons for waking ask, beyond a look.
-func (w *worker) heed(u urge) {
-	if w.notices.Swap(0) != 0 {
-		u |= reidentify | retry
-	}
-	now := time.Now()
-	interval := w.e.settings.Load().CheckInterval
-	shortened := w.nextCheck.After(now.Add(interval))
-	if shortened || !now.Before(w.nextCheck) {
-		// Jitter keeps volumes that were loaded together from being checked together.
-		w.nextCheck = now.Add(interval - rand.N(interval/5+1)) //nolint:gosec // jitter is no secret
-		u |= reidentify
-	}
-	if w.rec != nil && w.rec.Phase != records.Dormant {
-		w.wakeAt(w.nextCheck)
-	}
-	if u&(reidentify|repair) != 0 {
-		for _, p := range w.paths {
-			p.recheck = true
-		}
-		w.doubt = max(w.doubt, routineDoubt)
-	}
-	if u&repair != 0 && w.rec != nil && w.rec.Established {
-		w.discovered = false
-	}
-	w.attempts.reset(now, func(key attemptKey, at *attempt) bool {
-		kind := volume.KindOf(at.err)
-		network := key.op == opResolve || kind == volume.Unreachable
-		return u&repair != 0 || u&retry != 0 && kind != volume.AuthenticationFailed || u&reconnect != 0 && network
+		return nil
 	})
+	var ended []*call
+	for isSettled := false; !isSettled; {
+		err := w.settle()
+		ended = append(ended, w.advanceCalls()...)
+		isSettled = !w.outdated() || errors.Is(err, errRestless)
+		if isSettled {
+			trouble = errors.Join(trouble, err)
+		}
+	}
+	w.trouble.Note(trouble, w.log(), w.waker, w.e.currentSettings())
+	w.publish()
+	// Replies come last, so that a caller who reads the status next sees what it was told.
+	for _, c := range ended {
+		c.reply <- c.err
+	}
 }
 
-// save changes the record: on disk first, and in memory only if that worked.
-func (w *worker) save(change func(*records.Record)) error {
-	var rec records.Record
-	if w.rec != nil {
-		rec = w.rec.Clone()
+// settle runs the stack and the worker's own decisions until neither changes anything.
+func (w *worker) settle() error {
+	for range maxRounds {
+		var err error
+		if w.at != nil {
+			err = w.at.stack.Reconcile(w.intent())
+		}
+		if !w.outdated() {
+			err = errors.Join(err, reconcile.Contain(w.supervise))
+		}
+		if !w.outdated() {
+			return err
+		}
 	}
-	change(&rec)
-	wwid := w.wwid
-	if wwid == "" {
-		wwid = rec.LUN.WWID
+	return errRestless
+}
+
+// outdated reports whether the layers' states no longer show the volume as it is.
+func (w *worker) outdated() bool { return w.at != nil && w.at.stack.Outdated(w.intent()) }
+
+func (w *worker) intent() layer.Intent {
+	at, rec := w.at, w.at.record()
+	intent := layer.Intent{
+		Goal: layer.GoalOf(rec.Phase), StoppingSince: w.stop.since, ShutdownGraceExpired: w.e.shutdownGraceExpired.Load(),
+		InService: at.inService, Updating: at.updating(), DetachCheck: w.detachCheck(),
 	}
-	if err := w.e.registry.claim(w.name, disksOf(rec, wwid)); err != nil {
+	if w.stop.shutdown && intent.Goal != layer.Off {
+		intent.Goal = layer.PutAway
+	}
+	for _, terms := range at.attaches {
+		intent.Takeover = max(intent.Takeover, terms.wait.Takeover)
+	}
+	return intent
+}
+
+// supervise makes the decisions that no caller is waiting to make. It stops at the first that changes the record.
+func (w *worker) supervise() (err error) {
+	if w.stop.begun() || (w.at != nil && w.at.stack.Unread() != nil) {
+		return nil
+	}
+	for _, decide := range []func() error{w.superviseAttach, w.superviseTrial, w.superviseAutoDetach, w.superviseTeardown, w.superviseRelease} {
+		if w.at != nil && !w.outdated() {
+			err = errors.Join(err, decide())
+		}
+	}
+	if w.outdated() {
 		return err
 	}
-	if err := w.e.store.Save(rec); err != nil {
-		w.claimDisks()
-		return volume.Errorf(volume.Failed, "cannot save its record: %w", err)
-	}
-	w.adopt(rec)
-	return nil
-}
-
-// adopt makes rec the record in memory.
-func (w *worker) adopt(rec records.Record) {
-	w.rec, w.revision = &rec, w.revision+1
-	w.log = w.e.log.With("volume", w.name, "target", rec.Spec.Target)
-	if rec.LUN.WWID != "" {
-		w.wwid = rec.LUN.WWID
-	}
-	w.wakeAt(w.nextCheck)
-}
-
-// claimDisks brings the registry in line with the record in memory.
-func (w *worker) claimDisks() {
-	var keys []diskKey
-	if w.rec != nil {
-		keys = disksOf(*w.rec, w.wwid)
-	}
-	if err := w.e.registry.claim(w.name, keys); err != nil {
-		w.log.Error("two records claim one disk", "error", err)
-	}
+	return errors.Join(err, w.superviseDeclaration())
 }

@@ -177,7 +177,7 @@ func (v *guarded) check(ctx context.Context) (settled bool) {
 // look returns nil for what is absent or cannot be read. The latter is a session or a disk that is going.
 func (v *guarded) look(route records.Path) (*host.Session, *host.Disk) {
 	sessions, _ := v.host.Sessions(route.Target)
-	session := route.SessionAmong(sessions, v.rec.Spec)
+	session := route.SessionAmong(sessions, v.rec)
 	if session == nil {
 		return nil, nil
 	}

@@ -3,6 +3,8 @@ package host
 import (
 	"net/netip"
 	"regexp"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/lund-storage/lund/daemon/volume"
@@ -45,6 +47,18 @@ type Session struct {
 	HostInitiator   bool
 	Up              bool
 	RecoveryTimeout volume.RideOut
+}
+
+// SessionKey names a session by what it is for, which is known before it exists.
+type SessionKey struct {
+	Target  string // in lower case
+	Address netip.AddrPort
+	Iface   string
+}
+
+// Key returns the session's key.
+func (s Session) Key() SessionKey {
+	return SessionKey{strings.ToLower(s.Target), s.Portal.Address(), s.Iface}
 }
 
 // DiskState is the kernel's view of a disk.
@@ -104,6 +118,16 @@ type Map struct {
 	Paths map[string]MapPath
 	// RideOut is nil until multipathd has dealt with the first SetRideOut of this process.
 	RideOut *AppliedRideOut
+}
+
+// HasPathBeyond reports whether the map has a path that is none of these disks.
+func (m Map) HasPathBeyond(disks []string) bool {
+	for name := range m.Paths {
+		if !slices.Contains(disks, name) {
+			return true
+		}
+	}
+	return false
 }
 
 // AppliedRideOut is what became of a SetRideOut. The two differ if multipathd's own configuration overrides lund's.

@@ -90,7 +90,7 @@ func phaseForDetach(from records.Phase, detach DetachAsked) records.Phase {
 
 func phaseAfterTeardown(rec records.Record) records.Phase {
 	switch {
-	case rec.Phase == records.Undoing && rec.Established:
+	case rec.BecomesDormant():
 		return records.Dormant
 	case rec.Release:
 		return records.Releasing

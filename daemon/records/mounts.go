@@ -1,6 +1,10 @@
 package records
 
-import "github.com/lund-storage/lund/daemon/volume"
+import (
+	"slices"
+
+	"github.com/lund-storage/lund/daemon/volume"
+)
 
 // Filesystem is what the disk has been seen to hold. It outlasts reboots.
 type Filesystem struct {
@@ -33,4 +37,68 @@ type Mount struct {
 func (r Record) ProtectsMountPoint(mount volume.Mount) bool {
 	isKubeletsDevice := mount.Block && r.Spec.Labels[volume.DriverLabel] == volume.CSIDriver
 	return !mount.Once && !isKubeletsDevice
+}
+
+// AddMount adds a mount to the record, unless it has it already.
+func (r *Record) AddMount(mount volume.Mount) (added bool, _ error) {
+	mount.ReadOnly = mount.ReadOnly || r.Spec.ReadOnly
+	mount.AssumeUnmounted, mount.KeepExisting = false, false // they stay with the call
+	isDormantHere := func(m Mount) bool { return m.Dormant && m.Directory == mount.Directory }
+	wasDormant := slices.ContainsFunc(r.Mounts, isDormantHere)
+	r.Mounts = slices.DeleteFunc(r.Mounts, isDormantHere)
+	for _, m := range r.Mounts {
+		if m.Dormant {
+			continue
+		}
+		err := checkBeside(m.Mount, mount)
+		if err != nil || m.Directory == mount.Directory {
+			return false, err
+		}
+	}
+	if len(r.Mounts) >= volume.MaxMounts {
+		return false, volume.Errorf(volume.InvalidArgs, "the limit of %d mounts a volume is reached", volume.MaxMounts)
+	}
+	if mount.Block && r.Filesystem.Formatting {
+		r.Filesystem = Filesystem{} // from now on, what is there may be the caller's
+	}
+	r.Mounts = append(r.Mounts, Mount{Mount: mount, Fresh: true, WasDormant: wasDormant && !mount.Once})
+	r.AutoDetachPending = false
+	return true, nil
+}
+
+// checkBeside returns Conflict if a volume cannot have both mounts.
+func checkBeside(old, mount volume.Mount) error {
+	sameMode, sameKind := old.IsReadOnly() == mount.IsReadOnly(), old.Block == mount.Block
+	directory := volume.Quote(old.Directory)
+	switch {
+	case old.Directory == mount.Directory && (!sameKind || !sameMode):
+		return volume.Errorf(volume.Conflict, "it is mounted there with read_only=%t and block=%t; unmount it first", old.IsReadOnly(), old.Block)
+	case !sameKind:
+		return volume.Errorf(volume.Conflict, "it cannot be a filesystem and a raw device at once; see its mount on %s", directory)
+	case old.Block && !sameMode:
+		return volume.Errorf(volume.Conflict, "a raw device is read-only for all its mounts or for none; see its mount on %s", directory)
+	}
+	return nil
+}
+
+// EditMount changes the record's mount on a directory, if it has one.
+func (r *Record) EditMount(directory string, edit func(*Mount)) {
+	for i := range r.Mounts {
+		if r.Mounts[i].Directory == directory {
+			edit(&r.Mounts[i])
+		}
+	}
+}
+
+// OnlyReaders reports whether the volume has mounts, and all of them are read-only.
+func (r Record) OnlyReaders() bool {
+	hasReader := slices.ContainsFunc(r.Mounts, func(m Mount) bool { return !m.Dormant && m.IsReadOnly() })
+	hasWriter := slices.ContainsFunc(r.Mounts, func(m Mount) bool { return !m.Dormant && !m.IsReadOnly() })
+	return hasReader && !hasWriter
+}
+
+// WantsReadOnly reports whether the device should refuse writes. Mounting read-only is not
+// enough to write nothing: both filesystems replay their journal, and XFS logs the unmount.
+func (r Record) WantsReadOnly() bool {
+	return r.Spec.ReadOnly || (r.Presence.ReadOnlyForMounts && r.OnlyReaders())
 }

@@ -193,3 +193,9 @@ func (r Record) check() error {
 	}
 	return r.Spec.Check()
 }
+
+// Unattended reports whether the attach is one that nobody waits for, as at boot. It never gives up.
+func (r Record) Unattended() bool { return r.Wait.Timeout == 0 }
+
+// BecomesDormant reports whether the teardown under way keeps the record: it takes back the attach of a volume that has worked before.
+func (r Record) BecomesDormant() bool { return r.Phase == Undoing && r.Established }

@@ -2,9 +2,12 @@ package driver
 
 import (
 	"context"
+	"fmt"
+	"strings"
 	"time"
 
 	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/volume"
 )
 
 // Devices is the block layer. A device is a kernel name such as "dm-3" or "sdc".
@@ -40,4 +43,16 @@ type Links interface {
 	UdevLags(device string) bool
 	// AwaitRemoval waits, up to limit, until udev has dealt with the removal of a map or is idle, and reports whether it came to that.
 	AwaitRemoval(ctx context.Context, wwid string, entry host.UdevEntry, limit time.Duration) bool
+}
+
+// CheckUnused returns Busy, and names the users, if the devices have any. what is the subject of that sentence.
+func CheckUnused(ctx context.Context, devices Devices, what string, names ...string) error {
+	users, err := devices.Users(ctx, names)
+	if err != nil {
+		return fmt.Errorf("cannot tell what uses %s: %w", what, err)
+	}
+	if len(users) > 0 {
+		return volume.Errorf(volume.Busy, "%s is in use: %s", what, strings.Join(users, "; "))
+	}
+	return nil
 }

@@ -86,8 +86,13 @@ func (p *Process) SetReadOnly(device string, on bool) error {
 }
 
 // TriggerUdev implements driver.Machine. The fake's udev misses nothing.
-func (p *Process) TriggerUdev(string) error {
-	return p.changeNow("TriggerUdev", func(*Fake) error { return nil })
+func (p *Process) TriggerUdev(device string) error {
+	return p.changeNow("TriggerUdev", func(f *Fake) error {
+		if f.removalsLost {
+			delete(f.unheard, device) // an idle udev now makes the entry that of the device which has the number
+		}
+		return nil
+	})
 }
 
 // LinkPath implements driver.Machine.
@@ -142,13 +147,10 @@ func (p *Process) UdevEntry(device string) (entry host.UdevEntry) {
 func (p *Process) UdevLags(device string) (lags bool) {
 	p.look(func(f *Fake) {
 		old, now := f.unheard[device], f.mapOf(device)
-		lags = !f.oldKernel && old != nil && now != nil && old.WWID == now.WWID
+		lags = old != nil && now != nil && old.WWID == now.WWID
 	})
 	return lags
 }
-
-// OldKernel takes away the sequence numbers of disks.
-func (f *Fake) OldKernel() { f.do(func() { f.oldKernel = true }) }
 
 // HoldRemovals keeps udev busy, and from hearing of any later removal of a map. It hears of the earlier ones.
 func (f *Fake) HoldRemovals(held bool) {

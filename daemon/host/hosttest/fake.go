@@ -80,7 +80,6 @@ type Fake struct {
 	greedy       bool                     // multipathd makes a map of every disk
 	unheard      map[string]*mpMap        // by device, the removed maps that udev still knows; nil while it keeps up
 	removalsLost bool
-	oldKernel    bool
 	shuttingDown bool
 	calm         bool
 	mountPointState
@@ -110,8 +109,7 @@ type disk struct {
 
 type mpMap struct {
 	host.Map
-	linked        bool // udev has made its link
-	rideOutComing bool
+	linked bool // udev has made its link
 }
 
 type link struct {

@@ -63,6 +63,7 @@ func (f *Fake) addPath(d *disk) {
 		f.serial++
 		m.Device, m.Instance = f.freeMapperName(), uint64(f.serial) //nolint:gosec // counts up from 0
 		f.maps[d.WWID] = m
+		f.applyRideOut(d.WWID)
 		f.later(udevTime, func() { m.linked = true; f.mapChanged(m.WWID) })
 	}
 	if m.Failed {
@@ -299,30 +300,26 @@ func (p *Process) FailMap(ctx context.Context, asked host.Map) error {
 
 // SetRideOut implements driver.Machine.
 func (p *Process) SetRideOut(wwid string, d volume.RideOut) {
-	var known bool
-	p.look(func(f *Fake) {
-		asked, ok := f.rideOuts[wwid]
-		m := f.maps[wwid]
-		known = ok && asked == d && (m == nil || m.rideOutComing)
-	})
-	if known {
-		return
-	}
 	_ = p.changeNow("SetRideOut", func(f *Fake) error { // a dead process asks for nothing
 		f.rideOuts[wwid] = d
-		m := f.maps[wwid]
-		if m == nil {
-			return nil
-		}
-		m.rideOutComing = true
-		f.later(reconfigureTime+f.lags["SetRideOut"], func() {
-			m.RideOut = &host.AppliedRideOut{Asked: f.rideOuts[wwid], InForce: f.rideOuts[wwid]}
-			if f.rideOutOverride != nil {
-				m.RideOut.InForce = *f.rideOutOverride
-			}
-			f.mapChanged(wwid)
-		})
+		f.applyRideOut(wwid)
 		return nil
+	})
+}
+
+// applyRideOut has multipathd take up the ride-out of a map, if both exist.
+func (f *Fake) applyRideOut(wwid string) {
+	m := f.maps[wwid]
+	_, asked := f.rideOuts[wwid]
+	if m == nil || !asked {
+		return
+	}
+	f.later(reconfigureTime+f.lags["SetRideOut"], func() {
+		m.RideOut = &host.AppliedRideOut{Asked: f.rideOuts[wwid], InForce: f.rideOuts[wwid]}
+		if f.rideOutOverride != nil {
+			m.RideOut.InForce = *f.rideOutOverride
+		}
+		f.mapChanged(wwid)
 	})
 }
 
