@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/devmapper"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/driver"
@@ -20,15 +21,15 @@ import (
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
-// udevPatience is how long a gate may stay open before that counts as use.
-const udevPatience = 3 * time.Second
+// killTime is how long dmsetup may take to end once it has been killed.
+const killTime = 3 * time.Second
 
 // Barriers implements driver.Barriers.
 type Barriers struct {
 	dm    devmapper.Control
 	sys   string
 	veils string
-	turns sysfs.Gate
+	turns blocking.Caller
 }
 
 var _ driver.Barriers = (*Barriers)(nil)
@@ -107,7 +108,7 @@ func (g *Barriers) SuspendBarrier(ctx context.Context, wwid string) error {
 	// Until the process has gone, nobody knows how the gate is.
 	wait, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(udevPatience, cancel) })()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(killTime, cancel) })()
 	return g.inTurn(wait, "shut", wwid, func(uuid string) error {
 		if found, err := g.Barrier(wwid); found == nil || found.Suspended {
 			return err
@@ -140,7 +141,7 @@ func (g *Barriers) FailBarrier(ctx context.Context, wwid string) error {
 
 // RemoveBarrier implements driver.Barriers.
 func (g *Barriers) RemoveBarrier(ctx context.Context, wwid string, deferred bool) (err error) {
-	sysfs.Until(ctx, udevPatience, func() bool {
+	blocking.Until(ctx, sysfs.UdevProbeTime, func() bool {
 		err = g.inTurn(ctx, "remove", wwid, func(uuid string) error {
 			device, err := g.dm.Status(uuid)
 			if err != nil {

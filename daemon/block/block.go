@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/devmapper"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/driver"
@@ -27,7 +28,7 @@ type Devices struct {
 	status   func(uuid string) (devmapper.Device, error)
 	numberOf func(path string) string // "MAJOR:MINOR" if path leads to a block device, and with "c" before it for a character device
 	unmount  func(path string, flags int) error
-	gate     sysfs.Gate
+	kernel   blocking.Caller
 }
 
 var _ driver.Devices = (*Devices)(nil)
@@ -67,7 +68,7 @@ func (d *Devices) DeviceAt(path string) string {
 
 // Claimed implements driver.Inventory.
 func (d *Devices) Claimed(ctx context.Context, device string) (bool, error) {
-	return sysfs.Call(ctx, &d.gate, d.key("claim", device), func() (bool, error) {
+	return blocking.Call(ctx, &d.kernel, d.key("claim", device), func() (bool, error) {
 		// The claim is checked first, so a disk that is offline still gives its answer.
 		fd, err := unix.Open(filepath.Join(d.dev, device), unix.O_RDONLY|unix.O_EXCL|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 		if err == nil {
@@ -170,7 +171,7 @@ func (d *Devices) key(action, device string) string {
 
 // Flush implements driver.Devices.
 func (d *Devices) Flush(ctx context.Context, device string) error {
-	lostEarlier, err := sysfs.Call(ctx, &d.gate, d.key("flush", device), func() (lostEarlier bool, _ error) {
+	lostEarlier, err := blocking.Call(ctx, &d.kernel, d.key("flush", device), func() (lostEarlier bool, _ error) {
 		err := d.each(device, func(fd int) error {
 			// The kernel keeps a writeback error until someone asks. This asks, and starts no write.
 			earlier := unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WAIT_BEFORE)
@@ -203,7 +204,7 @@ func (d *Devices) SetReadOnly(device string, on bool) error {
 	if on {
 		value = 1
 	}
-	err := d.gate.Do(ctx, d.key("protect", device), func() error {
+	err := d.kernel.Do(ctx, d.key("protect", device), func() error {
 		return d.each(device, func(fd int) error { return unix.IoctlSetPointerInt(fd, unix.BLKROSET, value) })
 	})
 	if err != nil {

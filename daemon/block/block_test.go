@@ -95,7 +95,7 @@ func TestClosedMapNeedsNoSearch(t *testing.T) {
 func TestNamelessOpenCountsOnlyIfItLasts(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := newMachine(t)
-		m.busyUntil = time.Now().Add(udevPatience / 2)
+		m.busyUntil = time.Now().Add(sysfs.UdevProbeTime / 2)
 		m.wantUsers(t, "dm-0")
 		m.busyUntil = time.Now().Add(time.Hour)
 		if got, err := m.Users(t.Context(), []string{"dm-0"}); len(got) != 1 || !strings.Contains(got[0], "dm-1") {
@@ -108,7 +108,7 @@ func TestASlowProbeIsWaitedForAndAStuckOneIsNamed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := newMachine(t)
 		m.process(9000002, "(udev-worker)", "", "dm-1")
-		m.busyUntil = time.Now().Add(probePatience / 2)
+		m.busyUntil = time.Now().Add(slowProbeTime / 2)
 		m.wantUsers(t, "dm-0")
 		m.busyUntil = time.Now().Add(time.Hour)
 		m.wantUsers(t, "dm-0", "udev, whose probe of dm-1 does not end")

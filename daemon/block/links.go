@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/lund-storage/lund/daemon/atomicfile"
 	"github.com/lund-storage/lund/daemon/devmapper"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/sysfs"
@@ -36,36 +37,28 @@ func (d *Devices) Link(name, wwid string, top host.DeviceKind) error {
 	return nil
 }
 
-// temporary is no volume's path, since none begins with a dot.
-func temporary(path string) string {
-	return filepath.Join(filepath.Dir(path), "."+filepath.Base(path))
-}
-
+// replaceLink's temporary name is no volume's path, since none begins with a dot.
 func replaceLink(path, target string) error {
-	if old, _ := os.Readlink(path); old == target {
+	old, _ := os.Readlink(path)
+	if old == target {
 		return nil
 	}
 	dir := filepath.Dir(path)
-	if err := os.Mkdir(dir, 0o700); err == nil {
+	err := os.Mkdir(dir, 0o700)
+	if err == nil {
 		// Open to all like the rest of /dev, whatever the umask.
-		if err := os.Chmod(dir, 0o755); err != nil {
-			return err
-		}
-	} else if !os.IsExist(err) {
+		err = os.Chmod(dir, 0o755)
+	}
+	if err != nil && !os.IsExist(err) {
 		return err
 	}
-	_ = os.Remove(temporary(path)) // a crash may have left one
-	if err := os.Symlink(target, temporary(path)); err != nil {
-		return err
-	}
-	return os.Rename(temporary(path), path)
+	return atomicfile.Symlink(target, path)
 }
 
 // Unlink implements driver.Links.
 func (d *Devices) Unlink(name string) error {
-	path := d.LinkPath(name)
-	_ = os.Remove(temporary(path))
-	if err := os.Remove(path); err != nil && !os.IsNotExist(err) {
+	err := atomicfile.RemoveSymlink(d.LinkPath(name))
+	if err != nil {
 		return fmt.Errorf("cannot remove the device's link: %w", err)
 	}
 	return nil

@@ -39,7 +39,7 @@ func (d *Devices) mounted(f family, mount *mountinfo.Info) string {
 // Unmount implements driver.Devices.
 func (d *Devices) Unmount(ctx context.Context, device string) error {
 	// Even a lazy unmount waits for the filesystem's last writes, if nothing else holds it.
-	return d.gate.Do(ctx, d.key("unmount", device), func() error {
+	return d.kernel.Do(ctx, d.key("unmount", device), func() error {
 		f := d.family([]string{device}, false)
 		var failure error
 		// The table is read afresh each time, since one unmount may propagate to others.

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/sysfs"
 )
@@ -44,7 +45,7 @@ func (d *Devices) AwaitRemoval(ctx context.Context, wwid string, entry host.Udev
 		_, err := os.Lstat(filepath.Join(path...))
 		return err == nil
 	}
-	return sysfs.Until(ctx, limit, func() bool {
+	return blocking.Until(ctx, limit, func() bool {
 		dropped := entry != host.UdevEntry{} && d.entryOf(entry.Number) != entry
 		return !exists(d.udevData, "../queue") || dropped && !exists(d.dev, "disk/by-id", linkPrefixes[host.MultipathMap]+wwid)
 	})

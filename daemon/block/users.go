@@ -9,17 +9,14 @@ import (
 	"strings"
 	"time"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/sysfs"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
-const (
-	// udevPatience is how long a map may be open with nobody to name before that counts as use.
-	udevPatience = 2 * time.Second
-	// probePatience is the same while udev is seen to have it open. A probe takes seconds on a
-	// loaded host, and as long as the path's failure takes to be noticed if it meets one.
-	probePatience = 20 * time.Second
-)
+// slowProbeTime replaces sysfs.UdevProbeTime while udev is seen to have the map open. A probe takes
+// seconds on a loaded host, and as long as the path's failure takes to be noticed if it meets one.
+const slowProbeTime = 20 * time.Second
 
 // use is what a search has found.
 type use struct {
@@ -32,14 +29,14 @@ func (d *Devices) Users(ctx context.Context, devices []string) ([]string, error)
 	var open string
 	for began := time.Now(); ; {
 		// Reading about a process can wait on that process.
-		found, err := sysfs.Call(ctx, &d.gate, "users "+strings.Join(devices, " "), func() (use, error) {
+		found, err := blocking.Call(ctx, &d.kernel, "users "+strings.Join(devices, " "), func() (use, error) {
 			return d.users(ctx, d.family(devices, true))
 		})
 		switch {
 		case err != nil || len(found.users) > 0:
 			return found.users, err
-		case open == "", found.probed && time.Since(began) < probePatience:
-			if sysfs.Until(ctx, udevPatience, func() bool { open = d.openMap(d.family(devices, true)); return open == "" }) {
+		case open == "", found.probed && time.Since(began) < slowProbeTime:
+			if blocking.Until(ctx, sysfs.UdevProbeTime, func() bool { open = d.openMap(d.family(devices, true)); return open == "" }) {
 				return nil, nil
 			}
 		case found.probed:

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/sysfs"
 )
@@ -86,7 +87,7 @@ func follow(ctx context.Context, log *slog.Logger, open source, l listener) {
 		if time.Since(started) > time.Minute {
 			pause = time.Second
 		}
-		if sysfs.Sleep(ctx, pause) != nil {
+		if blocking.Sleep(ctx, pause) != nil {
 			return
 		}
 	}

@@ -12,8 +12,8 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/host"
-	"github.com/lund-storage/lund/daemon/sysfs"
 )
 
 const (
@@ -141,7 +141,7 @@ func (n *network) run(ctx context.Context) {
 			return
 		case <-n.poke:
 		}
-		if sysfs.Sleep(ctx, gathering) != nil {
+		if blocking.Sleep(ctx, gathering) != nil {
 			return
 		}
 		n.mu.Lock()
@@ -163,7 +163,7 @@ func (n *network) run(ctx context.Context) {
 		for prefix := range networks {
 			n.notify(host.Event{Kind: host.NetworkChanged, Network: prefix})
 		}
-		if storm && sysfs.Sleep(ctx, time.Second) != nil {
+		if storm && blocking.Sleep(ctx, time.Second) != nil {
 			return
 		}
 	}

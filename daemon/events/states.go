@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/sysfs"
 )
@@ -59,7 +60,7 @@ func (s *states) takeStale() map[int]bool {
 func (s *states) run(ctx context.Context) {
 	for {
 		s.poll()
-		if sysfs.Sleep(ctx, pollEvery) != nil {
+		if blocking.Sleep(ctx, pollEvery) != nil {
 			break
 		}
 	}

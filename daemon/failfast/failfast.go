@@ -19,6 +19,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/sysfs"
 )
@@ -103,7 +104,7 @@ func (k *Keeper) Run(ctx context.Context) {
 			complaint = err.Error()
 			k.log.Warn("cannot set a session's recovery_tmo", "error", err)
 		}
-		if sysfs.Sleep(ctx, rest) != nil {
+		if blocking.Sleep(ctx, rest) != nil {
 			return
 		}
 		select {

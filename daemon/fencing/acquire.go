@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -227,7 +228,7 @@ func (c *Claim) outlast(ctx context.Context) error {
 		default:
 			last, answered = now, now
 		}
-		if err := pause(ctx, pollInterval); err != nil {
+		if err := blocking.Sleep(ctx, pollInterval); err != nil {
 			return err
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -24,7 +25,7 @@ func Defend(ctx context.Context, p Path, key Key, report func([]Key, error)) err
 			return cmp.Or(ctx.Err(), err)
 		}
 		report(keys, err)
-		if err := pause(ctx, defenceInterval); err != nil {
+		if err := blocking.Sleep(ctx, defenceInterval); err != nil {
 			return err
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/driver"
@@ -94,13 +93,4 @@ func (p Path) register(ctx context.Context, key Key) error {
 	}
 	return volume.Errorf(volume.Conflict, "the target has this session registered under a key that is not this host's; "+
 		"check that no other host has the same initiator name")
-}
-
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }

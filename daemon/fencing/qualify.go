@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -191,7 +192,7 @@ func (t *trial) reconnect(ctx context.Context) error {
 	defer cancel()
 	for {
 		err := VerifyRegistration(ctx, p, t.first)
-		if volume.KindOf(err) != volume.Unreachable || pause(ctx, pollInterval) != nil {
+		if volume.KindOf(err) != volume.Unreachable || blocking.Sleep(ctx, pollInterval) != nil {
 			return err
 		}
 	}

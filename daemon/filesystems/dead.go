@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/sysfs"
 	"github.com/lund-storage/lund/daemon/volume"
@@ -17,7 +18,7 @@ import (
 // FailureOf implements driver.Mounter. The mount table is no witness: recent kernels leave an
 // ext4 whose journal has aborted listed as writable.
 func (f *Filesystems) FailureOf(ctx context.Context, m host.Mounted, thorough bool) (string, error) {
-	return sysfs.Call(ctx, &f.gate, fmt.Sprint("check ", m.ID), func() (string, error) {
+	return blocking.Call(ctx, &f.kernel, fmt.Sprint("check ", m.ID), func() (string, error) {
 		var stat unix.Stat_t
 		err := unix.Lstat(m.Directory, &stat)
 		if err == nil && m.FS == volume.Ext4 && !m.ReadOnly && (f.journalIsSuspect(m.Device) || thorough) {

@@ -14,8 +14,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/google/uuid"
+
 	"golang.org/x/sys/unix"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/sysfs"
 	"github.com/lund-storage/lund/daemon/volume"
@@ -31,7 +34,7 @@ const (
 // HoldOpen implements driver.Mounter.
 func (f *Filesystems) HoldOpen(ctx context.Context, device string) (func(), error) {
 	// If the open outlasts ctx, the file is closed when it is collected.
-	file, err := sysfs.Call(ctx, &f.gate, "keep "+device, func() (*os.File, error) { return os.Open(filepath.Join(f.dev, device)) })
+	file, err := blocking.Call(ctx, &f.kernel, "keep "+device, func() (*os.File, error) { return os.Open(filepath.Join(f.dev, device)) })
 	if err != nil {
 		return nil, err
 	}
@@ -39,14 +42,14 @@ func (f *Filesystems) HoldOpen(ctx context.Context, device string) (func(), erro
 		// The last close writes back what is dirty, which waits for as long as the paths are down.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 		defer cancel()
-		_ = f.gate.Do(ctx, fmt.Sprintf("release %p", file), file.Close)
+		_ = f.kernel.Do(ctx, fmt.Sprintf("release %p", file), file.Close)
 	}, nil
 }
 
 // Inspect implements driver.Mounter.
 func (f *Filesystems) Inspect(ctx context.Context, device string) (host.Content, error) {
 	path := filepath.Join(f.dev, device)
-	return sysfs.Call(ctx, &f.gate, "inspect "+device, func() (host.Content, error) {
+	return blocking.Call(ctx, &f.kernel, "inspect "+device, func() (host.Content, error) {
 		// Direct, because the page cache may be from before another host wrote.
 		file, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECT, 0)
 		if err != nil {
@@ -131,7 +134,7 @@ func superblock(data []byte) host.Content {
 	le, be := binary.LittleEndian, binary.BigEndian
 	if bytes.HasPrefix(data, []byte("XFSB")) {
 		return host.Content{
-			FS: volume.XFS, UUID: formatUUID(data[32:]), Size: uint64(be.Uint32(data[4:])) * be.Uint64(data[8:]),
+			FS: volume.XFS, UUID: uuid.UUID(data[32:]).String(), Size: uint64(be.Uint32(data[4:])) * be.Uint64(data[8:]),
 			Unfinished: data[126] != 0, // sb_inprogress
 		}
 	}
@@ -145,11 +148,7 @@ func superblock(data []byte) host.Content {
 	if incompatible&has64Bits != 0 {
 		blocks |= uint64(le.Uint32(ext[0x150:])) << 32
 	}
-	return host.Content{FS: volume.Ext4, UUID: formatUUID(ext[0x68:]), Size: blocks << (10 + logSize)}
-}
-
-func formatUUID(b []byte) string {
-	return fmt.Sprintf("%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:16])
+	return host.Content{FS: volume.Ext4, UUID: uuid.UUID(ext[0x68:]).String(), Size: blocks << (10 + logSize)}
 }
 
 // signature is blkid's name for what a disk holds, or "".

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lund-storage/lund/daemon/sysfs"
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -36,7 +36,7 @@ type Mark struct {
 // To learn whether another host has the filesystem, call it before Fsck: e2fsck replays the
 // journal and clears the mark. To learn this host's ID, call it after the mount.
 func (f *Filesystems) ReadMark(ctx context.Context, device, fs string) (Mark, error) {
-	return sysfs.Call(ctx, &f.gate, "read mark "+device, func() (Mark, error) {
+	return blocking.Call(ctx, &f.kernel, "read mark "+device, func() (Mark, error) {
 		// Direct, because the page cache may be from before another host wrote.
 		file, err := os.OpenFile(filepath.Join(f.dev, device), os.O_RDONLY|unix.O_DIRECT, 0)
 		if err != nil {

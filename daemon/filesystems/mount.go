@@ -51,7 +51,7 @@ func sortOptions(mount volume.Mount) (attrs int, options []string) {
 // a descriptor, so it appears whole, and no link can send it elsewhere. Each option reaches the
 // kernel by itself.
 func (f *Filesystems) Mount(ctx context.Context, device, fs string, mount volume.Mount) error {
-	return f.gate.Do(ctx, "mount "+mount.Directory, func() error {
+	return f.kernel.Do(ctx, "mount "+mount.Directory, func() error {
 		var tree int
 		var err error
 		if mount.Block {
@@ -243,7 +243,7 @@ func (f *Filesystems) makeWritable(device string) error {
 
 // UnmountAt implements driver.Mounter.
 func (f *Filesystems) UnmountAt(ctx context.Context, directory string, lazy bool) error {
-	return f.gate.Do(ctx, "mount "+directory, func() error {
+	return f.kernel.Do(ctx, "mount "+directory, func() error {
 		// The mount point itself is not opened: that would keep it busy, or fail if it is dead.
 		parent, err := unix.Openat2(unix.AT_FDCWD, path.Dir(directory), &unix.OpenHow{
 			Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS,

@@ -21,7 +21,7 @@ func (f *Filesystems) CheckMountPoint(ctx context.Context, mount volume.Mount) e
 		return volume.Errorf(volume.HostNotReady,
 			"lund has a mount namespace of its own, so nobody would see the mount; take ProtectSystem, PrivateTmp and the like out of its unit")
 	}
-	return f.gate.Do(ctx, "mount "+mount.Directory, func() error {
+	return f.kernel.Do(ctx, "mount "+mount.Directory, func() error {
 		fd, err := openMountPoint(mount, false)
 		if errors.Is(err, unix.ENOENT) {
 			return nil

@@ -11,6 +11,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/sysfs"
 	"github.com/lund-storage/lund/daemon/volume"
@@ -91,7 +92,7 @@ func (f *Filesystems) SetMountFlags(ctx context.Context, m host.Mounted, options
 
 // onMount opens the root of this very mount, in turn with lund's other work on its directory.
 func (f *Filesystems) onMount(ctx context.Context, m host.Mounted, change func(root int, listed *mountinfo.Info) error) error {
-	return f.gate.Do(ctx, "mount "+m.Directory, func() error {
+	return f.kernel.Do(ctx, "mount "+m.Directory, func() error {
 		root, err := unix.Openat2(unix.AT_FDCWD, m.Directory, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
 		if err != nil {
 			return fmt.Errorf("cannot reach the mount: %w", err)
@@ -111,7 +112,7 @@ func (f *Filesystems) onMount(ctx context.Context, m host.Mounted, change func(r
 
 // FollowLinks implements driver.Mounter.
 func (f *Filesystems) FollowLinks(ctx context.Context, path string) (host.Destination, error) {
-	return sysfs.Call(ctx, &f.gate, "follow "+path, func() (host.Destination, error) {
+	return blocking.Call(ctx, &f.kernel, "follow "+path, func() (host.Destination, error) {
 		var stat unix.Stat_t
 		resolved, err := filepath.EvalSymlinks(path)
 		if err == nil {

@@ -28,7 +28,7 @@ const (
 
 // SetImmutable implements driver.MountPoints.
 func (f *Filesystems) SetImmutable(ctx context.Context, mount volume.Mount, create bool) error {
-	return f.gate.Do(ctx, "seal "+mount.Directory, func() error {
+	return f.kernel.Do(ctx, "seal "+mount.Directory, func() error {
 		point, err := openBare(mount.Directory)
 		missing := errors.Is(err, unix.ENOENT)
 		if missing && !create {
@@ -55,7 +55,7 @@ func (f *Filesystems) SetImmutable(ctx context.Context, mount volume.Mount, crea
 
 // ClearImmutable implements driver.MountPoints.
 func (f *Filesystems) ClearImmutable(ctx context.Context, directory string) error {
-	return f.gate.Do(ctx, "seal "+directory, func() error {
+	return f.kernel.Do(ctx, "seal "+directory, func() error {
 		if !f.hasMarker(directory) {
 			return nil
 		}

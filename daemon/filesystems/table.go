@@ -15,6 +15,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/driver"
 	"github.com/lund-storage/lund/daemon/sysfs"
@@ -26,7 +27,7 @@ const mountTable = "/proc/self/mountinfo"
 type Filesystems struct {
 	sys, dev string
 	markers  string // the directory that says which mount points lund has sealed
-	gate     sysfs.Gate
+	kernel   blocking.Caller
 
 	// A Kubernetes node has thousands of mounts, so the table is parsed only when it has changed.
 	mu      sync.Mutex
@@ -136,7 +137,7 @@ func (f *Filesystems) WatchMounts(ctx context.Context, notify func(host.Event)) 
 	same := func(a, b *mountinfo.Info) bool { return *a == *b }
 	last, _ := f.current()
 	// Asking once a second costs one system call, and makes one change of a storm of them.
-	for sysfs.Sleep(ctx, time.Second) == nil {
+	for blocking.Sleep(ctx, time.Second) == nil {
 		if !changes.happened() {
 			continue
 		}

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lund-storage/lund/daemon/sysfs"
+	"github.com/lund-storage/lund/daemon/blocking"
 )
 
 // LockFile is where lund and the guard each show that they are running.
@@ -39,7 +39,7 @@ func Relieve(ctx context.Context, path string) (*Post, error) {
 	if err != nil {
 		return nil, err
 	}
-	if !sysfs.Until(ctx, leaveLimit, func() bool { return !post.lockedByOther(guardByte) }) {
+	if !blocking.Until(ctx, leaveLimit, func() bool { return !post.lockedByOther(guardByte) }) {
 		return post, errors.New("lund-guard.service has not ended")
 	}
 	return post, nil
@@ -76,7 +76,7 @@ func (p *Post) Relieved() bool { return p.lockedByOther(lundByte) }
 // AwaitRelief returns when lund is running or ctx has ended.
 func (p *Post) AwaitRelief(ctx context.Context) {
 	for !p.Relieved() {
-		if sysfs.Sleep(ctx, reliefInterval) != nil {
+		if blocking.Sleep(ctx, reliefInterval) != nil {
 			return
 		}
 	}

@@ -16,7 +16,7 @@ import (
 
 // Discover implements driver.Initiator.
 func (i *Initiator) Discover(ctx context.Context, login host.Login) ([]volume.Target, error) {
-	release, err := i.slots.take(ctx, login.Address.String())
+	release, err := i.slots.Lock(ctx, login.Address.String())
 	if err != nil {
 		return nil, err
 	}

@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/driver"
 	"github.com/lund-storage/lund/daemon/sysfs"
@@ -30,12 +31,12 @@ type Initiator struct {
 	// from 2.1.9 and on Red Hat. The first always holds its configuration.
 	roots    []string
 	iscsiadm func(ctx context.Context, sees view, args ...string) (outcome, error)
-	slots    slots
-	stubs    sync.Mutex // held while the host's iface files change
+	slots    blocking.Locks[string] // by portal
+	stubs    sync.Mutex             // held while the host's iface files change
 
 	netlinkSockets func() ([]byte, error)
 	tellKernel     func(request uint16, event []byte) error
-	gate           sysfs.Gate
+	kernel         blocking.Caller
 
 	mu       sync.Mutex
 	known    map[int]host.Session // what never changes, of sessions that have logged in
@@ -50,6 +51,7 @@ func New() *Initiator {
 	return &Initiator{
 		sys:      "/sys",
 		roots:    roots,
+		slots:    blocking.Locks[string]{Holders: perPortal},
 		iscsiadm: sandbox{roots: roots, lockDir: "/run/lock/iscsi", sessions: "/sys/class/iscsi_session"}.run,
 
 		netlinkSockets: readNetlinkSockets,

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/sysfs"
 	"github.com/lund-storage/lund/daemon/volume"
@@ -26,7 +27,7 @@ const (
 
 // Login implements driver.Initiator.
 func (i *Initiator) Login(ctx context.Context, login host.Login) error {
-	release, err := i.slots.take(ctx, login.Address.String())
+	release, err := i.slots.Lock(ctx, login.Address.String())
 	if err != nil {
 		return err
 	}
@@ -57,7 +58,7 @@ func (i *Initiator) login(ctx context.Context, login host.Login) error {
 	defer cancel()
 	go func() {
 		// With manual scans, iscsid 2.1.10 logs in but never says so.
-		for sysfs.Sleep(attempt, time.Second) == nil {
+		for blocking.Sleep(attempt, time.Second) == nil {
 			if i.hasSession(login) {
 				cancel()
 			}
@@ -152,7 +153,7 @@ func (i *Initiator) Logout(ctx context.Context, session host.Session) error {
 	if gone() {
 		return nil
 	}
-	release, err := i.slots.take(ctx, "logout "+session.Portal.String())
+	release, err := i.slots.Lock(ctx, "logout "+session.Portal.String())
 	if err != nil {
 		return err
 	}
@@ -178,7 +179,7 @@ func (i *Initiator) Logout(ctx context.Context, session host.Session) error {
 	}
 	switch result.code {
 	case 0:
-		if sysfs.Until(attempt, slack, gone) {
+		if blocking.Until(attempt, slack, gone) {
 			return nil
 		}
 		return errors.New("iscsid has logged out, but the kernel still has the session")
@@ -196,7 +197,7 @@ func (i *Initiator) Logout(ctx context.Context, session host.Session) error {
 			if err := i.Disconnect(session.ID); err != nil {
 				return fmt.Errorf("iscsid has not finished an earlier logout, and %w", err)
 			}
-			if sysfs.Until(attempt, slack, gone) {
+			if blocking.Until(attempt, slack, gone) {
 				return nil
 			}
 		}

@@ -225,18 +225,18 @@ func TestDiscoverKeepsWhatIsFitForUse(t *testing.T) {
 
 func TestStalledPortalStarvesNoOther(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var s slots
+		s := &New().slots
 		for range perPortal {
-			if _, err := s.take(t.Context(), "dead"); err != nil {
+			if _, err := s.Lock(t.Context(), "dead"); err != nil {
 				t.Fatal(err)
 			}
 		}
 		ctx, cancel := context.WithTimeout(t.Context(), slack)
 		defer cancel()
-		if _, err := s.take(ctx, "live"); err != nil {
+		if _, err := s.Lock(ctx, "live"); err != nil {
 			t.Error(err)
 		}
-		if _, err := s.take(ctx, "dead"); err == nil {
+		if _, err := s.Lock(ctx, "dead"); err == nil {
 			t.Error("there is no bound")
 		}
 	})

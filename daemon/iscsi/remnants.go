@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/sysfs"
 )
@@ -70,7 +71,7 @@ func (i *Initiator) halfEnded(ctx context.Context, id int) bool {
 	if moved() || !i.orphaned(id) {
 		return false
 	}
-	sysfs.Until(ctx, slack, func() bool { return moved() || i.noIscsid() })
+	blocking.Until(ctx, slack, func() bool { return moved() || i.noIscsid() })
 	return !moved() && ctx.Err() == nil
 }
 
@@ -93,7 +94,7 @@ const (
 // removeRemnant asks still at the last moment. An iscsid that has taken the session up would keep its own
 // copy, and refuse every login like it.
 func (i *Initiator) removeRemnant(ctx context.Context, id int, still func() bool) error {
-	err := i.gate.Do(ctx, "remove", func() error {
+	err := i.kernel.Do(ctx, "remove", func() error {
 		if !still() {
 			return errors.New("a new iscsid has started")
 		}

@@ -212,7 +212,7 @@ func TestLundFinishesALogoutOnlyIfIscsidDiedInIt(t *testing.T) {
 
 func (m *machine) startIscsidDuringAnotherRemoval(t *testing.T) {
 	go func() {
-		_ = m.gate.Do(t.Context(), "remove", func() error {
+		_ = m.kernel.Do(t.Context(), "remove", func() error {
 			time.Sleep(time.Second)
 			m.Put("net", files{"netlink": laterIscsid})
 			return nil

@@ -9,7 +9,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
-	"sync"
 	"syscall"
 	"time"
 
@@ -162,43 +161,3 @@ func (c *capped) Write(p []byte) (int, error) {
 // perPortal bounds the iscsiadm processes that wait on one portal. There is no bound over
 // all portals, since dead ones would use it up.
 const perPortal = 16
-
-// slots is a semaphore for each key.
-type slots struct {
-	mu     sync.Mutex
-	queues map[string]*queue
-}
-
-type queue struct {
-	running chan struct{}
-	users   int // running or waiting
-}
-
-func (s *slots) take(ctx context.Context, key string) (release func(), err error) {
-	s.mu.Lock()
-	if s.queues == nil {
-		s.queues = map[string]*queue{}
-	}
-	q := s.queues[key]
-	if q == nil {
-		q = &queue{running: make(chan struct{}, perPortal)}
-		s.queues[key] = q
-	}
-	q.users++
-	s.mu.Unlock()
-
-	leave := func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if q.users--; q.users == 0 {
-			delete(s.queues, key)
-		}
-	}
-	select {
-	case q.running <- struct{}{}:
-		return func() { <-q.running; leave() }, nil
-	case <-ctx.Done():
-		leave()
-		return nil, ctx.Err()
-	}
-}

@@ -9,16 +9,17 @@ import (
 
 	"github.com/lund-storage/lund/daemon/barrier"
 	"github.com/lund-storage/lund/daemon/block"
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/events"
 	"github.com/lund-storage/lund/daemon/failfast"
 	"github.com/lund-storage/lund/daemon/filesystems"
-	"github.com/lund-storage/lund/daemon/hints"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/driver"
 	"github.com/lund-storage/lund/daemon/iscsi"
 	"github.com/lund-storage/lund/daemon/multipath"
 	"github.com/lund-storage/lund/daemon/scsi"
 	"github.com/lund-storage/lund/daemon/sysfs"
+	"github.com/lund-storage/lund/daemon/udevhold"
 )
 
 // Host is a real machine. It implements the interfaces of package driver, and adds to the drivers what takes several of them.
@@ -30,9 +31,9 @@ type Host struct {
 	*filesystems.Filesystems
 	*barrier.Barriers
 
-	hints  *hints.Hints
+	holds  *udevhold.Holds
 	timers *failfast.Keeper
-	scans  sysfs.Gate
+	scans  blocking.Caller
 	log    *slog.Logger
 	bootID string
 	hostID string
@@ -59,7 +60,7 @@ func New(log *slog.Logger) (*Host, error) {
 	}
 	h := &Host{
 		Initiator: iscsi.New(), Disks: scsi.New(), Maps: maps, Devices: block.New(), Filesystems: mounts,
-		Barriers: barrier.New(), hints: hints.New(), log: log, bootID: bootID, hostID: id,
+		Barriers: barrier.New(), holds: udevhold.New(), log: log, bootID: bootID, hostID: id,
 	}
 	h.timers = failfast.New(h, log)
 	return h, nil
@@ -88,7 +89,7 @@ func (h *Host) Watch(ctx context.Context, notify func(host.Event)) {
 		defer mu.Unlock()
 		h.timers.Notify(event)
 		notify(event)
-		h.pruneHints(event)
+		h.pruneHolds(event)
 		if event.Kind == host.SessionChanged || event.Kind == host.Lost {
 			h.syncStubs()
 		}

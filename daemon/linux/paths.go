@@ -6,10 +6,10 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/lund-storage/lund/daemon/hints"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/scsi"
 	"github.com/lund-storage/lund/daemon/sysfs"
+	"github.com/lund-storage/lund/daemon/udevhold"
 )
 
 // ScanPath implements driver.Disks.
@@ -19,10 +19,10 @@ func (h *Host) ScanPath(ctx context.Context, session host.Session, lun uint64, k
 	if !ok || err != nil {
 		return h.Scan(ctx, session, lun, knownWWID) // which says what has become of the session
 	}
-	// The kernel finishes a scan that was given up, so the hints must outlast ctx.
+	// The kernel finishes a scan that was given up, so the holds must outlast ctx.
 	return h.scans.Do(ctx, fmt.Sprint(session.ID, " ", lun), func() error {
 		for _, spelling := range scsi.Spellings(lun) {
-			scanned, err := h.hints.Expect(hints.Path{Session: session.ID, Host: number, Target: target, LUN: spelling})
+			scanned, err := h.holds.Expect(udevhold.Path{Session: session.ID, Host: number, Target: target, LUN: spelling})
 			if err != nil {
 				return err
 			}
@@ -36,7 +36,7 @@ func (h *Host) ScanPath(ctx context.Context, session host.Session, lun uint64, k
 func (h *Host) Disk(session host.Session, lun uint64) (*host.Disk, error) {
 	disk, err := h.Disks.Disk(session, lun)
 	if disk != nil {
-		disk.HeldFromUdev = slices.ContainsFunc(scsi.Spellings(lun), func(n uint64) bool { return h.hints.Withheld(session.ID, n, disk.Instance) })
+		disk.HeldFromUdev = slices.ContainsFunc(scsi.Spellings(lun), func(n uint64) bool { return h.holds.Held(session.ID, n, disk.Instance) })
 	}
 	return disk, err
 }
@@ -44,7 +44,7 @@ func (h *Host) Disk(session host.Session, lun uint64) (*host.Disk, error) {
 // ReleaseToUdev implements driver.Disks.
 func (h *Host) ReleaseToUdev(disk host.Disk) error {
 	for _, spelling := range scsi.Spellings(disk.LUN) {
-		if err := h.hints.Vouch(disk.Session, spelling, disk.Instance, disk.WWID); err != nil {
+		if err := h.holds.Release(disk.Session, spelling, disk.Instance, disk.WWID); err != nil {
 			return err
 		}
 	}
@@ -52,7 +52,7 @@ func (h *Host) ReleaseToUdev(disk host.Disk) error {
 }
 
 // IsPath implements failfast.Machine.
-func (h *Host) IsPath(disk host.Disk) bool { return h.hints.IsPath(disk.Session, disk.LUN) }
+func (h *Host) IsPath(disk host.Disk) bool { return h.holds.IsPath(disk.Session, disk.LUN) }
 
 // RestoreTimers gives the sessions their recovery_tmo back, for when lund is not coming back.
 func (h *Host) RestoreTimers() {
@@ -91,7 +91,7 @@ func (h *Host) RemoveDisk(ctx context.Context, disk host.Disk) error {
 	err := h.Delete(ctx, disk)
 	// The event would do this too, but maybe only after the detach has returned.
 	for _, spelling := range scsi.Spellings(disk.LUN) {
-		h.hints.Prune(disk.Session, spelling)
+		h.holds.Prune(disk.Session, spelling)
 	}
 	return err
 }
@@ -99,15 +99,15 @@ func (h *Host) RemoveDisk(ctx context.Context, disk host.Disk) error {
 // DropUdevHold implements driver.Disks.
 func (h *Host) DropUdevHold(disk host.Disk) {
 	for _, spelling := range scsi.Spellings(disk.LUN) {
-		h.hints.Forget(disk.Session, spelling)
+		h.holds.Forget(disk.Session, spelling)
 	}
 }
 
-func (h *Host) pruneHints(event host.Event) {
+func (h *Host) pruneHolds(event host.Event) {
 	switch event.Kind {
 	case host.DiskChanged:
-		h.hints.Prune(event.Session, event.LUN)
+		h.holds.Prune(event.Session, event.LUN)
 	case host.Lost:
-		h.hints.PruneAll()
+		h.holds.PruneAll()
 	}
 }

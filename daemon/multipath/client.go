@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/sysfs"
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -95,7 +96,7 @@ func (c *client) ask(ctx context.Context, command string) (string, error) {
 			return reply, nil
 		case !late && ctx.Err() == nil:
 			return "", errAway
-		case sysfs.Sleep(ctx, 50*time.Millisecond) != nil:
+		case blocking.Sleep(ctx, 50*time.Millisecond) != nil:
 			return "", fmt.Errorf("multipathd did not answer %q: %w", command, ctx.Err())
 		}
 	}

@@ -1,7 +1,6 @@
 package multipath
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -11,6 +10,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/lund-storage/lund/daemon/atomicfile"
 	"github.com/lund-storage/lund/daemon/sysfs"
 )
 
@@ -169,9 +169,8 @@ func (d *dropIn) render(retries map[string]string, hostWide []string) string {
 
 // write compares with the disk, since the file may have been changed or deleted by hand.
 func (d *dropIn) write(text string) error {
-	temporary := d.path + ".new" // multipathd reads whatever ends in .conf
 	if text == "" {
-		_ = os.Remove(temporary) // a crash may have left one
+		_ = os.Remove(d.path + atomicfile.Partial) // a crash may have left one
 		if sysfs.Inode(d.path) == 0 {
 			return nil
 		}
@@ -185,17 +184,5 @@ func (d *dropIn) write(text string) error {
 	if err != nil {
 		return err
 	}
-	file, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = file.WriteString(text)
-	err = errors.Join(err, file.Sync(), file.Close())
-	if err == nil {
-		err = os.Rename(temporary, d.path)
-	}
-	if err != nil {
-		_ = os.Remove(temporary)
-	}
-	return err
+	return atomicfile.WriteSynced(d.path, []byte(text), 0o600) // multipathd reads only names that end in .conf
 }

@@ -15,6 +15,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/devmapper"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/driver"
@@ -34,12 +35,11 @@ type mapper interface {
 // Maps implements driver.Maps. Ride-outs are applied only while Run runs.
 type Maps struct {
 	sys      string
-	udevData string
 	wwids    string // multipathd's file
 	dm       mapper
 	daemon   *client
 	rideOuts *rideOuts
-	gate     sysfs.Gate
+	kernel   blocking.Caller
 	orders   orders
 }
 
@@ -56,7 +56,7 @@ func newMaps(log *slog.Logger, sys string, dm mapper, socket, dropInPath string)
 		return nil, err
 	}
 	m := &Maps{
-		sys: sys, udevData: sysfs.UdevData, wwids: filepath.Join(dropInPath, "../../wwids"), dm: dm, daemon: newClient(socket),
+		sys: sys, wwids: filepath.Join(dropInPath, "../../wwids"), dm: dm, daemon: newClient(socket),
 		orders: orders{held: map[uint64]host.Disk{}, stopped: map[string]bool{}},
 	}
 	m.rideOuts = newRideOuts(log, m.daemon, file, m)
@@ -202,9 +202,6 @@ func (m *Maps) AddPaths(ctx context.Context, wwid string, disks []host.Disk) err
 		return errors.Join(first, err)
 	}
 	m.setStopped(wwid, false)
-	if m.makeByListing(ctx, wwid, disks, added.Name) {
-		return first
-	}
 	return cmp.Or(m.addMap(ctx, wwid, added), first)
 }
 
@@ -283,7 +280,7 @@ func (m *Maps) ResizeMap(ctx context.Context, old host.Map, size uint64) error {
 	}
 	// It cannot resize a map with no path, nor give it a path of another size.
 	uuid := devmapper.MapPrefix + old.WWID
-	err = m.gate.Do(ctx, "resize "+uuid, func() error {
+	err = m.kernel.Do(ctx, "resize "+uuid, func() error {
 		table, err := m.dm.Table(uuid)
 		if err == nil {
 			table.Sectors = size / sysfs.SectorSize

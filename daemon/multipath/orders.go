@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/devmapper"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/sysfs"
@@ -147,12 +148,12 @@ func (m *Maps) heldAndRunning() (names []string) {
 
 // beginReconfigure sets the held disks offline, since a reconfigure reinstates every path that answers.
 func (m *Maps) beginReconfigure(ctx context.Context) error {
-	sysfs.Until(ctx, verdictPatience, func() bool { return len(m.heldAndRunning()) == 0 })
+	blocking.Until(ctx, verdictPatience, func() bool { return len(m.heldAndRunning()) == 0 })
 	m.setReconfiguring(true)
 	m.orders.turn.Lock()
 	defer m.orders.turn.Unlock()
 	for _, name := range m.heldAndRunning() {
-		err := m.gate.Do(ctx, "offline "+name, func() error { return sysfs.Write("offline\n", m.sys, "block", name, "device/state") })
+		err := m.kernel.Do(ctx, "offline "+name, func() error { return sysfs.Write("offline\n", m.sys, "block", name, "device/state") })
 		if err != nil && !sysfs.Gone(err) {
 			return fmt.Errorf("cannot set %s offline for a reconfigure: %w", name, err)
 		}
@@ -208,7 +209,7 @@ func (m *Maps) repeatOrders(ctx context.Context) {
 func (m *Maps) KeepHolds(ctx context.Context) {
 	var process string // of the multipathd that has the orders
 	var repeated time.Time
-	for sysfs.Sleep(ctx, restartCheckInterval) == nil {
+	for blocking.Sleep(ctx, restartCheckInterval) == nil {
 		if len(m.heldDisks()) == 0 {
 			continue
 		}

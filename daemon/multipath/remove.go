@@ -8,15 +8,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/devmapper"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/sysfs"
 	"github.com/lund-storage/lund/daemon/volume"
 )
-
-// udevPatience is how long a map may stay open before that counts as use. udev opens it
-// after every change, and after every close by a writer.
-const udevPatience = 3 * time.Second
 
 var errOpen = volume.Errorf(volume.Busy, "the multipath map is open")
 
@@ -34,7 +31,7 @@ func (m *Maps) open(device devmapper.Device) bool {
 // RemoveMap implements driver.Maps.
 func (m *Maps) RemoveMap(ctx context.Context, old host.Map) error {
 	var err error
-	sysfs.Until(ctx, udevPatience, func() bool {
+	blocking.Until(ctx, sysfs.UdevProbeTime, func() bool {
 		err = m.removeMap(ctx, devmapper.MapPrefix+old.WWID)
 		return !errors.Is(err, errOpen)
 	})
@@ -57,7 +54,7 @@ func (m *Maps) removeMap(ctx context.Context, uuid string) error {
 
 	// multipathd has one answer for a map that is open, unknown to it, or gone. The kernel's
 	// is clearer, and is also the proof.
-	err = m.gate.Do(ctx, "remove "+uuid, func() error { return m.remove(uuid, false) })
+	err = m.kernel.Do(ctx, "remove "+uuid, func() error { return m.remove(uuid, false) })
 	if !errors.Is(err, unix.EBUSY) {
 		return unlessGone("remove", err)
 	}
@@ -104,10 +101,10 @@ func (m *Maps) StopQueueing(ctx context.Context, old host.Map) error {
 }
 
 func (m *Maps) message(ctx context.Context, uuid, text string) error {
-	return m.gate.Do(ctx, "message "+uuid, func() error {
+	return m.kernel.Do(ctx, "message "+uuid, func() error {
 		err := m.dm.Message(uuid, text)
 		// A suspended map takes no messages, and multipathd suspends it for every reload.
-		for n := 0; n < 20 && errors.Is(err, unix.EBUSY) && sysfs.Sleep(ctx, 50*time.Millisecond) == nil; n++ {
+		for n := 0; n < 20 && errors.Is(err, unix.EBUSY) && blocking.Sleep(ctx, 50*time.Millisecond) == nil; n++ {
 			err = m.dm.Message(uuid, text)
 		}
 		return unlessGone("send "+text+" to", err)
@@ -121,7 +118,7 @@ func (m *Maps) FailMap(ctx context.Context, old host.Map) error {
 		return err
 	}
 	uuid := devmapper.MapPrefix + old.WWID
-	return m.gate.Do(ctx, "remove "+uuid, func() error {
+	return m.kernel.Do(ctx, "remove "+uuid, func() error {
 		device, err := m.dm.Status(uuid)
 		if err == nil && device.Type == "multipath" {
 			err = m.dm.Swap(uuid, devmapper.Device{Type: "error", Sectors: device.Sectors})

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/sysfs"
 	"github.com/lund-storage/lund/daemon/volume"
@@ -169,7 +170,7 @@ func (r *rideOuts) run(ctx context.Context, notify func(host.Event)) {
 			r.unloadAtExit(ctx)
 			return
 		case <-r.wakeUp:
-			_ = sysfs.Sleep(ctx, gatherTime) // apply fails at once if ctx has ended
+			_ = blocking.Sleep(ctx, gatherTime) // apply fails at once if ctx has ended
 			poll = firstPoll
 		case <-time.After(wait):
 		}

@@ -13,6 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/lund-storage/lund/daemon/atomicfile"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -215,7 +216,7 @@ func TestOverrideIsReportedNotFought(t *testing.T) {
 func TestAFileThatCannotBeWrittenIsReportedAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := startDaemon(t, map[string]string{"a": "2,3 chk"})
-		obstacle := d.path + ".new"
+		obstacle := d.path + atomicfile.Partial
 		ok(t, os.MkdirAll(obstacle+"/full", 0o700))
 		d.set("a", minute)
 		d.after(moment, 0, "a", "12s")
@@ -230,7 +231,7 @@ func TestAnEntryThatCannotBeClearedNowIsClearedLater(t *testing.T) {
 		d.set("a", minute)
 		d.set("b", minute)
 		d.after(moment, 1, "a", "60s")
-		obstacle := d.path + ".new"
+		obstacle := d.path + atomicfile.Partial
 		ok(t, os.MkdirAll(obstacle+"/full", 0o700))
 		d.clear("b")
 		ok(t, os.RemoveAll(obstacle))
@@ -245,7 +246,7 @@ func TestAnEntryThatCannotBeClearedNowIsClearedLater(t *testing.T) {
 func TestAMapThatDoesNotQueueHasNoRideOutUnlessNoneIsAsked(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := startDaemon(t, map[string]string{"a": "2,-", "b": "2,-", "c": "2,3 chk"})
-		ok(t, os.MkdirAll(d.path+".new/full", 0o700))
+		ok(t, os.MkdirAll(d.path+atomicfile.Partial+"/full", 0o700))
 		d.set("a", minute)
 		d.set("b", 0)
 		d.set("c", minute)

@@ -17,23 +17,3 @@ func TestTornLastLineOfTheWWIDsIsEnded(t *testing.T) {
 		}
 	}
 }
-
-func TestAWWIDIsListedOnceOnALineOfItsOwn(t *testing.T) {
-	for _, c := range []struct{ wwid, before, added string }{
-		{"37", "", ""}, // multipathd has yet to write its header
-		{"37", "#\n/36/\n", "/37/\n"},
-		{"37", "#\n/37/\n/36/\n", ""},
-		{"37", "#\n#37/\n/137/\n", "/37/\n"},
-		{"37", "#\n/36", ""},
-		{"37/\n/38", "#\n", ""},
-	} {
-		m := newMachine(t)
-		if err := os.WriteFile(m.Path("wwids"), []byte(c.before), 0o600); err != nil {
-			t.Fatal(err)
-		}
-		said := m.listWWID(c.wwid)
-		if got, _ := os.ReadFile(m.Path("wwids")); string(got) != c.before+c.added || said != (c.added != "") {
-			t.Errorf("%q became %q, and the answer was %t", c.before, got, said)
-		}
-	}
-}

@@ -6,23 +6,15 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"github.com/lund-storage/lund/daemon/atomicfile"
 )
 
-const partial = ".partial"
+const partial = atomicfile.Partial
 
 func writeDurably(path string, data []byte) error {
-	file, err := os.OpenFile(path+partial, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	err := atomicfile.WriteSynced(path, data, 0o600)
 	if err != nil {
-		return err
-	}
-	if _, err = file.Write(data); err == nil {
-		err = file.Sync()
-	}
-	if err = errors.Join(err, file.Close()); err == nil {
-		err = os.Rename(file.Name(), path)
-	}
-	if err != nil {
-		_ = os.Remove(file.Name()) // the first error is the one that matters
 		return err
 	}
 	err = syncDir(path)

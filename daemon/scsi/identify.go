@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/sysfs"
 	"github.com/lund-storage/lund/daemon/volume"
@@ -88,7 +89,7 @@ func onDisk[T any](ctx context.Context, d *Disks, key string, disk host.Disk, us
 	if disk.Name == "" {
 		return none, errors.New("the kernel is still probing the disk")
 	}
-	return sysfs.Call(ctx, &d.gate, key, func() (value T, _ error) {
+	return blocking.Call(ctx, &d.kernel, key, func() (value T, _ error) {
 		if !sysfs.SessionUp(d.sys, disk.Session) { // commands would wait for it
 			return value, errDown
 		}
@@ -113,7 +114,7 @@ func onDisk[T any](ctx context.Context, d *Disks, key string, disk host.Disk, us
 // No event marks its end, and a failure would count against a sound path.
 func (d *Disks) openWhenMade(ctx context.Context, disk host.Disk) (dev device, err error) {
 	const patience = 3 * time.Second
-	sysfs.Until(ctx, patience, func() bool {
+	blocking.Until(ctx, patience, func() bool {
 		dev, err = d.open(disk.Name)
 		return !errors.Is(err, errShut) || !d.inState(disk, "running")
 	})

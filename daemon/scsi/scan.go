@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/sysfs"
 	"github.com/lund-storage/lund/daemon/volume"
@@ -18,7 +19,7 @@ const probeLimit = 20 * time.Second
 
 // Scan implements driver.Disks.
 func (d *Disks) Scan(ctx context.Context, session host.Session, lun uint64, knownWWID string) error {
-	return d.gate.Do(ctx, fmt.Sprintf("scan %d %d", session.ID, lun), func() error {
+	return d.kernel.Do(ctx, fmt.Sprintf("scan %d %d", session.ID, lun), func() error {
 		disk, err := d.Disk(session, lun)
 		if disk != nil || err != nil {
 			return err
@@ -54,7 +55,7 @@ func (d *Disks) keepIfListed(ctx context.Context, session int, lun, address uint
 		return err
 	}
 	var disk *host.Disk
-	sysfs.Until(ctx, probeLimit, func() bool {
+	blocking.Until(ctx, probeLimit, func() bool {
 		disk, err = d.read(dir, session, lun)
 		return disk == nil || disk.Name != ""
 	})

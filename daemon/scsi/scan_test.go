@@ -8,6 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/sysfs"
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -29,7 +30,7 @@ func (m *machine) serve(target *fakeTarget, answering ...int) {
 			m.t.Errorf("the disk at %d is shown before it is checked", address)
 		}
 		go func() {
-			if sysfs.Until(m.t.Context(), time.Minute, func() bool { return sysfs.Text(m.Root, dir, "delete") == "1" }) {
+			if blocking.Until(m.t.Context(), time.Minute, func() bool { return sysfs.Text(m.Root, dir, "delete") == "1" }) {
 				m.Remove(dir)
 			}
 		}()

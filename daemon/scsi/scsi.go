@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/sysfs"
 	"github.com/lund-storage/lund/daemon/volume"
@@ -21,7 +22,7 @@ type Disks struct {
 	udevData string
 	open     func(name string) (device, error)
 	write    func(value string, elem ...string) error
-	gate     sysfs.Gate
+	kernel   blocking.Caller
 	known    memo
 	// unchecked has the LUNs whose scan may have brought the disk of another LUN.
 	unchecked placeSet
@@ -82,7 +83,7 @@ func (d *Disks) set(ctx context.Context, disk host.Disk, name, value string) err
 	if dir == "" {
 		return nil
 	}
-	return d.gate.Do(ctx, fmt.Sprint(name, disk.Instance), func() error { return writeTo(dir, disk.Instance, name, value) })
+	return d.kernel.Do(ctx, fmt.Sprint(name, disk.Instance), func() error { return writeTo(dir, disk.Instance, name, value) })
 }
 
 // inState reports whether this very disk exists and has the state.
@@ -101,7 +102,7 @@ func (d *Disks) changeState(ctx context.Context, disk host.Disk, from, to string
 // Blocked reports whether the disk's I/O waits for its session to return.
 func (d *Disks) Blocked(ctx context.Context, disk host.Disk) bool {
 	// The kernel marks the session as down just before it blocks its disks.
-	sysfs.Until(ctx, time.Second, func() bool { return sysfs.SessionUp(d.sys, disk.Session) || !d.inState(disk, "running") })
+	blocking.Until(ctx, time.Second, func() bool { return sysfs.SessionUp(d.sys, disk.Session) || !d.inState(disk, "running") })
 	return d.inState(disk, "blocked")
 }
 
@@ -126,7 +127,7 @@ func (d *Disks) Delete(ctx context.Context, disk host.Disk) error {
 		return err
 	}
 	// The write does not wait if somebody else is already deleting the disk.
-	if !sysfs.Until(ctx, 30*time.Second, func() bool { return d.locate(disk) == "" }) {
+	if !blocking.Until(ctx, 30*time.Second, func() bool { return d.locate(disk) == "" }) {
 		return volume.Errorf(volume.Timeout, "the kernel is still deleting the disk")
 	}
 	d.known.forget(disk.Session, disk.LUN)

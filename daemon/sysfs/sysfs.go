@@ -1,5 +1,4 @@
-// Package sysfs reads and writes the kernel's attribute files, and bounds calls into the
-// kernel that may never return.
+// Package sysfs reads and writes the kernel's attribute files.
 package sysfs
 
 import (

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/devmapper"
 	"github.com/lund-storage/lund/daemon/sysfs"
 )
@@ -87,7 +88,7 @@ func await(ctx context.Context, what string, look func() (done bool, err error))
 			return err
 		}
 		waited := time.Since(began)
-		if waited > limit || sysfs.Sleep(ctx, max(10*time.Millisecond, waited/50)) != nil {
+		if waited > limit || blocking.Sleep(ctx, max(10*time.Millisecond, waited/50)) != nil {
 			return fmt.Errorf("gave up waiting for %s", what)
 		}
 	}

@@ -12,7 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/lund-storage/lund/contrib/kubevolume"
-	"github.com/lund-storage/lund/daemon/sysfs"
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/dbus/client"
 )
 
@@ -32,7 +32,7 @@ func (n *node) NodeGetVolumeStats(ctx context.Context, r *spec.NodeGetVolumeStat
 	case !mounted || m.State != client.MountMounted:
 		return nil, status.Errorf(codes.NotFound, "the volume has no working mount on %q", r.GetVolumePath())
 	}
-	s, err := sysfs.Call(ctx, &n.kernel, path, func() (s unix.Statfs_t, err error) {
+	s, err := blocking.Call(ctx, &n.kernel, path, func() (s unix.Statfs_t, err error) {
 		err = unix.Statfs(path, &s)
 		return s, err
 	})

@@ -12,7 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/lund-storage/lund/contrib/kubernetes/pv"
-	"github.com/lund-storage/lund/daemon/sysfs"
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/dbus/client"
 )
 
@@ -31,8 +31,8 @@ type node struct {
 	spec.UnimplementedNodeServer
 	lund Lund
 
-	changing sync.Map   // by handle: a call is changing that volume
-	kernel   sysfs.Gate // for looks at a filesystem that may hang
+	changing sync.Map        // by handle: a call is changing that volume
+	kernel   blocking.Caller // for looks at a filesystem that may hang
 }
 
 // The labels of the driver's volumes.

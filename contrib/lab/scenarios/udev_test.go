@@ -35,14 +35,7 @@ func only(pattern string, view []string) []string {
 	return slices.DeleteFunc(view, func(line string) bool { return !wanted.MatchString(line) })
 }
 
-// sparedPrograms are those that udev must not start for an attach. Only Debian 12 has a switch
-// for the rules of a multipath map, so later releases still run multipath -U and kpartx on it.
-var sparedPrograms = map[lab.Release]*regexp.Regexp{
-	lab.Debian12: regexp.MustCompile(`multipath|partx|dmsetup|inhex`),
-	lab.Debian13: regexp.MustCompile(`multipath -u|\bpartx|dmsetup|inhex`),
-}
-
-func TestUdevIsSparedAndKnowsAsMuchAsEver(t *testing.T) {
+func TestUdevKnowsAsMuchOfAVolumeAsOfAnyDisk(t *testing.T) {
 	const (
 		ofMap  = `^(disk/|mapper/|\d+$|ID_|SYSTEMD_READY|MPATH_DEVICE_READY|DM_(TYPE|SERIAL|WWN|UDEV_RULES|UDEV_PRIMARY|SUBSYSTEM_UDEV_FLAG1))`
 		ofPath = `^(disk/by-(id/(wwn|scsi-[3S])|path)|SCSI_(TPGS|TYPE|VENDOR|MODEL|REVISION|IDENT_(SERIAL|LUN_NAA))|` +
@@ -53,21 +46,12 @@ func TestUdevIsSparedAndKnowsAsMuchAsEver(t *testing.T) {
 	db := volumeOf("db", target, 0)
 	fillDisk(s, target.Disk(0), "ext4")
 	path := func(lun int) string { return "/dev/" + u.Sessions(target.IQN)[0].Disks[lun] }
-	s.Defer(func() { u.Must("udevadm", "control", "--log-level=info") })
-	u.Must("udevadm", "control", "--log-level=debug")
 
 	u.attachWhole(db)
 
+	s.Until("multipath to claim the path", func() bool { return slices.Contains(u.udevView(path(0)), "DM_MULTIPATH_DEVICE_PATH=1") })
 	ownMap, ownPath := only(ofMap, u.udevView(db.device())), only(ofPath, u.udevView(path(0)))
-	u.Must("udevadm", "control", "--log-level=info")
-	programs := u.Journal("--unit=systemd-udevd", "--output=cat", "--grep=Starting '")
-	contains(t, "what udev ran", programs, "sg_inq")
-	needless := sparedPrograms[s.Release()].FindString(programs)
-	if needless != "" {
-		t.Fatalf("udev ran %s:\n%s", needless, programs)
-	}
-	u.waitRideOut("db", "120s")
-	equal(t, "reloads of the map by the reconfigure", strings.Count(u.Journal("--unit=multipathd"), ": reload ["), 0)
+	contains(t, "the path", strings.Join(u.udevView(path(0)), " "), "UDEV_DISABLE_PERSISTENT_STORAGE_BLKID_FLAG=1")
 
 	t.Log("an administrator's disk on lund's session is looked into as ever")
 	target.Map(1, s.NewDisk(lab.DiskSpec{}))
@@ -87,7 +71,7 @@ func TestUdevIsSparedAndKnowsAsMuchAsEver(t *testing.T) {
 	contains(t, "the map", strings.Join(ownMap, " "), "disk/by-uuid/", "disk/by-id/wwn-", "disk/by-id/scsi-")
 }
 
-func TestUdevIsToldNothingAboutADiskThatTookAPathsPlace(t *testing.T) {
+func TestUdevDoesNotHideADiskThatTookAPathsPlace(t *testing.T) {
 	s, u := begin(t)
 	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1}})
 	db, theirs := volumeOf("db", target, 0), s.NewDisk(lab.DiskSpec{})
@@ -96,7 +80,6 @@ func TestUdevIsToldNothingAboutADiskThatTookAPathsPlace(t *testing.T) {
 	u.Must("udevadm", "settle")
 	s.Defer(func() { u.Must("systemctl", "start", "lund") })
 	u.Must("systemctl", "stop", "lund")
-	equal(t, "the hints of maps", u.Glob("/run/lund/hints/mpath-*"), nil)
 	path := func() string { return u.Sessions(target.IQN)[0].Disks[0] }
 
 	u.Shell(`echo 1 >"/sys/block/$1/device/delete"`, path())
@@ -105,7 +88,7 @@ func TestUdevIsToldNothingAboutADiskThatTookAPathsPlace(t *testing.T) {
 	u.Shell(`for host in /sys/class/iscsi_host/*; do echo '- - 0' >"/sys/class/scsi_host/${host##*/}/scan"; done`)
 
 	s.Until("the other disk", func() bool { return path() != "" })
-	equal(t, "what udev calls it", only(`^ID_SERIAL=`, u.udevView("/dev/"+path())), []string{"ID_SERIAL=" + theirs.WWID})
+	equal(t, "what udev says of it", only(`^(ID_SERIAL=|SYSTEMD_READY=0)`, u.udevView("/dev/"+path())), []string{"ID_SERIAL=" + theirs.WWID})
 	u.Shell(`echo 1 >"/sys/block/$1/device/delete"`, path())
 	target.Unmap(0)
 	target.Map(0, ours)
@@ -124,7 +107,7 @@ func TestAFoundDiskIsMarkedAsAPathOnceItIsOne(t *testing.T) {
 
 	s.Until("udev to hide the bare disk", func() bool { return slices.Contains(u.udevView(found), "SYSTEMD_READY=0") })
 	u.detach("db")
-	equal(t, "the hints", u.Glob("/run/lund/hints/*"), nil)
+	equal(t, "the holds", u.Glob("/run/lund/hints/*"), nil)
 }
 
 func TestPartitionsAppearOnTheMapAlone(t *testing.T) {
@@ -142,6 +125,28 @@ func TestPartitionsAppearOnTheMapAlone(t *testing.T) {
 	u.attachWhole(db)
 	appears()
 	s.Until("the paths to have no partitions", func() bool { return len(u.Glob("/sys/block/sd*/sd*/partition")) == 0 })
+	u.detach("db")
+	u.CheckClean(target)
+}
+
+// On a first attach multipath's rules do not know the WWID yet, so only lund's keep systemd off the paths.
+func TestSystemdIsKeptOffThePartitionsOfANewPath(t *testing.T) {
+	s, u := begin(t)
+	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1, lab.Portal2}})
+	db := volumeOf("db", target, 0)
+	u.Shell(`udevadm settle; echo type=83 | sfdisk --quiet --no-reread --no-tell-kernel "$1"; udevadm settle`, u.attachWhole(db))
+	u.detach("db")
+	u.Shell(`sed -i "/$1/d" /etc/multipath/wwids`, target.Disk(0).WWID)
+	// This rule runs after all others, and notes how each partition of a path was first offered.
+	s.Defer(func() { u.Shell(`rm -f /run/offered-*; udevadm control --reload`) })
+	u.WriteFile("/etc/udev/rules.d/99-zz-lab.rules",
+		`ACTION=="add", KERNEL=="sd*1", RUN+="/usr/bin/touch /run/offered-ready=$env{SYSTEMD_READY}"`+"\n", 0o644)
+	u.Must("udevadm", "control", "--reload")
+
+	u.attachWhole(db)
+
+	u.Must("udevadm", "settle")
+	equal(t, "how the partitions were offered", u.Glob("/run/offered-*"), []string{"/run/offered-ready=0"})
 	u.detach("db")
 	u.CheckClean(target)
 }

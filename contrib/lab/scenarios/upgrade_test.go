@@ -132,6 +132,8 @@ func TestUpgradeFromTheReleaseKeepsEveryKindOfVolume(t *testing.T) {
 	u.waitMount("mounted", "mounted")
 	equal(t, "the volumes", u.lastingStatuses(), statuses)
 	equal(t, "the sessions", u.SessionIDs(""), sessions)
+	equal(t, "the udev rules that only the release has", u.Glob("/usr/lib/udev/rules.d/5[49]-lund.rules"), nil)
+	u.Must("udevadm", "trigger", "--settle", "--subsystem-match=block") // the new rules meet the release's files in /run
 	equal(t, "the mounts", [][]hostMount{u.hostMounts("/srv/declared"), u.hostMounts("/srv/mounted")}, mounts)
 	equal(t, "the holder's key", target.Disk(held.lun).Reservation().Holder, holder)
 	contains(t, "the holder", u.status("held").Holder, "this host")
