@@ -21,10 +21,6 @@ import (
 // Watch calls notify, from several goroutines, until ctx ends. Lost is sent whenever a
 // subscription begins, the first one included.
 func Watch(ctx context.Context, log *slog.Logger, notify func(host.Event)) {
-	const kernelAndUdev = 1 | 2
-	const routeGroups = unix.RTMGRP_LINK | unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR |
-		unix.RTMGRP_IPV4_ROUTE | unix.RTMGRP_IPV6_ROUTE
-
 	states := newStates("/sys", notify)
 	devices := &uevents{sys: "/sys", notify: notify, relist: states.relist}
 	network := newNetwork(notify)
@@ -32,16 +28,16 @@ func Watch(ctx context.Context, log *slog.Logger, notify func(host.Event)) {
 	group.Go(func() { states.run(ctx) })
 	group.Go(func() { network.run(ctx) })
 	group.Go(func() {
-		follow(ctx, log.With("source", "devices"), netlinkSource(unix.NETLINK_KOBJECT_UEVENT, kernelAndUdev), devices)
+		follow(ctx, log.With("source", "devices"), func() error { return devices.listen(ctx, openUevents) })
 	})
 	group.Go(func() {
-		follow(ctx, log.With("source", "network"), netlinkSource(unix.NETLINK_ROUTE, routeGroups), network)
+		follow(ctx, log.With("source", "network"), func() error { return network.listen(ctx) })
 	})
 	group.Wait()
 }
 
-// source opens a socket.
-type source func() (socket, error)
+// receiveBuffer is a limit, not an allocation; udev asks for as much. A smaller one only means more Lost.
+const receiveBuffer = 128 << 20
 
 // socket yields one message for each Read.
 type socket interface {
@@ -49,37 +45,28 @@ type socket interface {
 	Close() error
 }
 
-// listener makes sense of a source's messages.
-type listener interface {
-	// begin is called once messages are being kept, and may have been missed before.
-	begin()
-	handle(message []byte)
-}
-
-func netlinkSource(protocol int, groups uint32) source {
-	return func() (socket, error) {
-		fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, protocol)
-		if err != nil {
-			return nil, fmt.Errorf("cannot open a netlink socket: %w", err)
-		}
-		// A limit, not an allocation; udev asks for as much. A smaller one only means more Lost.
-		const room = 128 << 20
-		if unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, room) != nil {
-			_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, room)
-		}
-		if err := unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: groups}); err != nil {
-			sysfs.Close(fd)
-			return nil, fmt.Errorf("cannot subscribe: %w", err)
-		}
-		return os.NewFile(uintptr(fd), "netlink"), nil
+func openUevents() (socket, error) {
+	const kernelAndUdev = 1 | 2
+	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_KOBJECT_UEVENT)
+	if err != nil {
+		return nil, fmt.Errorf("cannot open a netlink socket: %w", err)
 	}
+	if unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, receiveBuffer) != nil {
+		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, receiveBuffer)
+	}
+	err = unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: kernelAndUdev})
+	if err != nil {
+		sysfs.Close(fd)
+		return nil, fmt.Errorf("cannot subscribe: %w", err)
+	}
+	return os.NewFile(uintptr(fd), "netlink"), nil
 }
 
-// follow feeds a listener, and subscribes again after any error.
-func follow(ctx context.Context, log *slog.Logger, open source, l listener) {
+// follow calls listen again after any error, until ctx ends.
+func follow(ctx context.Context, log *slog.Logger, listen func() error) {
 	for pause := time.Second; ; pause = min(2*pause, time.Minute) {
 		started := time.Now()
-		err := listen(ctx, open, l)
+		err := listen()
 		if ctx.Err() != nil {
 			return
 		}
@@ -93,21 +80,23 @@ func follow(ctx context.Context, log *slog.Logger, open source, l listener) {
 	}
 }
 
-func listen(ctx context.Context, open source, l listener) error {
+// listen handles uevents until the socket fails or ctx ends.
+func (u *uevents) listen(ctx context.Context, open func() (socket, error)) error {
 	s, err := open()
 	if err != nil {
 		return err
 	}
 	defer s.Close()
 	defer context.AfterFunc(ctx, func() { _ = s.Close() })()
-	l.begin()
+	u.begin()
 	buffer := make([]byte, 64<<10)
 	for {
-		switch n, err := s.Read(buffer); {
+		n, err := s.Read(buffer)
+		switch {
 		case err == nil:
-			l.handle(buffer[:n])
+			u.handle(buffer[:n])
 		case errors.Is(err, unix.ENOBUFS): // it overflowed, and still works
-			l.begin()
+			u.begin()
 		default:
 			return err
 		}

@@ -3,6 +3,7 @@ package events
 import (
 	"context"
 	"encoding/binary"
+	"fmt"
 	"log/slog"
 	"net/netip"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/lund-storage/lund/daemon/host"
@@ -118,25 +120,14 @@ func TestEveryGapIsReported(t *testing.T) {
 			failures <- unix.EBADF
 		}()
 		open := func() (socket, error) { opened++; return failures, nil }
-		follow(ctx, slog.New(slog.DiscardHandler), open, &uevents{notify: r.notify, relist: func(int) {}})
+		u := &uevents{notify: r.notify, relist: func(int) {}}
+		follow(ctx, slog.New(slog.DiscardHandler), func() error { return u.listen(ctx, open) })
 		lost := host.Event{Kind: host.Lost}
 		r.want(t, lost, lost, lost)
 		if opened != 2 {
 			t.Errorf("subscribed %d times", opened)
 		}
 	})
-}
-
-func routeMessage(t *testing.T, kind uint16, parts ...any) []byte {
-	var data []byte
-	for _, part := range append([]any{unix.NlMsghdr{Type: kind}}, parts...) {
-		var err error
-		if data, err = binary.Append(data, binary.NativeEndian, part); err != nil {
-			t.Fatal(err)
-		}
-	}
-	binary.NativeEndian.PutUint32(data, uint32(len(data)))
-	return data
 }
 
 func TestNetworkNews(t *testing.T) {
@@ -160,11 +151,18 @@ func TestNetworkNews(t *testing.T) {
 			r.want(t, events...)
 		}
 		link := func(flags uint32) {
-			n.handle(routeMessage(t, unix.RTM_NEWLINK, unix.IfInfomsg{Index: 2, Flags: flags}))
+			update := netlink.LinkUpdate{Header: unix.NlMsghdr{Type: unix.RTM_NEWLINK}}
+			update.Index, update.Flags = 2, flags
+			n.handleLink(update)
 		}
-		route := func(kind, last byte) {
-			n.handle(routeMessage(t, unix.RTM_NEWROUTE, unix.RtMsg{Family: unix.AF_INET, Dst_len: 32, Type: kind},
-				unix.RtAttr{Len: 8, Type: unix.RTA_DST}, []byte{192, 0, 2, last}))
+		change := func(change uint16, kind int, to string) {
+			network, _ := netlink.ParseIPNet(to)
+			n.handleRoute(netlink.RouteUpdate{Type: change, Route: netlink.Route{Type: kind, Dst: network}})
+		}
+		route := func(kind int, last byte) { change(unix.RTM_NEWROUTE, kind, fmt.Sprintf("192.0.2.%d/32", last)) }
+		address := func(text string, added bool, flags int) {
+			network, _ := netlink.ParseIPNet(text)
+			n.handleAddress(netlink.AddrUpdate{LinkAddress: *network, NewAddr: added, Flags: flags})
 		}
 
 		link(up)
@@ -174,9 +172,15 @@ func TestNetworkNews(t *testing.T) {
 		link(up)
 		expect("198.51.100.0/24")
 
-		n.handle(routeMessage(t, unix.RTM_NEWADDR, unix.IfAddrmsg{Family: unix.AF_INET, Prefixlen: 28},
-			unix.RtAttr{Len: 8, Type: unix.IFA_ADDRESS}, []byte{192, 0, 2, 18}))
-		n.handle(routeMessage(t, unix.RTM_NEWROUTE, unix.RtMsg{Family: unix.AF_INET6, Type: unix.RTN_UNICAST}))
+		address("2001:db8::2/64", true, unix.IFA_F_TENTATIVE)
+		address("192.0.2.34/28", false, 0)
+		change(unix.RTM_NEWROUTE, unix.RTN_BLACKHOLE, "203.0.113.0/24")
+		expect()
+		change(unix.RTM_DELROUTE, unix.RTN_BLACKHOLE, "203.0.113.0/24")
+		expect("203.0.113.0/24")
+
+		address("192.0.2.18/28", true, 0)
+		change(unix.RTM_NEWROUTE, unix.RTN_UNICAST, "::/0")
 		route(unix.RTN_UNICAST, 1)
 		route(unix.RTN_UNICAST, 1)
 		expect("192.0.2.16/28", "::/0", "192.0.2.1/32")
@@ -185,5 +189,31 @@ func TestNetworkNews(t *testing.T) {
 			route(unix.RTN_UNICAST, last)
 		}
 		expect("any")
+	})
+}
+
+func TestASubscriptionFallsBackToASmallBufferAndStopsWithAnUpdateUnread(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ended := false
+		updates, stop, err := subscribe(func(updates chan<- int, done <-chan struct{}, force bool) error {
+			if force {
+				return unix.EPERM
+			}
+			go func() {
+				defer close(updates)
+				updates <- 1
+				updates <- 2
+				<-done
+				ended = true
+			}()
+			return nil
+		})
+		if err != nil || <-updates != 1 {
+			t.Fatalf("no update came: %v", err)
+		}
+		stop()
+		if !ended {
+			t.Error("stop returned before the subscription ended")
+		}
 	})
 }

@@ -1,12 +1,13 @@
 package events
 
 import (
+	"cmp"
 	"context"
-	"encoding/binary"
+	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/vishvananda/netlink"
@@ -50,6 +51,7 @@ func isRunning(flags uint32) bool {
 	return flags&both == both
 }
 
+// begin is called once announcements are being kept, since earlier ones may have been missed.
 func (n *network) begin() {
 	n.running = map[int]bool{}
 	for link, flags := range n.links() {
@@ -58,40 +60,79 @@ func (n *network) begin() {
 	n.notify(host.Event{Kind: host.Lost})
 }
 
-func (n *network) handle(data []byte) {
-	messages, _ := syscall.ParseNetlinkMessage(data)
-	for _, message := range messages {
-		switch message.Header.Type {
-		case unix.RTM_NEWLINK, unix.RTM_DELLINK:
-			n.handleLink(message)
-		case unix.RTM_NEWADDR:
-			var info unix.IfAddrmsg
-			// A tentative address is announced again once it can be used.
-			if decode(message, &info) && info.Flags&unix.IFA_F_TENTATIVE == 0 {
-				n.note(func() { n.networks[prefixOf(message, unix.IFA_ADDRESS, info.Family, info.Prefixlen)] = true })
+// listen handles the kernel's announcements until ctx ends, or one of the subscriptions does, as it would by overflowing.
+func (n *network) listen(ctx context.Context) error {
+	// The library skips a message that it cannot decode, which might have been about any network.
+	onError := func(error) { n.noteNetwork(netip.Prefix{}) }
+	links, stopLinks, linkErr := subscribe(func(updates chan<- netlink.LinkUpdate, done <-chan struct{}, force bool) error {
+		return netlink.LinkSubscribeWithOptions(updates, done,
+			netlink.LinkSubscribeOptions{ErrorCallback: onError, ReceiveBufferSize: receiveBuffer, ReceiveBufferForceSize: force})
+	})
+	defer stopLinks()
+	addresses, stopAddresses, addressErr := subscribe(func(updates chan<- netlink.AddrUpdate, done <-chan struct{}, force bool) error {
+		return netlink.AddrSubscribeWithOptions(updates, done,
+			netlink.AddrSubscribeOptions{ErrorCallback: onError, ReceiveBufferSize: receiveBuffer, ReceiveBufferForceSize: force})
+	})
+	defer stopAddresses()
+	routes, stopRoutes, routeErr := subscribe(func(updates chan<- netlink.RouteUpdate, done <-chan struct{}, force bool) error {
+		return netlink.RouteSubscribeWithOptions(updates, done,
+			netlink.RouteSubscribeOptions{ErrorCallback: onError, ReceiveBufferSize: receiveBuffer, ReceiveBufferForceSize: force})
+	})
+	defer stopRoutes()
+	err := cmp.Or(linkErr, addressErr, routeErr)
+	if err != nil {
+		return fmt.Errorf("cannot subscribe: %w", err)
+	}
+
+	n.begin()
+	for {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case update, open := <-links:
+			if !open {
+				return errors.New("the subscription to links has ended")
 			}
-		case unix.RTM_NEWROUTE, unix.RTM_DELROUTE:
-			var info unix.RtMsg
-			if decode(message, &info) && mayOpenAWay(message.Header.Type, info) {
-				n.note(func() { n.networks[prefixOf(message, unix.RTA_DST, info.Family, info.Dst_len)] = true })
+			n.handleLink(update)
+		case update, open := <-addresses:
+			if !open {
+				return errors.New("the subscription to addresses has ended")
 			}
+			n.handleAddress(update)
+		case update, open := <-routes:
+			if !open {
+				return errors.New("the subscription to routes has ended")
+			}
+			n.handleRoute(update)
 		}
 	}
 }
 
-// mayOpenAWay also holds for a route that goes, since it may have been hiding a better one.
-func mayOpenAWay(change uint16, route unix.RtMsg) bool {
-	barrier := route.Type == unix.RTN_UNREACHABLE || route.Type == unix.RTN_BLACKHOLE || route.Type == unix.RTN_PROHIBIT
-	return route.Flags&unix.RTM_F_CLONED == 0 && (route.Type == unix.RTN_UNICAST || barrier && change == unix.RTM_DELROUTE)
+// subscribe starts one of the library's subscriptions. stop returns once it has ended, and may also be called after an error.
+func subscribe[U any](start func(updates chan<- U, done <-chan struct{}, forceBuffer bool) error) (_ <-chan U, stop func(), _ error) {
+	updates, done := make(chan U), make(chan struct{})
+	err := start(updates, done, true)
+	if errors.Is(err, unix.EPERM) { // forcing the buffer's size needs CAP_NET_ADMIN
+		err = start(updates, done, false)
+	}
+	if err != nil {
+		return nil, func() { close(done) }, err
+	}
+	return updates, func() {
+		close(done)
+		// The library may be waiting to send, and closes the channel as it ends.
+		for open := true; open; {
+			_, open = <-updates
+		}
+	}, nil
 }
 
-func (n *network) handleLink(message syscall.NetlinkMessage) {
-	var info unix.IfInfomsg
-	if !decode(message, &info) || info.Family != unix.AF_UNSPEC { // bridges talk about their ports
+func (n *network) handleLink(update netlink.LinkUpdate) {
+	if update.Family != unix.AF_UNSPEC { // bridges talk about their ports
 		return
 	}
-	link := int(info.Index)
-	if message.Header.Type == unix.RTM_DELLINK || !isRunning(info.Flags) {
+	link := int(update.Index)
+	if update.Header.Type == unix.RTM_DELLINK || !isRunning(update.Flags) {
 		delete(n.running, link)
 	} else if !n.running[link] {
 		n.running[link] = true
@@ -99,27 +140,26 @@ func (n *network) handleLink(message syscall.NetlinkMessage) {
 	}
 }
 
-func decode(message syscall.NetlinkMessage, header any) bool {
-	_, err := binary.Decode(message.Data, binary.NativeEndian, header)
-	return err == nil
+func (n *network) handleAddress(update netlink.AddrUpdate) {
+	// A tentative address is announced again once it can be used.
+	if update.NewAddr && update.Flags&unix.IFA_F_TENTATIVE == 0 {
+		n.noteNetwork(toPrefix(&update.LinkAddress))
+	}
 }
 
-// prefixOf returns the network in an attribute. A default route has none.
-func prefixOf(message syscall.NetlinkMessage, kind uint16, family, bits uint8) netip.Prefix {
-	addr := netip.IPv4Unspecified()
-	if family == unix.AF_INET6 {
-		addr = netip.IPv6Unspecified()
+// handleRoute also notes a route that goes, since it may have been hiding a better one.
+func (n *network) handleRoute(update netlink.RouteUpdate) {
+	route := update.Route
+	rejects := route.Type == unix.RTN_UNREACHABLE || route.Type == unix.RTN_BLACKHOLE || route.Type == unix.RTN_PROHIBIT
+	unblocked := rejects && update.Type == unix.RTM_DELROUTE
+	cached := route.Flags&unix.RTM_F_CLONED != 0
+	if !cached && (route.Type == unix.RTN_UNICAST || unblocked) {
+		n.noteNetwork(toPrefix(route.Dst))
 	}
-	attributes, err := syscall.ParseNetlinkRouteAttr(&message)
-	if err != nil {
-		return netip.Prefix{}
-	}
-	for _, attribute := range attributes {
-		if attribute.Attr.Type == kind {
-			addr, _ = netip.AddrFromSlice(attribute.Value)
-		}
-	}
-	return netip.PrefixFrom(addr, int(bits)).Masked()
+}
+
+func (n *network) noteNetwork(prefix netip.Prefix) {
+	n.note(func() { n.networks[prefix] = true })
 }
 
 func (n *network) note(change func()) {
@@ -218,5 +258,5 @@ func toPrefix(network *net.IPNet) netip.Prefix {
 		return netip.Prefix{}
 	}
 	prefix, _ := netip.ParsePrefix(network.String())
-	return prefix
+	return prefix.Masked()
 }
