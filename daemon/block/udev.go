@@ -27,7 +27,7 @@ func (d *Devices) entryOf(number string) host.UdevEntry {
 	return host.UdevEntry{}
 }
 
-// UdevLags implements driver.Links. 70-lund.rules notes the sequence number, which Linux has had since 5.15.
+// UdevLags implements driver.Links. 70-lund.rules notes the device's sequence number in its entry.
 func (d *Devices) UdevLags(device string) bool {
 	entry, found := sysfs.UdevEntry(d.udevData, sysfs.Text(d.dir(device), "dev"))
 	for line := range strings.Lines(entry) {

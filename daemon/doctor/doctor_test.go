@@ -39,6 +39,7 @@ func newPatient(t *testing.T) *patient {
 	p.Put("", files{
 		"sys/module/iscsi_tcp/x": "", "sys/module/dm_multipath/x": "", "proc/sys/kernel/osrelease": "6.1.0-40-amd64\n",
 		"proc/1/ns/mnt": "-> mnt:[1]", "proc/7/ns/mnt": "-> mnt:[1]", "proc/7/exe": "-> /usr/sbin/lund",
+		"sys/block/vda/diskseq":         "1\n",
 		"etc/multipath.conf":            "",
 		"etc/iscsi/initiatorname.iscsi": "## a comment\nInitiatorName=iqn.2026-01.org.example:host\n",
 	})
@@ -169,8 +170,10 @@ func TestEachProblemIsFoundAndNoOther(t *testing.T) {
 		{both(unload, without("iscsi_tcp")), "module-missing", "iscsi_tcp"},
 		{without("iscsiadm"), "program-missing", "open-iscsi"},
 		{without("mkfs.xfs"), "no-xfsprogs", "XFS"},
-		{file("proc/sys/kernel/osrelease", "4.18.0-553.el8.x86_64"), "old-kernel", "4.18.0"},
-		{file("proc/sys/kernel/osrelease", "5.7.0"), "", ""},
+		{func(p *patient) { p.Remove("sys/block/vda/diskseq") }, "old-kernel", "6.1.0 has no disk sequence numbers"},
+		{file("proc/sys/kernel/osrelease", "5.14.0-427.el9.x86_64"), "", ""},
+		{file("sys/block/going/dev", "8:0\n"), "", ""},
+		{func(p *patient) { p.Remove("sys/block/vda") }, "", ""},
 		{session("lund", "7"), "", ""},
 		{session("default", "6"), "", ""},
 		{session("lund", "6"), "automatic-scan", "2.1.8"},

@@ -28,7 +28,8 @@ var (
 	programMissing = define("program-missing", Error, "%s is missing; it comes with %s", "install that package")
 	noXFS          = define("no-xfsprogs", Note, "mkfs.xfs is missing, so XFS cannot be made or grown", "install xfsprogs if you want XFS")
 
-	oldKernel    = define("old-kernel", Error, "Linux %s lacks calls that lund needs to mount and to bind to an interface", "use Linux 5.7 or later")
+	oldKernel = define("old-kernel", Error, "Linux %s has no disk sequence numbers (DISKSEQ), so lund cannot tell a new device's udev links from an old one's",
+		"use Linux 5.15 or later, or a kernel with that feature backported")
 	noManualScan = define("no-manual-scan", Warning, "open-iscsi %s scans every LUN at login, unless your distribution has mended that",
 		"use open-iscsi 2.0.875 or later")
 	loginHangs = define("login-hangs", Warning, "open-iscsi %s does not answer lund's logins, which costs each up to a second",

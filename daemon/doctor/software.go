@@ -77,14 +77,24 @@ func (e *exam) versionOf(ctx context.Context, program, flag string) version {
 	return parseVersion(out)
 }
 
+// lacksDiskSequenceNumbers looks for the feature and not at the version, since distributions backport it.
+// A kernel that has it gives every disk the attribute. A host with no block device yet cannot show either.
+func (e *exam) lacksDiskSequenceNumbers() bool {
+	disks, _ := sysfs.List(e.path("sys/block"))
+	numbered := func(disk string) bool { return sysfs.Number(e.path("sys/block", disk, "diskseq")) != 0 }
+	return len(disks) > 0 && !slices.ContainsFunc(disks, numbered)
+}
+
 func (e *exam) versions(ctx context.Context) string {
 	kernel := parseVersion(sysfs.Text(e.path("proc/sys/kernel/osrelease")))
+	if e.lacksDiskSequenceNumbers() {
+		e.report(oldKernel, kernel)
+	}
 	iscsi, multipath := e.versionOf(ctx, "iscsiadm", "--version"), e.versionOf(ctx, "multipath", "-h")
 	for _, fault := range []struct {
 		of, from, mended version
 		problem
 	}{
-		{kernel, version{0}, version{5, 7}, oldKernel},
 		{iscsi, version{0}, version{2, 0, 875}, noManualScan},
 		{iscsi, version{2, 1, 10}, version{2, 1, 11}, loginHangs},
 		{multipath, version{0}, version{0, 9, 2}, multipathCVE},
