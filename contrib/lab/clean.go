@@ -46,96 +46,128 @@ func asError(leftovers []string) error {
 var wwidPattern = regexp.MustCompile(`\b3[0-9a-f]{32}\b`)
 
 // Leftovers lists what the host has of a target, or of any target if t is nil.
-// Each line starts with its kind: session, disk, map, gate, node, iface, record, link, marker or drop-in.
+// Each line starts with its kind: session, disk, map, barrier, node, iface, record, link, marker or drop-in.
 func (h *Host) Leftovers(t AnyTarget) []string {
 	h.t.Helper()
-	var iqn string
-	var wwids []string
+	l := &leftovers{others: map[string]bool{}}
 	if t != nil {
-		iqn, wwids = t.identity()
+		var iqn string
+		iqn, l.wwids = t.identity()
+		l.iqn = regexp.MustCompile(`(?i)` + regexp.QuoteMeta(iqn) + `($|[^\w.:-])`)
 	}
-	name := regexp.MustCompile(`(?i)` + regexp.QuoteMeta(iqn) + `($|[^\w.:-])`)
-	names := func(text string) bool { return t == nil || name.MatchString(text) }
-	serves := func(wwid string) bool { return t == nil || slices.Contains(wwids, wwid) }
+	l.findDevices(h)
+	l.findFiles(h)
+	l.findSettings(h)
+	return l.lines
+}
 
-	var left []string
-	add := func(kind string, what any) { left = append(left, fmt.Sprintf("%s %+v", kind, what)) }
-	// Ifaces, links and some markers do not name their target: they are leftovers unless another target accounts for them.
-	others := map[string]bool{}
+// leftovers is a search for what a host has of a target.
+type leftovers struct {
+	iqn   *regexp.Regexp // nil for any target
+	wwids []string
+	// others has the ifaces, sessions and devices of other targets. Ifaces, links and some markers
+	// do not name their target: they are leftovers unless another target accounts for them.
+	others map[string]bool
+	lines  []string
+}
 
+func (l *leftovers) names(text string) bool { return l.iqn == nil || l.iqn.MatchString(text) }
+
+func (l *leftovers) serves(wwid string) bool { return l.iqn == nil || slices.Contains(l.wwids, wwid) }
+
+func (l *leftovers) add(kind string, what any) {
+	l.lines = append(l.lines, fmt.Sprintf("%s %+v", kind, what))
+}
+
+// findDevices must come first, since it fills others.
+func (l *leftovers) findDevices(h *Host) {
+	h.t.Helper()
 	for _, s := range h.Sessions("") {
-		if names(s.Target) {
-			add("session", s)
+		if l.names(s.Target) {
+			l.add("session", s)
 		} else {
-			others[s.Iface], others[fmt.Sprint("session", s.ID)] = true, true
+			l.others[s.Iface], l.others[fmt.Sprint("session", s.ID)] = true, true
 		}
 	}
 	for _, f := range h.Glob("/sys/block/sd*/device/wwid") {
 		device := "/dev/" + strings.Split(f.Path, "/")[3]
-		if serves(strings.Replace(strings.TrimSpace(f.Data), "naa.", "3", 1)) {
-			add("disk", device)
+		if l.serves(strings.Replace(strings.TrimSpace(f.Data), "naa.", "3", 1)) {
+			l.add("disk", device)
 		} else {
-			others[device] = true
+			l.others[device] = true
 		}
 	}
 	addMapped := func(kind string, devices map[string]Map) {
 		for wwid, m := range devices {
-			if serves(wwid) {
-				add(kind, m)
+			if l.serves(wwid) {
+				l.add(kind, m)
 			} else {
-				others[m.Device] = true
+				l.others[m.Device] = true
 			}
 		}
 	}
 	addMapped("map", h.Maps())
-	addMapped("gate", h.Gates())
+	addMapped("barrier", h.Barriers())
+}
+
+func (l *leftovers) findFiles(h *Host) {
+	h.t.Helper()
 	database := h.ISCSIDatabase()
 	for _, f := range h.Glob(database+"/nodes/*", database+"/send_targets/*") {
-		if names(f.Path) || strings.Contains(f.Path, "send_targets") {
-			add("node", f.Path)
+		if l.names(f.Path) || strings.Contains(f.Path, "send_targets") {
+			l.add("node", f.Path)
 		}
 	}
 	// lund keeps its ifaces in both places, whichever of them open-iscsi reads.
 	for _, f := range h.Glob("/etc/iscsi/ifaces/lund*", "/var/lib/iscsi/ifaces/lund*") {
-		if !others[path.Base(f.Path)] {
-			add("iface", f.Path)
+		if !l.others[path.Base(f.Path)] {
+			l.add("iface", f.Path)
 		}
 	}
 	for _, f := range h.Glob("/var/lib/lund/volumes/*") {
-		if names(f.Data) {
-			add("record", f.Path)
+		if l.names(f.Data) {
+			l.add("record", f.Path)
 		}
 	}
 	for _, f := range h.Glob("/dev/lund/*") {
-		if !others[f.Real] {
-			add("link", f.Path)
+		if !l.others[f.Real] {
+			l.add("link", f.Path)
 		}
 	}
+}
+
+// findSettings finds what lund has told udev and multipathd.
+func (l *leftovers) findSettings(h *Host) {
+	h.t.Helper()
 	for _, f := range h.Glob("/run/lund/gated/*", "/run/lund/hints/*") {
 		session, _, _ := strings.Cut(path.Base(f.Path), "-")
-		if wwid := wwidPattern.FindString(f.Path + " " + f.Data); wwid == "" && !others[session] || wwid != "" && serves(wwid) {
-			add("marker", f.Path)
+		wwid := wwidPattern.FindString(f.Path + " " + f.Data)
+		left := !l.others[session]
+		if wwid != "" {
+			left = l.serves(wwid)
+		}
+		if left {
+			l.add("marker", f.Path)
 		}
 	}
 	for _, f := range h.Glob("/etc/multipath/conf.d/lund.conf") {
 		for _, wwid := range wwidPattern.FindAllString(f.Data, -1) {
-			if serves(wwid) {
-				add("drop-in", wwid)
+			if l.serves(wwid) {
+				l.add("drop-in", wwid)
 			}
 		}
 	}
-	return left
 }
 
 // sweep readies the host for the next scene. lund must remove its own volumes; what a scene made by hand is removed by hand.
-// Only lund makes gates and markers, so one that is left fails the scene.
+// Only lund makes barriers and markers, so one that is left fails the scene.
 func (h *Host) sweep() {
 	if h.scene.lab.deb != nil && len(h.Glob("/var/lib/lund/volumes/*")) > 0 {
 		h.detachAll()
 	}
 	// With no record left, an immutable mount point would stay so for good.
-	sealed := h.Glob("/var/lib/lund/sealed/*")
-	if h.scene.lab.deb != nil && len(sealed) > 0 {
+	immutable := h.Glob("/var/lib/lund/sealed/*")
+	if h.scene.lab.deb != nil && len(immutable) > 0 {
 		h.scene.Until("no mount point of "+h.guest.name+" to be immutable", func() bool { return len(h.Glob("/var/lib/lund/sealed/*")) == 0 })
 	}
 	if len(h.Leftovers(nil)) == 0 {

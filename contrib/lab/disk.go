@@ -34,7 +34,8 @@ type Disk struct {
 func (s *Scene) NewDisk(spec DiskSpec) *Disk {
 	s.t.Helper()
 	d := s.newBackingFile(spec.Size)
-	if d.Serial = spec.Serial; d.Serial == "" {
+	d.Serial = spec.Serial
+	if d.Serial == "" {
 		d.Serial = fmt.Sprintf("d15c%021x", s.lab.next())
 	}
 	d.WWID = "36001405" + d.Serial

@@ -64,22 +64,27 @@ func (l *Lab) start(opts Options) error {
 	if err != nil {
 		return err
 	}
-	if l.release, err = ChosenRelease(); err != nil {
+	l.release, err = ChosenRelease()
+	if err != nil {
 		return err
 	}
 	l.dir, l.devices = filepath.Join(cache, "run"), opts.Devices
 	if !opts.Bare {
-		if l.deb, err = readPackage(); err != nil {
+		l.deb, err = readPackage()
+		if err != nil {
 			return err
 		}
 	}
-	if l.agent, err = Build(module + "/contrib/lab/agent"); err != nil {
+	l.agent, err = Build(module + "/contrib/lab/agent")
+	if err != nil {
 		return err
 	}
-	if l.lock, err = lock(filepath.Join(cache, "lock")); err != nil {
+	l.lock, err = lock(filepath.Join(cache, "lock"))
+	if err != nil {
 		return err
 	}
-	if l.image, err = image(cache, l.release, opts.Packages); err != nil {
+	l.image, err = image(cache, l.release, opts.Packages)
+	if err != nil {
 		return err
 	}
 	if err := errors.Join(os.RemoveAll(l.dir), os.Mkdir(l.dir, 0o700)); err != nil {
@@ -98,7 +103,8 @@ func (l *Lab) Close() {
 }
 
 func (l *Lab) discardGuests() {
-	if l.discardSecond(); l.main != nil {
+	l.discardSecond()
+	if l.main != nil {
 		l.main.discard()
 		l.main = nil
 	}

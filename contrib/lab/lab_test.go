@@ -92,7 +92,7 @@ func TestCleanCheckSeesEveryKindOfLeftover(t *testing.T) {
 	h.Must("dmsetup", "create", "lund-"+wwid, "--uuid", "lund-"+wwid, "--table", "0 2048 linear "+h.Maps()[wwid].Device+" 0")
 	s.Defer(func() { h.Must("dmsetup", "remove", "--retry", "lund-"+wwid) })
 	h.WriteFile("/run/lund/gated/"+wwid, "", 0o644)
-	h.Shell(`mkdir -p /dev/lund; ln -s "$1" /dev/lund/v`, h.Gates()[wwid].Device)
+	h.Shell(`mkdir -p /dev/lund; ln -s "$1" /dev/lund/v`, h.Barriers()[wwid].Device)
 	s.Defer(func() { h.RemoveFile("/dev/lund/v") })
 	h.CheckClean(other)
 	h.WriteFile(h.ISCSIDatabase()+"/ifaces/lund-x", "iface.transport_name = tcp\n", 0o600)
@@ -101,7 +101,7 @@ func TestCleanCheckSeesEveryKindOfLeftover(t *testing.T) {
 	for _, line := range h.Leftovers(target) {
 		kinds = append(kinds, strings.Fields(line)[0])
 	}
-	equal(t, "leftovers", strings.Join(kinds, " "), "session disk map gate node iface record link marker drop-in")
+	equal(t, "leftovers", strings.Join(kinds, " "), "session disk map barrier node iface record link marker drop-in")
 	equal(t, "sessions on the target", target.SessionCount(), 1)
 	equal(t, "logged in", fmt.Sprint(target.LoggedIn(lab.Portal1), target.LoggedIn(lab.Portal2)), "["+h.Initiator()+"] []")
 }

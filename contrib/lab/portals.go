@@ -80,9 +80,9 @@ type StallingPortal struct {
 func (s *Scene) NewStallingPortal(behind string) *StallingPortal {
 	s.t.Helper()
 	p := &StallingPortal{Portal: s.withPort(behind, fmt.Sprint(10000+s.lab.next())), scene: s}
-	s.Host.call("StartGate", wire.Gate{Listen: p.Portal, Forward: behind}, &p.id)
+	s.Host.call("StartRelay", wire.Relay{Listen: p.Portal, Forward: behind}, &p.id)
 	s.faults.add(p.Release)
-	s.array.add(func() { s.Host.call("RemoveBarrier", p.id, nil) })
+	s.array.add(func() { s.Host.call("RemoveRelay", p.id, nil) })
 	return p
 }
 
@@ -90,7 +90,7 @@ func (s *Scene) NewStallingPortal(behind string) *StallingPortal {
 func (p *StallingPortal) Connections() int {
 	p.scene.t.Helper()
 	var n int
-	p.scene.Host.call("GateAccepted", p.id, &n)
+	p.scene.Host.call("RelayAccepted", p.id, &n)
 	return n
 }
 
@@ -103,7 +103,7 @@ func (p *StallingPortal) WaitForLogin() {
 // Release lets waiting and later logins through.
 func (p *StallingPortal) Release() {
 	p.scene.t.Helper()
-	p.scene.Host.call("ResumeBarrier", p.id, nil)
+	p.scene.Host.call("OpenRelay", p.id, nil)
 }
 
 func (s *Scene) split(portal string) (address, port string) {

@@ -87,7 +87,7 @@ func (h *Host) SessionIDs(iqn string) []int {
 	return ids
 }
 
-// Map is a multipath map, or the gate on one, as a host's kernel shows it.
+// Map is a multipath map, or the barrier on one, as a host's kernel shows it.
 type Map struct {
 	WWID   string
 	Device string   // such as "/dev/dm-0"
@@ -100,8 +100,8 @@ func (h *Host) Maps() map[string]Map {
 	return h.mapped("mpath-")
 }
 
-// Gates returns the devices that lund has put on the maps of exclusive volumes, by WWID.
-func (h *Host) Gates() map[string]Map {
+// Barriers returns the devices that lund has put on the maps of exclusive volumes, by WWID.
+func (h *Host) Barriers() map[string]Map {
 	h.t.Helper()
 	return h.mapped("lund-")
 }

@@ -107,11 +107,11 @@ func (f family) byNumber(number string) string {
 	return ""
 }
 
-// family finds the devices that exist, their partitions, and if asked their multipath maps and gates.
+// family finds the devices that exist, their partitions, and if asked their multipath maps and write barriers.
 func (d *Devices) family(devices []string, withMaps bool) family {
 	var found family
-	var visit func(name string)
-	visit = func(name string) {
+	var add func(name string)
+	add = func(name string) {
 		if !sysfs.PlainWord(name) || found.hasName(name) {
 			return
 		}
@@ -131,18 +131,19 @@ func (d *Devices) family(devices []string, withMaps bool) family {
 		entries, _ := sysfs.List(dir)
 		for _, entry := range entries {
 			if strings.HasPrefix(entry, name) && sysfs.Inode(dir, entry, "partition") != 0 {
-				visit(entry)
+				add(entry)
 			}
 		}
 		for _, holder := range m.holders {
 			uuid := sysfs.Text(d.dir(holder), "dm/uuid")
-			if devmapper.IsPartition(uuid) || withMaps && (strings.HasPrefix(uuid, devmapper.MapPrefix) || strings.HasPrefix(uuid, devmapper.GatePrefix)) {
-				visit(holder)
+			mapOrBarrier := strings.HasPrefix(uuid, devmapper.MapPrefix) || strings.HasPrefix(uuid, devmapper.BarrierPrefix)
+			if devmapper.IsPartition(uuid) || (withMaps && mapOrBarrier) {
+				add(holder)
 			}
 		}
 	}
 	for _, device := range devices {
-		visit(device)
+		add(device)
 	}
 	return found
 }
@@ -164,7 +165,7 @@ func (d *Devices) each(device string, use func(fd int) error) error {
 	return nil
 }
 
-// key names a device for the gate, so that a stuck call does not hold up its successor.
+// key names a device for the blocking.Caller, so that a stuck call does not hold up its successor.
 func (d *Devices) key(action, device string) string {
 	return fmt.Sprint(action, " ", device, " ", sysfs.Inode(d.dir(device)))
 }

@@ -56,7 +56,8 @@ func (m *machine) process(pid int, comm, cgroup, device string) {
 func (m *machine) wantUsers(t *testing.T, device string, want ...string) {
 	t.Helper()
 	got, err := m.Users(t.Context(), []string{device})
-	if slices.Sort(got); err != nil || !slices.Equal(got, want) {
+	slices.Sort(got)
+	if err != nil || !slices.Equal(got, want) {
 		t.Errorf("got %q, %v\nwant %q", got, err, want)
 	}
 }

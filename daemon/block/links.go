@@ -21,7 +21,7 @@ func (d *Devices) LinkPath(name string) string {
 func (d *Devices) Linked(name string) string { return d.DeviceAt(d.LinkPath(name)) }
 
 var linkPrefixes = map[host.DeviceKind]string{
-	host.PlainDisk: "scsi-", host.MultipathMap: "dm-uuid-" + devmapper.MapPrefix, host.WriteBarrier: "dm-uuid-" + devmapper.GatePrefix,
+	host.PlainDisk: "scsi-", host.MultipathMap: "dm-uuid-" + devmapper.MapPrefix, host.WriteBarrier: "dm-uuid-" + devmapper.BarrierPrefix,
 }
 
 // Link implements driver.Links.

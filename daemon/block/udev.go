@@ -47,6 +47,8 @@ func (d *Devices) AwaitRemoval(ctx context.Context, wwid string, entry host.Udev
 	}
 	return blocking.Until(ctx, limit, func() bool {
 		dropped := entry != host.UdevEntry{} && d.entryOf(entry.Number) != entry
-		return !exists(d.udevData, "../queue") || dropped && !exists(d.dev, "disk/by-id", linkPrefixes[host.MultipathMap]+wwid)
+		removed := dropped && !exists(d.dev, "disk/by-id", linkPrefixes[host.MultipathMap]+wwid)
+		idle := !exists(d.udevData, "../queue")
+		return removed || idle
 	})
 }

@@ -36,7 +36,11 @@ func (d *Devices) Users(ctx context.Context, devices []string) ([]string, error)
 		case err != nil || len(found.users) > 0:
 			return found.users, err
 		case open == "", found.probed && time.Since(began) < slowProbeTime:
-			if blocking.Until(ctx, sysfs.UdevProbeTime, func() bool { open = d.openMap(d.family(devices, true)); return open == "" }) {
+			closed := blocking.Until(ctx, sysfs.UdevProbeTime, func() bool {
+				open = d.openMap(d.family(devices, true))
+				return open == ""
+			})
+			if closed {
 				return nil, nil
 			}
 		case found.probed:
@@ -82,7 +86,8 @@ func (d *Devices) users(ctx context.Context, f family) (found use, _ error) {
 
 	// Only device-mapper says how often a device is open.
 	if d.openMap(f) != "" || slices.ContainsFunc(f, func(m member) bool { return m.uuid == "" }) {
-		if found, err = d.processes(ctx, f, seen); err != nil {
+		found, err = d.processes(ctx, f, seen)
+		if err != nil {
 			return found, err
 		}
 		users = slices.Concat(users, d.swaps(f), d.loops(f), found.users)

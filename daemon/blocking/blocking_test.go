@@ -69,7 +69,11 @@ func TestStuckCallCostsOneGoroutineAndDelaysNoOther(t *testing.T) {
 		stuck := make(chan struct{})
 		for range 3 {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
-			err := caller.Do(ctx, "sda", func() error { started.Add(1); <-stuck; return nil })
+			err := caller.Do(ctx, "sda", func() error {
+				started.Add(1)
+				<-stuck
+				return nil
+			})
 			cancel()
 			if !errors.Is(err, context.DeadlineExceeded) {
 				t.Errorf("got %v", err)

@@ -18,8 +18,8 @@ import (
 // MapPrefix comes before the WWID in the UUID of a multipath map.
 const MapPrefix = "mpath-"
 
-// GatePrefix comes before the WWID in the name and the UUID of an exclusive volume's gate.
-const GatePrefix = "lund-"
+// BarrierPrefix comes before the WWID in the name and the UUID of an exclusive volume's write barrier.
+const BarrierPrefix = "lund-"
 
 var partitionUUID = regexp.MustCompile(`^part[0-9]+-`)
 
@@ -121,7 +121,8 @@ func (c Control) Swap(uuid string, table Device) error {
 	if _, _, err := c.call(unix.DM_TABLE_LOAD, uuid, header, slices.Concat(spec, []byte(table.Params), []byte{0})); err != nil {
 		return err
 	}
-	if err = c.resume(uuid, table.Announce); err != nil {
+	err = c.resume(uuid, table.Announce)
+	if err != nil {
 		// Or anybody's next resume would bring the table in.
 		_, _, _ = c.call(unix.DM_TABLE_CLEAR, uuid, unix.DmIoctl{}, nil)
 	}

@@ -99,7 +99,12 @@ func Examine(ctx context.Context, m Machine) []Finding {
 			e := &exam{Machine: m, check: check.name, units: units, known: known}
 			if check.needsRoot && !m.Privileged {
 				e.report(notRoot)
-			} else if seen := check.run(e, ctx); !slices.ContainsFunc(e.findings, func(f Finding) bool { return f.Verdict != Note }) {
+				results[i] = e.findings
+				return
+			}
+			seen := check.run(e, ctx)
+			hasFault := slices.ContainsFunc(e.findings, func(f Finding) bool { return f.Verdict != Note })
+			if !hasFault {
 				e.findings = slices.Insert(e.findings, 0, Finding{Check: check.name, Verdict: OK, Detail: seen})
 			}
 			results[i] = e.findings

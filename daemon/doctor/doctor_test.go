@@ -112,7 +112,8 @@ func (p *patient) examine() (codes []string, text string) {
 	})
 	var checked []string
 	for _, f := range findings {
-		if checked = append(checked, f.Check); f.Verdict != OK {
+		checked = append(checked, f.Check)
+		if f.Verdict != OK {
 			codes, text = append(codes, f.Code), text+f.Detail+"\n"
 		}
 		if f.Detail == "" || strings.Contains(f.Detail+f.Advice, "%") || (f.Advice == "") != (f.Verdict == OK) {
@@ -144,7 +145,12 @@ func session(iface, creator string) func(*patient) {
 	}
 }
 
-func both(a, b func(*patient)) func(*patient) { return func(p *patient) { a(p); b(p) } }
+func both(a, b func(*patient)) func(*patient) {
+	return func(p *patient) {
+		a(p)
+		b(p)
+	}
+}
 
 func TestEachProblemIsFoundAndNoOther(t *testing.T) {
 	const name, everyDevice = "etc/iscsi/initiatorname.iscsi", "device {\nvendor \".*\"\nproduct \".*\"\n}"

@@ -53,7 +53,8 @@ func reach(ctx context.Context, initiator *iscsi.Initiator, portal volume.Portal
 	}
 	addrs, err := initiator.Resolve(ctx, portal.Host)
 	for _, addr := range addrs {
-		if err = initiator.Reach(ctx, netip.AddrPortFrom(addr, portal.Port), iface); err == nil {
+		err = initiator.Reach(ctx, netip.AddrPortFrom(addr, portal.Port), iface)
+		if err == nil {
 			break
 		}
 	}
@@ -63,6 +64,10 @@ func reach(ctx context.Context, initiator *iscsi.Initiator, portal volume.Portal
 func hasRoom(dir string) bool {
 	const enough = 64 << 10
 	var fs unix.Statfs_t
-	return unix.Statfs(dir, &fs) != nil || // lund makes it
-		fs.Bfree*uint64(fs.Bsize) >= enough && (fs.Ffree > 0 || fs.Files == 0) && fs.Flags&unix.ST_RDONLY == 0
+	if unix.Statfs(dir, &fs) != nil {
+		return true // lund makes it
+	}
+	hasBlocks := fs.Bfree*uint64(fs.Bsize) >= enough
+	hasInodes := fs.Ffree > 0 || fs.Files == 0
+	return hasBlocks && hasInodes && fs.Flags&unix.ST_RDONLY == 0
 }

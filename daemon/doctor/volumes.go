@@ -32,7 +32,8 @@ func (m Machine) learn() (k knowledge) {
 	dir := m.path(config.Dir)
 	settings, err := config.Read(config.SettingsFile(dir))
 	declared, problems := config.Volumes(config.VolumesDir(dir), settings.Defaults)
-	if k.problems = problems; err != nil {
+	k.problems = problems
+	if err != nil {
 		k.problems = append([]error{err}, problems...)
 	}
 	k.replacements, k.declared = settings.Replacements, len(declared.Specs)
@@ -41,8 +42,11 @@ func (m Machine) learn() (k knowledge) {
 	k.problems = append(k.problems, config.Refusals(declared, stored)...)
 	recorded := map[string]bool{}
 	for _, rec := range stored {
-		if spec := rec.Spec; !rec.Probe {
-			spec.WWID, spec.Portals, recorded[spec.Name] = rec.LUN.WWID, slices.Concat(spec.Portals, rec.LUN.Discovered), true
+		if !rec.Probe {
+			spec := rec.Spec
+			spec.WWID = rec.LUN.WWID
+			spec.Portals = slices.Concat(spec.Portals, rec.LUN.Discovered)
+			recorded[spec.Name] = true
 			k.volumes = append(k.volumes, knownVolume{spec, rec.Phase == records.Dormant})
 		}
 	}
@@ -114,7 +118,8 @@ func (e *exam) portals(ctx context.Context) string {
 	users := map[way][]string{}
 	for _, v := range k.volumes {
 		for _, w := range k.waysTo(v) {
-			if users[w] = append(users[w], v.Name); len(users[w]) == 1 {
+			users[w] = append(users[w], v.Name)
+			if len(users[w]) == 1 {
 				ways = append(ways, w)
 			}
 		}
@@ -124,12 +129,16 @@ func (e *exam) portals(ctx context.Context) string {
 	var tries sync.WaitGroup
 	for i, w := range ways {
 		turns <- struct{}{}
-		tries.Go(func() { errs[i] = e.Reach(ctx, w.portal, w.iface); <-turns })
+		tries.Go(func() {
+			errs[i] = e.Reach(ctx, w.portal, w.iface)
+			<-turns
+		})
 	}
 	tries.Wait()
 	answers := map[way]bool{}
 	for i, w := range ways {
-		if answers[w] = errs[i] == nil; !answers[w] {
+		answers[w] = errs[i] == nil
+		if !answers[w] {
 			e.report(portalDown, w, some(users[w]), errs[i])
 		}
 	}

@@ -70,7 +70,8 @@ func TestUevents(t *testing.T) {
 		header := []byte(strings.Repeat("\xff", 40))
 		copy(header, "libudev\x00")
 		binary.NativeEndian.PutUint32(header[16:], 40)
-		if u.handle(append(header, pairs...)); !strings.Contains(text, "SUBSYSTEM=block") {
+		u.handle(append(header, pairs...))
+		if !strings.Contains(text, "SUBSYSTEM=block") {
 			want = nil
 		}
 		r.want(t, want...)
@@ -119,7 +120,10 @@ func TestEveryGapIsReported(t *testing.T) {
 			cancel()
 			failures <- unix.EBADF
 		}()
-		open := func() (socket, error) { opened++; return failures, nil }
+		open := func() (socket, error) {
+			opened++
+			return failures, nil
+		}
 		u := &uevents{notify: r.notify, relist: func(int) {}}
 		follow(ctx, slog.New(slog.DiscardHandler), func() error { return u.listen(ctx, open) })
 		lost := host.Event{Kind: host.Lost}

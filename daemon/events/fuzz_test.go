@@ -14,7 +14,8 @@ func FuzzAUeventOnlyWakes(f *testing.F) {
 	f.Fuzz(func(t *testing.T, message []byte) {
 		events := 0
 		u := &uevents{sys: sys, relist: func(int) {}, notify: func(event host.Event) {
-			if events++; events > 2 || event.Kind == host.Lost || event.Session < 0 {
+			events++
+			if events > 2 || event.Kind == host.Lost || event.Session < 0 {
 				t.Errorf("event %d is %+v", events, event)
 			}
 		}}

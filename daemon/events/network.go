@@ -197,7 +197,8 @@ func (n *network) run(ctx context.Context) {
 				}
 			}
 		}
-		if storm = storm || len(networks) > stormSize; storm || networks[netip.Prefix{}] {
+		storm = storm || len(networks) > stormSize
+		if storm || networks[netip.Prefix{}] {
 			networks = map[netip.Prefix]bool{{}: true}
 		}
 		for prefix := range networks {

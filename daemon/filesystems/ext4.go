@@ -37,7 +37,7 @@ func ext4Mark(start []byte) Mark {
 
 	// Neither half would do alone: a full e2fsck resets the count, and the time is in whole seconds.
 	id := fmt.Sprintf("%d@%d", le.Uint16(super[ext4MountCount:]), le.Uint32(super[ext4MountTime:]))
-	return Mark{Mounted: needsRecovery || !hasJournal && !clean, ID: id}
+	return Mark{Mounted: needsRecovery || (!hasJournal && !clean), ID: id}
 }
 
 func ext4IsJournalled(super []byte) bool {

@@ -174,7 +174,7 @@ func signature(ctx context.Context, path string) string {
 // withSignature lets blkid object, as it would to a RAID member that begins like a filesystem.
 // Its silence counts for nothing: it is just as silent when it cannot read.
 func withSignature(content host.Content, name string) host.Content {
-	agrees := name == content.FS || content.FS == volume.Ext4 && slices.Contains([]string{"ext2", "ext3"}, name)
+	agrees := name == content.FS || (content.FS == volume.Ext4 && slices.Contains([]string{"ext2", "ext3"}, name))
 	if name == "" || agrees {
 		return content
 	}

@@ -148,7 +148,7 @@ func TestKernelMarkFollowsMountsAndCrashes(t *testing.T) {
 
 			id := d.mount(0, c.options...)
 			first := d.mark("after the mount", true)
-			if first.ID == fresh.ID || c.fs == volume.XFS && first.ID != id {
+			if first.ID == fresh.ID || (c.fs == volume.XFS && first.ID != id) {
 				t.Fatalf("the ID went from %q to %q, and markMounted was given %q", fresh.ID, first.ID, id)
 			}
 			shell(t, `echo data >"$1/file"; sync --file-system "$1"`, d.directory)

@@ -228,7 +228,8 @@ func (f *Filesystems) makeWritable(device string) error {
 		}
 		config, err := unix.Fspick(unix.AT_FDCWD, directory, unix.FSPICK_CLOEXEC|unix.FSPICK_SYMLINK_NOFOLLOW)
 		if err == nil {
-			if err = unix.FsconfigSetFlag(config, "rw"); err == nil {
+			err = unix.FsconfigSetFlag(config, "rw")
+			if err == nil {
 				err = unix.FsconfigReconfigure(config)
 			}
 			sysfs.Close(config)

@@ -18,8 +18,9 @@ import (
 
 func TestMountPoints(t *testing.T) {
 	root, err := filepath.EvalSymlinks(t.TempDir())
-	if err = errors.Join(err, os.Mkdir(root+"/empty", 0o700), os.Mkdir(root+"/full", 0o700), os.Symlink("empty", root+"/link"),
-		os.WriteFile(root+"/full/data", []byte("x"), 0o600), os.WriteFile(root+"/file", nil, 0o600)); err != nil {
+	err = errors.Join(err, os.Mkdir(root+"/empty", 0o700), os.Mkdir(root+"/full", 0o700), os.Symlink("empty", root+"/link"),
+		os.WriteFile(root+"/full/data", []byte("x"), 0o600), os.WriteFile(root+"/file", nil, 0o600))
+	if err != nil {
 		t.Fatal(err)
 	}
 	for _, c := range []struct {

@@ -76,7 +76,8 @@ func step(dir int, name string, kind uint32, create bool) (int, error) {
 		return 0, err
 	}
 	var stat unix.Stat_t
-	switch err = unix.Fstat(fd, &stat); {
+	err = unix.Fstat(fd, &stat)
+	switch {
 	case err != nil:
 	case stat.Mode&unix.S_IFMT == kind:
 		return fd, nil

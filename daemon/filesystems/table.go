@@ -26,7 +26,7 @@ const mountTable = "/proc/self/mountinfo"
 // Filesystems implements driver.Mounter and driver.MountPoints.
 type Filesystems struct {
 	sys, dev string
-	markers  string // the directory that says which mount points lund has sealed
+	markers  string // the directory that says which mount points lund has made immutable
 	kernel   blocking.Caller
 
 	// A Kubernetes node has thousands of mounts, so the table is parsed only when it has changed.
@@ -45,7 +45,7 @@ var (
 // New returns the machine's filesystems.
 func New() (*Filesystems, error) {
 	changes, err := openChanges()
-	return &Filesystems{sys: "/sys", dev: "/dev", markers: sealMarkers, changes: changes, counters: map[string]ioCounters{}}, err
+	return &Filesystems{sys: "/sys", dev: "/dev", markers: immutableMarkers, changes: changes, counters: map[string]ioCounters{}}, err
 }
 
 // changes is a descriptor that tells, once each time, that the mount table has changed. It is
@@ -115,12 +115,14 @@ func (f *Filesystems) describe(m *mountinfo.Info) host.Mounted {
 	switch {
 	case m.FSType == "devtmpfs" && m.Root != "/":
 		name, deleted := strings.CutSuffix(m.Root[1:], "//deleted")
-		if mounted.FS, mounted.Source, mounted.Orphan = "", "/dev/"+sysfs.Tidy(name), deleted; !deleted {
+		mounted.FS, mounted.Source, mounted.Orphan = "", "/dev/"+sysfs.Tidy(name), deleted
+		if !deleted {
 			mounted.Device = name
 		}
 	case m.Major != 0 && m.Root == "/": // not someone's bind mount of a subdirectory
 		link, err := os.Readlink(fmt.Sprintf("%s/dev/block/%d:%d", f.sys, m.Major, m.Minor))
-		if mounted.Orphan = err != nil; err == nil {
+		mounted.Orphan = err != nil
+		if err == nil {
 			mounted.Device = filepath.Base(link)
 		}
 	}

@@ -31,7 +31,8 @@ func (f *Filesystems) usersOf(directory string) string {
 		return ""
 	}
 	const most = 8
-	if slices.Sort(users); len(users) > most {
+	slices.Sort(users)
+	if len(users) > most {
 		users = append(users[:most], "others")
 	}
 	return " by " + strings.Join(users, ", ")

@@ -1,8 +1,8 @@
 // Package guard keeps writes off the wrong disk while lund is stopped.
 //
-// multipathd reinstates a path as soon as anything answers there. While lund runs, it holds a path
-// that has been away until the target has confirmed the WWID. The guard does that, and scans again
-// for a disk that a hold has deleted. It makes no other repair.
+// multipathd reinstates a path as soon as anything answers there. While lund runs, it fails a path
+// that has been away, and reinstates it once the target has confirmed the WWID. The guard does the same,
+// and scans again for a disk that FailPath has deleted. It makes no other repair.
 package guard
 
 import (
@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// retryInterval is how often a held path is looked at when no event comes.
+	// retryInterval is how often a failed path is looked at when no event comes.
 	retryInterval = time.Second
 	// commandLimit outlasts the 15 s or so in which the kernel gives up on a dead connection.
 	commandLimit = 30 * time.Second
@@ -25,7 +25,7 @@ const (
 	anotherDisk = "a path has returned with another disk, and stays out of use until lund is started"
 )
 
-// Host is the part of host.Host that the guard uses.
+// Host is the part of the drivers that the guard uses.
 type Host interface {
 	BootID() string
 	Watch(ctx context.Context, notify func(host.Event))
@@ -55,7 +55,7 @@ func New(h Host, stored []records.Record, log *slog.Logger) *Guard {
 		if hasMap {
 			g.volumes = append(g.volumes, &guarded{
 				host: h, rec: rec, log: log.With("volume", rec.Spec.Name),
-				wakeUp: make(chan struct{}, 1), held: map[uint64]bool{}, refused: map[records.Path]bool{},
+				wakeUp: make(chan struct{}, 1), failed: map[uint64]bool{}, refused: map[records.Path]bool{},
 			})
 		}
 	}
@@ -65,7 +65,7 @@ func New(h Host, stored []records.Record, log *slog.Logger) *Guard {
 // Volumes is the number of volumes that it guards.
 func (g *Guard) Volumes() int { return len(g.volumes) }
 
-// Run guards the volumes until ctx ends. It leaves its holds in place, for lund to take over.
+// Run guards the volumes until ctx ends. It leaves the paths that it has failed as they are, for lund to take over.
 func (g *Guard) Run(ctx context.Context) {
 	var group sync.WaitGroup
 	for _, v := range g.volumes {
@@ -84,8 +84,8 @@ func (g *Guard) Run(ctx context.Context) {
 func (g *Guard) Release(ctx context.Context) {
 	for _, v := range g.volumes {
 		for _, p := range v.paths() {
-			if v.holds(p) && !p.session.Up {
-				v.release(ctx, p)
+			if v.keepsFailed(p) && !p.session.Up {
+				v.reinstate(ctx, p)
 			}
 		}
 	}
@@ -97,8 +97,8 @@ type guarded struct {
 	rec    records.Record
 	log    *slog.Logger
 	wakeUp chan struct{}
-	held   map[uint64]bool // by the disk's serial
-	// refused has the routes on which a scan has found another disk.
+	failed map[uint64]bool // the paths that the guard keeps failed, by the disk's instance
+	// refused has the paths on which a scan has found another disk.
 	refused map[records.Path]bool
 
 	mu       sync.Mutex
@@ -116,7 +116,7 @@ type path struct {
 
 func (p path) answers() bool { return p.session.Up && p.disk.State == host.DiskRunning }
 
-func (v *guarded) holds(p path) bool { return v.held[p.disk.Instance] }
+func (v *guarded) keepsFailed(p path) bool { return v.failed[p.disk.Instance] }
 
 func (v *guarded) notify(event host.Event) {
 	v.mu.Lock()
@@ -131,10 +131,10 @@ func (v *guarded) notify(event host.Event) {
 }
 
 func (v *guarded) run(ctx context.Context) {
-	// A path that is out of use now may be one that lund was holding.
+	// A path that is out of use now may be one that lund has failed.
 	for _, p := range v.paths() {
 		if !p.active {
-			v.hold(ctx, p)
+			v.fail(ctx, p)
 		}
 	}
 	for {
@@ -154,34 +154,36 @@ func (v *guarded) run(ctx context.Context) {
 // check reports whether it has nothing to wait for.
 func (v *guarded) check(ctx context.Context) (settled bool) {
 	paths := v.paths()
-	// Every hold comes first, since a question to the target may take long.
+	// Paths are failed first, since an INQUIRY may take long.
 	for _, p := range paths {
-		held := v.holds(p)
-		if !p.answers() && !held || held && p.active {
-			v.hold(ctx, p)
+		failed := v.keepsFailed(p)
+		wentAway := !p.answers() && !failed
+		reinstatedByOthers := failed && p.active
+		if wentAway || reinstatedByOthers {
+			v.fail(ctx, p)
 		}
 	}
 	for _, p := range paths {
-		if v.holds(p) && p.answers() {
+		if v.keepsFailed(p) && p.answers() {
 			v.confirm(ctx, p)
 		}
 	}
-	settled = !slices.ContainsFunc(paths, v.holds)
-	for _, route := range v.rec.Presence.Paths {
-		done := v.regain(ctx, route)
+	settled = !slices.ContainsFunc(paths, v.keepsFailed)
+	for _, recorded := range v.rec.Presence.Paths {
+		done := v.regain(ctx, recorded)
 		settled = settled && done
 	}
 	return settled
 }
 
 // look returns nil for what is absent or cannot be read. The latter is a session or a disk that is going.
-func (v *guarded) look(route records.Path) (*host.Session, *host.Disk) {
-	sessions, _ := v.host.Sessions(route.Target)
-	session := route.SessionAmong(sessions, v.rec.Spec)
+func (v *guarded) look(recorded records.Path) (*host.Session, *host.Disk) {
+	sessions, _ := v.host.Sessions(recorded.Target)
+	session := recorded.SessionAmong(sessions, v.rec.Spec)
 	if session == nil {
 		return nil, nil
 	}
-	disk, _ := v.host.Disk(*session, route.LUN)
+	disk, _ := v.host.Disk(*session, recorded.LUN)
 	return session, disk
 }
 
@@ -191,12 +193,12 @@ func (v *guarded) paths() (paths []path) {
 		return nil
 	}
 	var ids []int
-	for _, route := range v.rec.Presence.Paths {
-		session, disk := v.look(route)
+	for _, recorded := range v.rec.Presence.Paths {
+		session, disk := v.look(recorded)
 		if session != nil {
 			ids = append(ids, session.ID)
 		}
-		// Two routes can borrow one session, and so share a disk.
+		// Two recorded paths can borrow one session, and so share a disk.
 		if disk == nil || slices.ContainsFunc(paths, func(p path) bool { return p.disk.Instance == disk.Instance }) {
 			continue
 		}
@@ -212,35 +214,35 @@ func (v *guarded) paths() (paths []path) {
 }
 
 func (v *guarded) mayWrite(session host.Session) bool {
-	hasKey := func(route records.Path) bool { return route.HasKeyOn(session.ID) }
+	hasKey := func(recorded records.Path) bool { return recorded.HasKeyOn(session.ID) }
 	return !v.rec.Spec.Exclusive || slices.ContainsFunc(v.rec.Presence.Paths, hasKey)
 }
 
-// hold counts the path as held even if the command fails, so that it is confirmed all the same.
-func (v *guarded) hold(ctx context.Context, p path) {
+// fail counts the path as failed even if the command returns an error, so that it is confirmed all the same.
+func (v *guarded) fail(ctx context.Context, p path) {
 	ctx, cancel := context.WithTimeout(ctx, commandLimit)
 	defer cancel()
-	v.held[p.disk.Instance] = true
+	v.failed[p.disk.Instance] = true
 	err := v.host.FailPath(ctx, p.disk)
 	if err != nil {
-		v.log.Warn("cannot hold a path", "disk", p.disk.Name, "error", err)
+		v.log.Warn("cannot fail a path", "disk", p.disk.Name, "error", err)
 	}
 }
 
-// release leaves a path that has no key held, for lund to register it.
-func (v *guarded) release(ctx context.Context, p path) {
+// reinstate leaves a path that has no key failed, for lund to register it.
+func (v *guarded) reinstate(ctx context.Context, p path) {
 	if !p.mayWrite {
 		return
 	}
 	err := v.host.ReinstatePath(ctx, p.disk)
 	if err != nil {
-		v.log.Warn("cannot release a path", "disk", p.disk.Name, "error", err)
+		v.log.Warn("cannot reinstate a path", "disk", p.disk.Name, "error", err)
 		return
 	}
-	delete(v.held, p.disk.Instance)
+	delete(v.failed, p.disk.Instance)
 }
 
-// confirm releases a path that leads to the volume. Any other disk is set offline,
+// confirm reinstates a path that leads to the volume. Any other disk is set offline,
 // because a reload of the map would put it in use for a moment.
 func (v *guarded) confirm(ctx context.Context, p path) {
 	ctx, cancel := context.WithTimeout(ctx, commandLimit)
@@ -250,7 +252,7 @@ func (v *guarded) confirm(ctx context.Context, p path) {
 	case err != nil:
 		v.log.Debug("cannot identify a path yet", "disk", p.disk.Name, "error", err)
 	case identity.WWID == v.rec.LUN.WWID:
-		v.release(ctx, p)
+		v.reinstate(ctx, p)
 	default:
 		v.log.Error(anotherDisk, "disk", p.disk.Name, "wwid", identity.WWID)
 		err = v.host.SetOffline(ctx, p.disk)

@@ -42,8 +42,8 @@ func onMachine(t *testing.T, story func(*machine)) {
 		}
 		sessions, _ := m.Process().Sessions(iqn)
 		for _, s := range sessions {
-			route := records.Path{Portal: s.Portal, Address: s.Portal.Address(), Target: iqn, Adopted: s.ID}
-			m.rec.Presence.Paths = append(m.rec.Presence.Paths, route)
+			recorded := records.Path{Portal: s.Portal, Address: s.Portal.Address(), Target: iqn, Adopted: s.ID}
+			m.rec.Presence.Paths = append(m.rec.Presence.Paths, recorded)
 		}
 		m.AdminMap(ours.WWID)
 		time.Sleep(time.Minute)
@@ -194,8 +194,8 @@ func TestADiskThatLundDeletedInAnOutageIsRegainedIfItMayBeUsed(t *testing.T) {
 				stop()
 				m.checkActive(c.active)
 				disks := 0
-				for _, route := range m.rec.Presence.Paths {
-					_, disk := g.volumes[0].look(route)
+				for _, recorded := range m.rec.Presence.Paths {
+					_, disk := g.volumes[0].look(recorded)
 					if disk != nil {
 						disks++
 					}

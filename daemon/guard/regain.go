@@ -6,11 +6,11 @@ import (
 	"github.com/lund-storage/lund/daemon/records"
 )
 
-// regain brings back a path whose disk a hold has deleted, be it lund's hold or the guard's.
-// It reports whether it is done with the route.
-func (v *guarded) regain(ctx context.Context, route records.Path) (done bool) {
-	session, disk := v.look(route)
-	wanted := v.rec.Phase == records.Attached && session != nil && v.mayWrite(*session) && !v.refused[route]
+// regain brings back a path whose disk FailPath has deleted, in lund or in the guard.
+// It reports whether it is done with the path.
+func (v *guarded) regain(ctx context.Context, recorded records.Path) (done bool) {
+	session, disk := v.look(recorded)
+	wanted := v.rec.Phase == records.Attached && session != nil && v.mayWrite(*session) && !v.refused[recorded]
 	switch {
 	case !wanted, disk != nil && !disk.HeldFromUdev:
 		return true
@@ -21,20 +21,20 @@ func (v *guarded) regain(ctx context.Context, route records.Path) (done bool) {
 	defer cancel()
 	var err error
 	if disk == nil {
-		err = v.host.ScanPath(ctx, *session, route.LUN, v.rec.LUN.WWID)
+		err = v.host.ScanPath(ctx, *session, recorded.LUN, v.rec.LUN.WWID)
 	}
 	if err == nil {
-		err = v.judge(ctx, route)
+		err = v.checkNewDisk(ctx, recorded)
 	}
 	if err != nil {
-		v.log.Debug("cannot regain a path yet", "portal", route.Portal, "error", err)
+		v.log.Debug("cannot regain a path yet", "portal", recorded.Portal, "error", err)
 	}
 	return false
 }
 
-// judge hands a newly scanned disk to multipathd if it is the volume's, and deletes any other.
-func (v *guarded) judge(ctx context.Context, route records.Path) error {
-	_, disk := v.look(route)
+// checkNewDisk releases a newly scanned disk to udev if it is the volume's, and deletes any other.
+func (v *guarded) checkNewDisk(ctx context.Context, recorded records.Path) error {
+	_, disk := v.look(recorded)
 	if disk == nil || disk.Name == "" || !disk.HeldFromUdev {
 		return nil
 	}
@@ -47,6 +47,6 @@ func (v *guarded) judge(ctx context.Context, route records.Path) error {
 	}
 	v.log.Error(anotherDisk, "disk", disk.Name, "wwid", identity.WWID)
 	err = v.host.RemoveDisk(ctx, *disk)
-	v.refused[route] = err == nil
+	v.refused[recorded] = err == nil
 	return err
 }

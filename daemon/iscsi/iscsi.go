@@ -81,7 +81,8 @@ func (i *Initiator) PendingLogins() (sessions []host.Session) {
 func (i *Initiator) list(target string) (sessions []host.Session, pending []int, err error) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	if pending, err = i.catchUp(); err != nil {
+	pending, err = i.catchUp()
+	if err != nil {
 		return nil, nil, err
 	}
 	for _, session := range i.known {
@@ -155,7 +156,8 @@ func (i *Initiator) describe(id int) (host.Session, bool) {
 	}
 	session.HostInitiator = session.Initiator != "" && strings.EqualFold(session.Initiator, i.hostName())
 	var ok bool
-	if session.Portal, ok = i.portal(id, "persistent_"); !ok {
+	session.Portal, ok = i.portal(id, "persistent_")
+	if !ok {
 		session.Portal, ok = i.portal(id, "") // some adapters show only the peer
 	}
 	// Read last, so that a session that vanishes half way is not remembered half read.
@@ -180,7 +182,8 @@ func (i *Initiator) refresh(session *host.Session) {
 		return // it is going
 	}
 	defer dir.Close()
-	if session.Up = dir.Text("state") == sysfs.LoggedIn; session.Up {
+	session.Up = dir.Text("state") == sysfs.LoggedIn
+	if session.Up {
 		if peer, ok := i.portal(session.ID, ""); ok {
 			session.Current = peer.String()
 		}

@@ -122,7 +122,7 @@ func TestFirstLoginIsNotASession(t *testing.T) {
 	}
 }
 
-func TestHoldIONeverRoundsToZero(t *testing.T) {
+func TestTheRecoveryTimeoutNeverRoundsToZero(t *testing.T) {
 	m := newMachine(t)
 	dir := m.addSession(1, target, "192.0.2.1")
 	for d, want := range map[volume.RideOut]string{0: "0", volume.RideOut(time.Millisecond): "1", volume.Forever: "off"} {

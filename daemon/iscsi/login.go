@@ -148,7 +148,7 @@ func (i *Initiator) driverOf(session int) string {
 func (i *Initiator) Logout(ctx context.Context, session host.Session) error {
 	gone := func() bool { return i.gone(session.ID) }
 	if i.halfEnded(ctx, session.ID) {
-		return i.removeRemnant(ctx, session.ID, always)
+		return i.removeOrphan(ctx, session.ID, always)
 	}
 	if gone() {
 		return nil
@@ -171,12 +171,18 @@ func (i *Initiator) Logout(ctx context.Context, session host.Session) error {
 		return nil
 	case i.noIscsid() && i.software(session.ID) && (hadIscsid || i.Unbound(session)):
 		// It died in the logout. The next one might try for ever to reconnect, and would refuse to log out meanwhile.
-		return i.removeRemnant(ctx, session.ID, i.noIscsid)
+		return i.removeOrphan(ctx, session.ID, i.noIscsid)
 	case err != nil && ctx.Err() == nil && attempt.Err() != nil:
 		return errSilentDaemon
 	case err != nil:
 		return err
 	}
+	return i.finishLogout(attempt, session, result)
+}
+
+// finishLogout acts on the exit status of a logout that has left the session in the kernel so far.
+func (i *Initiator) finishLogout(attempt context.Context, session host.Session, result outcome) error {
+	gone := func() bool { return i.gone(session.ID) }
 	switch result.code {
 	case 0:
 		if blocking.Until(attempt, slack, gone) {

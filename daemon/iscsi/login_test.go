@@ -70,7 +70,7 @@ func TestUnsafeLoginsNeverReachIscsiadm(t *testing.T) {
 		"line break":  func(l *host.Login) { l.CHAP = volume.CHAP{User: "u", Secret: "x\nnode.startup = automatic"} },
 		"long secret": func(l *host.Login) { l.CHAP = volume.CHAP{User: "u", Secret: volume.Secret(strings.Repeat("x", 256))} },
 		"target":      func(l *host.Login) { l.Target = "../../x" },
-		"label":       func(l *host.Login) { l.Iface = "../x" },
+		"iface name":  func(l *host.Login) { l.Iface = "../x" },
 	} {
 		m, login := newMachine(t), plainLogin()
 		spoil(&login)
@@ -122,7 +122,10 @@ func TestUnavailableTargetIsUnknownOnlyIfDiscoverySaysSo(t *testing.T) {
 func TestLoginEndsThoughIscsidNeverAnswers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := newMachine(t)
-		m.answer = func(ctx context.Context) (outcome, error) { <-ctx.Done(); return outcome{}, ctx.Err() }
+		m.answer = func(ctx context.Context) (outcome, error) {
+			<-ctx.Done()
+			return outcome{}, ctx.Err()
+		}
 		if err := m.Login(t.Context(), plainLogin()); volume.KindOf(err) != volume.HostNotReady {
 			t.Errorf("with no session: %v", err)
 		}
@@ -140,7 +143,10 @@ func listen(t *testing.T, status uint16) (netip.AddrPort, net.Listener) {
 		t.Fatal(err)
 	}
 	var group sync.WaitGroup
-	t.Cleanup(func() { _ = listener.Close(); group.Wait() })
+	t.Cleanup(func() {
+		_ = listener.Close()
+		group.Wait()
+	})
 	group.Go(func() {
 		for {
 			conn, err := listener.Accept()

@@ -30,7 +30,8 @@ func (i *Initiator) Resolve(ctx context.Context, name string) ([]netip.Addr, err
 		var lookup *net.DNSError
 		if errors.As(err, &lookup) && ctx.Err() == nil {
 			// Without the name, which the caller adds.
-			if err = errors.New(sysfs.Tidy(lookup.Err)); lookup.IsNotFound {
+			err = errors.New(sysfs.Tidy(lookup.Err))
+			if lookup.IsNotFound {
 				err = host.ErrUnknownName
 			}
 		}

@@ -136,8 +136,8 @@ func (i *Initiator) iface(name string) (settings, error) {
 
 // binding returns the iface.* settings of a login.
 func (i *Initiator) binding(login host.Login) (settings, error) {
-	const maxLabel = 64
-	if !sysfs.PlainWord(login.Iface) || len(login.Iface) > maxLabel {
+	const maxIfaceName = 64
+	if !sysfs.PlainWord(login.Iface) || len(login.Iface) > maxIfaceName {
 		return nil, volume.Errorf(volume.InvalidArgs, "%s cannot name an iface", volume.Quote(login.Iface))
 	}
 	if !login.Address.IsValid() {
@@ -193,7 +193,7 @@ func (i *Initiator) nodeRecord(login host.Login) (settings, error) {
 		"node.leading_login":   "No",
 
 		"node.session.scan":        "manual",
-		"node.session.nr_sessions": "1", // each further session has a login and a label of its own
+		"node.session.nr_sessions": "1", // each further session has a login and an iface name of its own
 		// One attempt at the first login, which lund repeats; no end to iscsid's reconnections.
 		"node.session.initial_login_retry_max":   "0",
 		"node.session.reopen_max":                "0",

@@ -44,7 +44,8 @@ func (s sandbox) run(ctx context.Context, sees view, args ...string) (result out
 		return outcome{}, volume.Errorf(volume.HostNotReady, "cannot find iscsiadm; install open-iscsi")
 	}
 	onDoomedThread(func() {
-		if err = s.enter(sees.files); err != nil {
+		err = s.enter(sees.files)
+		if err != nil {
 			err = volume.Errorf(volume.HostNotReady, "cannot give iscsiadm a private database: %w", err)
 			return
 		}
@@ -152,7 +153,8 @@ type capped struct {
 
 func (c *capped) Write(p []byte) (int, error) {
 	const most = 16 << 20
-	if c.overflowed = c.overflowed || c.kept.Len()+len(p) > most; !c.overflowed {
+	c.overflowed = c.overflowed || c.kept.Len()+len(p) > most
+	if !c.overflowed {
 		c.kept.Write(p)
 	}
 	return len(p), nil

@@ -24,24 +24,24 @@ func (i *Initiator) SyncStubs() error {
 	if err != nil {
 		return err
 	}
-	labels := map[string]bool{}
+	ifaces := map[string]bool{}
 	for _, s := range sessions {
 		if host.OwnIface(s.Iface) {
-			labels[s.Iface] = true
+			ifaces[s.Iface] = true
 		}
 	}
 	for _, root := range i.roots {
 		if sysfs.Inode(root) != 0 {
-			err = errors.Join(err, syncStubs(filepath.Join(root, "ifaces"), labels))
+			err = errors.Join(err, syncStubs(filepath.Join(root, "ifaces"), ifaces))
 		}
 	}
 	return err
 }
 
-func syncStubs(dir string, labels map[string]bool) error {
+func syncStubs(dir string, ifaces map[string]bool) error {
 	names, err := sysfs.List(dir)
 	for _, name := range names {
-		if !host.OwnIface(name) || labels[name] {
+		if !host.OwnIface(name) || ifaces[name] {
 			continue
 		}
 		// An empty one is a stub that a power cut caught unwritten.
@@ -49,9 +49,9 @@ func syncStubs(dir string, labels map[string]bool) error {
 			err = errors.Join(err, os.Remove(filepath.Join(dir, name)))
 		}
 	}
-	for label := range labels {
-		if path := filepath.Join(dir, label); sysfs.Inode(path) == 0 {
-			stub := fmt.Sprintf("%siface.iscsi_ifacename = %s\n", stubMark, label)
+	for iface := range ifaces {
+		if path := filepath.Join(dir, iface); sysfs.Inode(path) == 0 {
+			stub := fmt.Sprintf("%siface.iscsi_ifacename = %s\n", stubMark, iface)
 			err = errors.Join(err, os.MkdirAll(dir, 0o700), os.WriteFile(path, []byte(stub), 0o600))
 		}
 	}

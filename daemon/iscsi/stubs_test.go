@@ -18,7 +18,8 @@ func TestStubsFollowLundsSessionsAndSpareOtherFiles(t *testing.T) {
 		t.Fatal(err)
 	}
 	names, _ := sysfs.List(m.Path("etc/ifaces"))
-	if slices.Sort(names); !slices.Equal(names, []string{"eth1", "lund", "lund-111111111111"}) {
+	slices.Sort(names)
+	if !slices.Equal(names, []string{"eth1", "lund", "lund-111111111111"}) {
 		t.Errorf("got %v", names)
 	}
 	if stub, _ := os.ReadFile(m.Path("etc/ifaces/lund")); strings.Contains(string(stub), keyTransport) {

@@ -58,7 +58,7 @@ func (c *client) connect(ctx context.Context) (net.Conn, int32, error) {
 		_ = raw.Control(func(fd uintptr) { peer, _ = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
 	}
 	// Anybody can take an abstract address while it is free.
-	if peer == nil || peer.Uid != 0 && int(peer.Uid) != os.Geteuid() {
+	if peer == nil || (peer.Uid != 0 && int(peer.Uid) != os.Geteuid()) {
 		_ = conn.Close()
 		return nil, 0, errAway
 	}

@@ -57,16 +57,16 @@ func newMaps(log *slog.Logger, sys string, dm mapper, socket, dropInPath string)
 	}
 	m := &Maps{
 		sys: sys, wwids: filepath.Join(dropInPath, "../../wwids"), dm: dm, daemon: newClient(socket),
-		orders: orders{held: map[uint64]host.Disk{}, stopped: map[string]bool{}},
+		orders: orders{failed: map[uint64]host.Disk{}, stopped: map[string]bool{}},
 	}
 	m.rideOuts = newRideOuts(log, m.daemon, file, m)
 	return m, nil
 }
 
-// Run applies ride-outs, and keeps paths on hold, until ctx ends.
+// Run applies ride-outs, and keeps failed paths failed, until ctx ends.
 func (m *Maps) Run(ctx context.Context, notify func(host.Event)) {
 	var group sync.WaitGroup
-	group.Go(func() { m.KeepHolds(ctx) })
+	group.Go(func() { m.keepPathsFailed(ctx) })
 	m.rideOuts.run(ctx, notify)
 	group.Wait()
 }
@@ -80,7 +80,7 @@ func (m *Maps) SetRideOut(wwid string, d volume.RideOut) { m.rideOuts.set(wwid, 
 // ClearRideOut implements driver.Maps.
 func (m *Maps) ClearRideOut(wwid string) {
 	m.setStopped(wwid, false)
-	m.forgetHolds(wwid)
+	m.forgetFailedPaths(wwid)
 	m.rideOuts.clear(wwid)
 }
 
@@ -122,7 +122,7 @@ func (m *Maps) Map(wwid string) (*host.Map, error) {
 // MapIsClosed reports whether it is certain that nothing has the WWID's map open.
 func (m *Maps) MapIsClosed(wwid string) bool {
 	status, err := m.dm.Status(devmapper.MapPrefix + wwid)
-	return sysfs.Gone(err) || err == nil && status.Opens == 0
+	return sysfs.Gone(err) || (err == nil && status.Opens == 0)
 }
 
 // AllMaps implements driver.Inventory.
@@ -257,7 +257,7 @@ func (m *Maps) ForgetPath(ctx context.Context, disk host.Disk) error {
 // DropPath tells multipathd, if it listens, that a disk is about to be deleted. Otherwise it
 // learns of that from udev.
 func (m *Maps) DropPath(ctx context.Context, disk host.Disk) {
-	m.setHeld(disk, false)
+	m.setFailed(disk, false)
 	if m.present(disk) {
 		m.daemon.try(ctx, "del path", disk.Name)
 	}

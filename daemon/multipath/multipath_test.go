@@ -58,7 +58,10 @@ func (m *machine) serve(answer func(command string) string) {
 		m.t.Fatal(err)
 	}
 	var group sync.WaitGroup
-	m.t.Cleanup(func() { _ = listener.Close(); group.Wait() })
+	m.t.Cleanup(func() {
+		_ = listener.Close()
+		group.Wait()
+	})
 	group.Go(func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
 			if command, err := receive(conn); err == nil {
@@ -117,12 +120,18 @@ func (f fakeMapper) with(uuid, entry string, act func(*devmapper.Device) error) 
 func (f fakeMapper) Table(uuid string) (devmapper.Device, error) { return f.Status(uuid) }
 
 func (f fakeMapper) Status(uuid string) (device devmapper.Device, err error) {
-	err = f.with(uuid, "", func(d *devmapper.Device) error { device = *d; return nil })
+	err = f.with(uuid, "", func(d *devmapper.Device) error {
+		device = *d
+		return nil
+	})
 	return device, err
 }
 
 func (f fakeMapper) Message(uuid, text string) error {
-	return f.with(uuid, text, func(d *devmapper.Device) error { d.Params = text; return nil })
+	return f.with(uuid, text, func(d *devmapper.Device) error {
+		d.Params = text
+		return nil
+	})
 }
 
 func (f fakeMapper) Swap(uuid string, table devmapper.Device) error {
@@ -136,7 +145,8 @@ func (f fakeMapper) Remove(name string, deferred bool) error {
 	return f.with(name, fmt.Sprint("remove ", name, " ", deferred), func(d *devmapper.Device) error {
 		switch {
 		case d.Opens == 0:
-			if delete(f.m.devices, name); name != uuid {
+			delete(f.m.devices, name)
+			if name != uuid {
 				f.m.devices[uuid].Opens--
 			}
 		case !deferred:
@@ -173,7 +183,10 @@ func TestAddPaths(t *testing.T) {
 	}
 
 	replies := []string{"timeout", "ok", "ok", "ok", "blacklisted", "", "ok"}
-	m.serve(func(string) (reply string) { reply, replies = replies[0], replies[1:]; return reply })
+	m.serve(func(string) (reply string) {
+		reply, replies = replies[0], replies[1:]
+		return reply
+	})
 	if !m.MultipathdRunning(t.Context()) {
 		t.Error("multipathd is said to be away")
 	}
@@ -187,7 +200,10 @@ func TestRefusedDiskIsAddedAfreshUnlessItIsInTheMap(t *testing.T) {
 	m.addMap(1)
 	disks := []host.Disk{m.addDisk("sdb")}
 	replies := []string{"fail", "fail", "ok", "ok"}
-	m.serve(func(string) (reply string) { reply, replies = replies[0], replies[1:]; return reply })
+	m.serve(func(string) (reply string) {
+		reply, replies = replies[0], replies[1:]
+		return reply
+	})
 	m.check(m.AddPaths(t.Context(), "36", disks), volume.Failed, "add path sdb")
 
 	m.Remove("block/sdb/holders/dm-3")
@@ -207,7 +223,7 @@ func TestOnlyADiskOutsideTheMapIsForgotten(t *testing.T) {
 	}
 }
 
-func TestDeadMapIsNotRevived(t *testing.T) {
+func TestAFailedMapGetsNoNewTable(t *testing.T) {
 	m := newMachine(t)
 	m.addMap(1)
 	m.devices[uuid].Type = "error"

@@ -17,25 +17,25 @@ import (
 )
 
 const (
-	// While paths are held, multipathd is watched for a restart, which its process id shows.
+	// While lund keeps paths failed, multipathd is watched for a restart, which its process id shows.
 	// Nothing shows a reconfigure that someone else orders, so the orders are also repeated blindly.
 	restartCheckInterval = time.Second
 	repeatInterval       = 10 * time.Second
-	// verdictPatience is how long a reconfigure waits for a held path that is back to be released or removed.
-	verdictPatience = 2 * time.Second
+	// identifyPatience is how long a reconfigure waits for a failed path that is back to be reinstated or removed.
+	identifyPatience = 2 * time.Second
 )
 
 // orders are what multipathd has been told and would forget at a reconfigure or a restart.
 type orders struct {
 	// turn is held for reading by whoever gives or withdraws an order, and for writing while they are given again.
 	turn sync.RWMutex
-	// revivals is held for reading while a held disk is brought online, which can take long.
-	revivals      sync.RWMutex
-	reconfiguring bool // covered by revivals
+	// settingRunning is held for reading while a failed disk is set running, which can take long.
+	settingRunning sync.RWMutex
+	reconfiguring  bool // covered by settingRunning
 
 	mu      sync.Mutex
-	held    map[uint64]host.Disk // by serial
-	swept   int                  // how many were held when those that have gone were last forgotten
+	failed  map[uint64]host.Disk // the paths that lund has failed, by instance
+	swept   int                  // how many were failed when those that have gone were last forgotten
 	stopped map[string]bool      // WWIDs that must not queue
 }
 
@@ -45,20 +45,20 @@ func (m *Maps) FailPath(ctx context.Context, disk host.Disk) error {
 	m.FailPathInKernel(ctx, disk)
 	m.orders.turn.RLock()
 	defer m.orders.turn.RUnlock()
-	m.setHeld(disk, true)
+	m.setFailed(disk, true)
 	return m.orderPath(ctx, "fail path", disk)
 }
 
 // FailPathInKernel keeps new I/O off a path until multipathd next checks it. It does not wait for multipathd.
 func (m *Maps) FailPathInKernel(ctx context.Context, disk host.Disk) {
-	_ = m.tellKernel(ctx, "fail_path", disk) // a hold follows, and its failure counts
+	_ = m.tellKernel(ctx, "fail_path", disk) // FailPath follows, and its error counts
 }
 
 // ReinstatePath implements driver.Maps.
 func (m *Maps) ReinstatePath(ctx context.Context, disk host.Disk) error {
 	m.orders.turn.RLock()
 	defer m.orders.turn.RUnlock()
-	m.setHeld(disk, false)
+	m.setFailed(disk, false)
 	err := m.orderPath(ctx, "reinstate path", disk)
 	if errors.Is(err, errAway) && disk.MapWWID != "" {
 		return m.tellKernel(ctx, "reinstate_path", disk)
@@ -86,34 +86,34 @@ func (m *Maps) tellKernel(ctx context.Context, verb string, disk host.Disk) erro
 	return m.message(ctx, devmapper.MapPrefix+disk.MapWWID, verb+" "+number)
 }
 
-func (m *Maps) setHeld(disk host.Disk, held bool) {
+func (m *Maps) setFailed(disk host.Disk, failed bool) {
 	o := &m.orders
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	delete(o.held, disk.Instance)
-	if held {
-		o.held[disk.Instance] = disk
+	delete(o.failed, disk.Instance)
+	if failed {
+		o.failed[disk.Instance] = disk
 	}
-	// Not at every call, since an array's restart holds every path on the host.
-	o.swept = min(o.swept, len(o.held))
-	if len(o.held) > 2*o.swept {
-		maps.DeleteFunc(o.held, func(_ uint64, other host.Disk) bool { return !m.present(other) })
-		o.swept = len(o.held)
+	// Not at every call, since an array's restart fails every path on the host.
+	o.swept = min(o.swept, len(o.failed))
+	if len(o.failed) > 2*o.swept {
+		maps.DeleteFunc(o.failed, func(_ uint64, other host.Disk) bool { return !m.present(other) })
+		o.swept = len(o.failed)
 	}
 }
 
-// forgetHolds ends lund's concern for the paths of a volume that has gone.
-func (m *Maps) forgetHolds(wwid string) {
+// forgetFailedPaths ends lund's concern for the paths of a volume that has gone.
+func (m *Maps) forgetFailedPaths(wwid string) {
 	m.orders.mu.Lock()
 	defer m.orders.mu.Unlock()
-	maps.DeleteFunc(m.orders.held, func(_ uint64, disk host.Disk) bool { return disk.MapWWID == wwid || disk.WWID == wwid })
+	maps.DeleteFunc(m.orders.failed, func(_ uint64, disk host.Disk) bool { return disk.MapWWID == wwid || disk.WWID == wwid })
 }
 
-// heldDisks lists the held disks that are still in a map.
-func (m *Maps) heldDisks() (disks []host.Disk) {
+// failedDisks lists the disks that lund has failed and that are still in a map.
+func (m *Maps) failedDisks() (disks []host.Disk) {
 	m.orders.mu.Lock()
 	defer m.orders.mu.Unlock()
-	for _, disk := range m.orders.held {
+	for _, disk := range m.orders.failed {
 		if m.inMap(disk) {
 			disks = append(disks, disk)
 		}
@@ -136,9 +136,9 @@ func (m *Maps) queueingStopped(wwid string) bool {
 	return m.orders.stopped[wwid]
 }
 
-// heldAndRunning lists the held disks that would take I/O. Any of them may be another disk by now.
-func (m *Maps) heldAndRunning() (names []string) {
-	for _, disk := range m.heldDisks() {
+// failedAndRunning lists the failed disks that would take I/O. Any of them may be another disk by now.
+func (m *Maps) failedAndRunning() (names []string) {
+	for _, disk := range m.failedDisks() {
 		if sysfs.Text(m.sys, "block", disk.Name, "device/state") == "running" {
 			names = append(names, disk.Name)
 		}
@@ -146,13 +146,13 @@ func (m *Maps) heldAndRunning() (names []string) {
 	return names
 }
 
-// beginReconfigure sets the held disks offline, since a reconfigure reinstates every path that answers.
+// beginReconfigure sets the failed disks offline, since a reconfigure reinstates every path that answers.
 func (m *Maps) beginReconfigure(ctx context.Context) error {
-	blocking.Until(ctx, verdictPatience, func() bool { return len(m.heldAndRunning()) == 0 })
+	blocking.Until(ctx, identifyPatience, func() bool { return len(m.failedAndRunning()) == 0 })
 	m.setReconfiguring(true)
 	m.orders.turn.Lock()
 	defer m.orders.turn.Unlock()
-	for _, name := range m.heldAndRunning() {
+	for _, name := range m.failedAndRunning() {
 		err := m.kernel.Do(ctx, "offline "+name, func() error { return sysfs.Write("offline\n", m.sys, "block", name, "device/state") })
 		if err != nil && !sysfs.Gone(err) {
 			return fmt.Errorf("cannot set %s offline for a reconfigure: %w", name, err)
@@ -164,34 +164,34 @@ func (m *Maps) beginReconfigure(ctx context.Context) error {
 func (m *Maps) endReconfigure() { m.setReconfiguring(false) }
 
 func (m *Maps) setReconfiguring(reconfiguring bool) {
-	m.orders.revivals.Lock()
-	defer m.orders.revivals.Unlock()
+	m.orders.settingRunning.Lock()
+	defer m.orders.settingRunning.Unlock()
 	m.orders.reconfiguring = reconfiguring
 }
 
-// UnlessReconfiguring calls revive, which brings a disk online, unless a reconfigure would then undo the disk's hold.
-func (m *Maps) UnlessReconfiguring(disk host.Disk, revive func() error) error {
+// UnlessReconfiguring calls setRunning, which sets an offline disk running, unless a reconfigure would then reinstate its failed path.
+func (m *Maps) UnlessReconfiguring(disk host.Disk, setRunning func() error) error {
 	m.orders.mu.Lock()
-	_, held := m.orders.held[disk.Instance]
+	_, failed := m.orders.failed[disk.Instance]
 	m.orders.mu.Unlock()
-	if !held {
-		return revive()
+	if !failed {
+		return setRunning()
 	}
-	m.orders.revivals.RLock()
-	defer m.orders.revivals.RUnlock()
+	m.orders.settingRunning.RLock()
+	defer m.orders.settingRunning.RUnlock()
 	if m.orders.reconfiguring {
 		return volume.Errorf(volume.Unreachable, "the disk stays offline while multipathd is reconfigured")
 	}
-	return revive()
+	return setRunning()
 }
 
-// repeatOrders follows a reconfigure or a restart, which puts held paths back in use and turns queueing on.
+// repeatOrders follows a reconfigure or a restart, which puts failed paths back in use and turns queueing on.
 func (m *Maps) repeatOrders(ctx context.Context) {
 	m.orders.turn.Lock()
 	defer m.orders.turn.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, briefLimit) // FailPath waits meanwhile
 	defer cancel()
-	for _, disk := range m.heldDisks() {
+	for _, disk := range m.failedDisks() {
 		_ = m.orderPath(ctx, "fail path", disk) // the engine sees an active path, and acts
 	}
 	m.orders.mu.Lock()
@@ -205,12 +205,12 @@ func (m *Maps) repeatOrders(ctx context.Context) {
 	}
 }
 
-// KeepHolds keeps the held paths on hold through restarts of multipathd, until ctx ends.
-func (m *Maps) KeepHolds(ctx context.Context) {
+// keepPathsFailed fails those paths again after restarts of multipathd, until ctx ends.
+func (m *Maps) keepPathsFailed(ctx context.Context) {
 	var process string // of the multipathd that has the orders
 	var repeated time.Time
 	for blocking.Sleep(ctx, restartCheckInterval) == nil {
-		if len(m.heldDisks()) == 0 {
+		if len(m.failedDisks()) == 0 {
 			continue
 		}
 		reply, err := m.daemon.ask(ctx, "show daemon")

@@ -35,10 +35,10 @@ func TestOrdersEndWithTheirVolume(t *testing.T) {
 	m := newMachine(t)
 	m.addMap(0)
 	m.serve(always("ok"))
-	m.setHeld(m.addPathOfTheMap("sdb"), true)
+	m.setFailed(m.addPathOfTheMap("sdb"), true)
 	barred := m.addDisk("sdc")
 	barred.WWID = theMap.WWID
-	m.setHeld(barred, true)
+	m.setFailed(barred, true)
 	m.setStopped(theMap.WWID, true)
 
 	m.ClearRideOut(theMap.WWID)
@@ -55,7 +55,7 @@ func TestPathsAreFailedAndReinstatedWithoutMultipathd(t *testing.T) {
 	m.check(m.ReinstatePath(t.Context(), disk), "", "kernel: reinstate_path 8:16")
 }
 
-func TestHoldsOutliveARestartOfMultipathd(t *testing.T) {
+func TestFailedPathsOutlastARestartOfMultipathd(t *testing.T) {
 	m := newMachine(t)
 	processes := []string{"pid 10 idle", "pid 10 idle", "pid 11 idle"}
 	ctx, cancel := context.WithCancel(t.Context())
@@ -69,23 +69,23 @@ func TestHoldsOutliveARestartOfMultipathd(t *testing.T) {
 		}
 		return "ok"
 	})
-	m.setHeld(m.addPathOfTheMap("sdb"), true)
+	m.setFailed(m.addPathOfTheMap("sdb"), true)
 
 	var group sync.WaitGroup
-	group.Go(func() { m.KeepHolds(ctx) })
+	group.Go(func() { m.keepPathsFailed(ctx) })
 	group.Wait()
 
 	m.check(nil, "", "show daemon", "fail path sdb", "show daemon", "show daemon", "fail path sdb")
 }
 
-func TestAHeldDiskIsOfflineThroughoutAReconfigure(t *testing.T) {
+func TestAFailedDiskIsOfflineThroughoutAReconfigure(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := newMachine(t)
-		held, free, stray := m.addPathOfTheMap("sdb"), m.addPathOfTheMap("sdc"), m.addDisk("sdd")
+		failed, free, stray := m.addPathOfTheMap("sdb"), m.addPathOfTheMap("sdc"), m.addDisk("sdd")
 		m.Remove("block/sdd/holders/dm-3")
-		m.setHeld(held, true)
-		m.setHeld(stray, true)
-		revive := func() error { return nil }
+		m.setFailed(failed, true)
+		m.setFailed(stray, true)
+		setRunning := func() error { return nil }
 		start := time.Now()
 
 		m.check(m.beginReconfigure(t.Context()), "")
@@ -94,22 +94,22 @@ func TestAHeldDiskIsOfflineThroughoutAReconfigure(t *testing.T) {
 		for _, name := range []string{"sdb", "sdc", "sdd"} {
 			states = append(states, sysfs.Text(m.Root, "block", name, "device/state"))
 		}
-		if !slices.Equal(states, []string{"offline", "running", "running"}) || time.Since(start) > verdictPatience {
+		if !slices.Equal(states, []string{"offline", "running", "running"}) || time.Since(start) > identifyPatience {
 			t.Errorf("after %s the disks are %q", time.Since(start), states)
 		}
-		m.check(m.UnlessReconfiguring(held, revive), volume.Unreachable)
-		m.check(m.UnlessReconfiguring(free, revive), "")
+		m.check(m.UnlessReconfiguring(failed, setRunning), volume.Unreachable)
+		m.check(m.UnlessReconfiguring(free, setRunning), "")
 		m.endReconfigure()
-		m.check(m.UnlessReconfiguring(held, revive), "")
+		m.check(m.UnlessReconfiguring(failed, setRunning), "")
 	})
 }
 
-func TestOrdersAreRepeatedDuringASlowRevival(t *testing.T) {
+func TestOrdersAreRepeatedDuringASlowSetRunning(t *testing.T) {
 	m := newMachine(t)
 	m.addMap(0)
 	m.serve(always("ok"))
 	disk := m.addPathOfTheMap("sdb")
-	m.setHeld(disk, true)
+	m.setFailed(disk, true)
 
 	err := m.UnlessReconfiguring(disk, func() error {
 		m.repeatOrders(t.Context())
@@ -119,15 +119,15 @@ func TestOrdersAreRepeatedDuringASlowRevival(t *testing.T) {
 	m.check(err, "", "fail path sdb")
 }
 
-func TestHeldPathsAreForgottenOnlyWhenTheyHaveGone(t *testing.T) {
+func TestFailedPathsAreForgottenOnlyWhenTheyHaveGone(t *testing.T) {
 	m := newMachine(t)
-	m.setHeld(m.addDisk("sdb"), true)
+	m.setFailed(m.addDisk("sdb"), true)
 	for range 50 {
-		m.setHeld(m.addDisk("sdc"), true)
+		m.setFailed(m.addDisk("sdc"), true)
 		m.Remove("block/sdc")
 	}
-	live := m.heldAndRunning()
-	if !slices.Equal(live, []string{"sdb"}) || len(m.orders.held) > 5 {
-		t.Errorf("%d paths are held, and the live ones are %q", len(m.orders.held), live)
+	live := m.failedAndRunning()
+	if !slices.Equal(live, []string{"sdb"}) || len(m.orders.failed) > 5 {
+		t.Errorf("%d paths are failed, and the live ones are %q", len(m.orders.failed), live)
 	}
 }

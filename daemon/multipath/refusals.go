@@ -17,7 +17,7 @@ import (
 func Matches(pattern, text string) bool {
 	pattern, inverted := strings.CutPrefix(pattern, "!")
 	matched, err := regexp.MatchString(pattern, text)
-	return pattern == "*" || err == nil && matched != inverted
+	return pattern == "*" || (err == nil && matched != inverted)
 }
 
 func (c Config) find(section, key, text string) (Entry, bool) {

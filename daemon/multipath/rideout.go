@@ -41,7 +41,7 @@ type commander interface {
 
 // standingOrders are what multipathd forgets at a reconfigure.
 type standingOrders interface {
-	// beginReconfigure sees to it that the reconfigure puts no held path in use.
+	// beginReconfigure sees to it that the reconfigure reinstates no path that lund has failed.
 	beginReconfigure(ctx context.Context) error
 	// repeatOrders gives the orders again. It is called until the reconfigure has shown.
 	repeatOrders(ctx context.Context)
@@ -219,23 +219,7 @@ func (r *rideOuts) apply(ctx context.Context, notify func(host.Event)) (settled 
 	byNeed := map[need][]*request{}
 	for wwid, q := range requests {
 		seen, listed := queueing[wwid]
-		agrees := loaded[wwid] && (seen.inOutage || noPathRetry(seen.rideOut, r.polling) == noPathRetry(q.rideOut, r.polling))
-		next := needsNothing
-		switch {
-		case r.orders.queueingStopped(wwid):
-		case listed && agrees:
-			q.reconfigures = 0
-			r.conclude(wwid, q, q.rideOut, notify)
-		case loaded[wwid] && !listed:
-			next = r.awaitMap(q)
-		default:
-			next = q.afterDisagreement(loaded[wwid], writeErr == nil)
-			if next == needsNothing && (!listed || seen.inOutage) {
-				next = r.awaitMap(q)
-			} else if next == needsNothing {
-				r.conclude(wwid, q, seen.rideOut, notify)
-			}
-		}
+		next := r.review(wwid, q, mapState{seen, listed, loaded[wwid], writeErr == nil}, notify)
 		byNeed[next] = append(byNeed[next], q)
 	}
 	if len(byNeed[needsReconfigure]) > 0 {
@@ -245,6 +229,39 @@ func (r *rideOuts) apply(ctx context.Context, notify func(host.Event)) (settled 
 		r.finishReconfigure()
 	}
 	return !r.reconfiguring && len(byNeed[needsMapListed]) == 0, writeErr
+}
+
+// mapState is what one pass has learned about a map.
+type mapState struct {
+	seen    mapQueueing // valid if listed
+	listed  bool        // multipathd lists the map
+	loaded  bool        // multipathd has read the map's entry in the drop-in
+	written bool        // the drop-in is up to date
+}
+
+// review concludes a request if it can, and otherwise says what the request needs.
+func (r *rideOuts) review(wwid string, q *request, state mapState, notify func(host.Event)) need {
+	sameRetry := noPathRetry(state.seen.rideOut, r.polling) == noPathRetry(q.rideOut, r.polling)
+	agrees := state.loaded && (state.seen.inOutage || sameRetry)
+	switch {
+	case r.orders.queueingStopped(wwid):
+		return needsNothing
+	case state.listed && agrees:
+		q.reconfigures = 0
+		r.conclude(wwid, q, q.rideOut, notify)
+		return needsNothing
+	case state.loaded && !state.listed:
+		return r.awaitMap(q)
+	}
+	next := q.afterDisagreement(state.loaded, state.written)
+	if next != needsNothing {
+		return next
+	}
+	if !state.listed || state.seen.inOutage {
+		return r.awaitMap(q)
+	}
+	r.conclude(wwid, q, state.seen.rideOut, notify)
+	return needsNothing
 }
 
 // need is what stands between a request and its outcome.

@@ -139,7 +139,8 @@ func identify(dev device, knownSize uint64) (host.Identity, error) {
 
 	var identity host.Identity
 	_, err = ask(dev, make([]byte, 6), 0) // TEST UNIT READY
-	switch identity.Standby = standby(err); {
+	identity.Standby = standby(err)
+	switch {
 	case identity.Standby:
 	case !connected:
 		return host.Identity{}, errNoLUN
@@ -147,10 +148,12 @@ func identify(dev device, knownSize uint64) (host.Identity, error) {
 		return host.Identity{}, err
 	}
 
-	if identity.WWID, err = readWWID(dev); err != nil {
+	identity.WWID, err = readWWID(dev)
+	if err != nil {
 		return host.Identity{}, err
 	}
-	switch identity.Size, err = readCapacity(dev); {
+	identity.Size, err = readCapacity(dev)
+	switch {
 	case err == nil:
 	case standby(err), identity.Standby && senseOf(err) != sense{}:
 		identity.Standby = true
@@ -163,7 +166,10 @@ func identify(dev device, knownSize uint64) (host.Identity, error) {
 }
 
 func ask(dev device, cdb []byte, size int) (data []byte, _ error) {
-	err := insist(func() (err error) { data, err = dev.command(cdb, size); return err })
+	err := insist(func() (err error) {
+		data, err = dev.command(cdb, size)
+		return err
+	})
 	return data, err
 }
 
@@ -175,7 +181,8 @@ func tell(dev device, cdb, data []byte) error {
 // A command that gets one has not been carried out.
 func insist(command func() error) (err error) {
 	for range 10 {
-		if err = command(); senseOf(err).key != keyUnitAttention {
+		err = command()
+		if senseOf(err).key != keyUnitAttention {
 			break
 		}
 	}

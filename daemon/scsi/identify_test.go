@@ -137,7 +137,8 @@ func TestOnlyADiskThatIsStillBeingMadeIsWaitedFor(t *testing.T) {
 		m.Put(m.add(1, 0, "sdb"), files{"state": state})
 		opens := 0
 		m.open = func(string) (device, error) {
-			if opens++; opens < 3 {
+			opens++
+			if opens < 3 {
 				return nil, errShut
 			}
 			return &fakeTarget{page: page(naa6)}, nil

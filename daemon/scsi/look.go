@@ -25,7 +25,7 @@ func (d *Disks) targetDir(session int) (string, error) {
 	return "", err
 }
 
-// deviceDir returns the directory and serial of the device with this very number, or 0.
+// deviceDir returns the directory and instance of the device with this very number, or 0.
 func (d *Disks) deviceDir(session int, number uint64) (string, uint64, error) {
 	target, err := d.targetDir(session)
 	if target == "" {
@@ -74,11 +74,11 @@ func (d *Disks) find(session host.Session, lun uint64) (*host.Disk, error) {
 		return disk, nil
 	}
 	for _, number := range Spellings(lun) {
-		dir, serial, err := d.deviceDir(session.ID, number)
+		dir, instance, err := d.deviceDir(session.ID, number)
 		if err != nil {
 			return nil, fmt.Errorf("cannot list disks: %w", err)
 		}
-		if serial == 0 {
+		if instance == 0 {
 			continue
 		}
 		disk, err := d.read(dir, session.ID, lun)
@@ -108,7 +108,8 @@ func (d *Disks) read(dir string, session int, lun uint64) (*host.Disk, error) {
 	if names, _ := device.List("block"); len(names) > 0 {
 		disk.Name = names[0]
 	}
-	if d.describe(disk, device); sysfs.Inode(dir) != disk.Instance { // it went while it was being read
+	d.describe(disk, device)
+	if sysfs.Inode(dir) != disk.Instance { // it went while it was being read
 		return nil, nil
 	}
 	return disk, nil
@@ -122,8 +123,8 @@ func (d *Disks) recall(session int, lun uint64) *host.Disk {
 	}
 	if device, err := sysfs.Open(known.dir); err == nil {
 		defer device.Close()
-		disk := &host.Disk{Session: session, LUN: lun, Instance: known.serial, Name: known.name, Settled: true}
-		if device.Inode() == known.serial && d.describe(disk, device) {
+		disk := &host.Disk{Session: session, LUN: lun, Instance: known.instance, Name: known.name, Settled: true}
+		if device.Inode() == known.instance && d.describe(disk, device) {
 			return disk
 		}
 	}
@@ -163,7 +164,7 @@ func (d *Disks) describe(disk *host.Disk, device sysfs.Dir) bool {
 		}
 	}
 	// Only multipathd needs udev's entry, and only to take the disk.
-	disk.Settled = disk.Settled && disk.MapWWID != "" || d.settled(block)
+	disk.Settled = (disk.Settled && disk.MapWWID != "") || d.settled(block)
 	disk.Size = block.Number("size") * sysfs.SectorSize
 	protected, err := block.Read("ro")
 	disk.ReadOnly = protected != "" && protected != "0"
@@ -245,7 +246,8 @@ func (d *Disks) Claimants(wwid string) ([]host.Claimant, error) {
 		}
 		claimant := host.Claimant{Disk: name, Instance: sysfs.Inode(dir, "device")}
 		if id, ok := sysfs.Numbered(link, "session"); ok {
-			if claimant.Target = sysfs.Text(sysfs.SessionDir(d.sys, id), "targetname"); claimant.Target == "" {
+			claimant.Target = sysfs.Text(sysfs.SessionDir(d.sys, id), "targetname")
+			if claimant.Target == "" {
 				continue // going with its session
 			}
 		}

@@ -23,7 +23,7 @@ type place struct {
 
 type fixed struct {
 	dir, name string
-	serial    uint64
+	instance  uint64
 }
 
 func (m *memo) get(session int, lun uint64) (fixed, bool) {
@@ -46,7 +46,7 @@ func (m *memo) keep(dir string, disk host.Disk) {
 	m.disks[place{disk.Session, disk.LUN}] = fixed{dir, disk.Name, disk.Instance}
 	// Nobody asks again about a disk that went with its session.
 	if len(m.disks) > 2*m.swept {
-		maps.DeleteFunc(m.disks, func(_ place, known fixed) bool { return sysfs.Inode(known.dir) != known.serial })
+		maps.DeleteFunc(m.disks, func(_ place, known fixed) bool { return sysfs.Inode(known.dir) != known.instance })
 		m.swept = len(m.disks)
 	}
 }

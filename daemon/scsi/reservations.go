@@ -73,10 +73,12 @@ func (d *Disks) Keys(ctx context.Context, disk host.Disk) ([]uint64, error) {
 func readKeys(dev device) (keys []uint64, err error) {
 	var list []byte
 	for _, size := range []int{512, 0xfff8} {
-		if list, err = reserveIn(dev, 0, size); err != nil {
+		list, err = reserveIn(dev, 0, size)
+		if err != nil {
 			return nil, err
 		}
-		if list, err = listed(list); err == nil {
+		list, err = listed(list)
+		if err == nil {
 			break
 		}
 	}
@@ -139,7 +141,8 @@ func (d *Disks) Rewrite(ctx context.Context, disk host.Disk) error {
 		if err == nil && uint64(len(block)) != blockSize {
 			err = errors.New("the target sent part of a block")
 		}
-		if cdb[0] = write16; err == nil {
+		cdb[0] = write16
+		if err == nil {
 			err = tell(dev, cdb, block)
 		}
 		return struct{}{}, err

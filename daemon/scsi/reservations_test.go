@@ -21,7 +21,8 @@ func (c *canned) command(_ []byte, size int) ([]byte, error) {
 }
 
 func (c *canned) send(cdb, data []byte) error {
-	if c.attentions--; c.attentions >= 0 {
+	c.attentions--
+	if c.attentions >= 0 {
 		return sense{keyUnitAttention, 0x2a, 5}
 	}
 	c.sent = append(c.sent, hex.EncodeToString(cdb)+" "+hex.EncodeToString(data))

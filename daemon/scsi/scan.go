@@ -87,11 +87,11 @@ func (d *Disks) scanAddress(session int, number uint64) error {
 	if !ok || !sysfs.SessionUp(d.sys, session) {
 		return errDown
 	}
-	dir, serial, err := d.deviceDir(session, number)
+	dir, instance, err := d.deviceDir(session, number)
 	if err != nil {
 		return err
 	}
-	if serial != 0 {
+	if instance != 0 {
 		switch kind := peripheralAt(dir); {
 		case kind == 0:
 			return nil
@@ -99,7 +99,7 @@ func (d *Disks) scanAddress(session int, number uint64) error {
 			return errNoLUN // a tape or a controller that somebody else has scanned
 		}
 		// The kernel does not ask again about a LUN that has a placeholder.
-		if err := writeTo(dir, serial, "delete", "1"); err != nil {
+		if err := writeTo(dir, instance, "delete", "1"); err != nil {
 			return err
 		}
 	}
@@ -107,12 +107,12 @@ func (d *Disks) scanAddress(session int, number uint64) error {
 	// An offload adapter has many sessions on one host, so the target must be named.
 	target := sysfs.Text(sysfs.SessionDir(d.sys, session), "target_id")
 	err = d.write(fmt.Sprintf("0 %s %d", target, number), d.sys, "class/scsi_host/host"+strconv.Itoa(hostNumber), "scan")
-	dir, serial, _ = d.deviceDir(session, number)
+	dir, instance, _ = d.deviceDir(session, number)
 	switch {
-	case serial != 0 && peripheralAt(dir) == 0:
+	case instance != 0 && peripheralAt(dir) == 0:
 		return nil
-	case serial != 0:
-		if err := writeTo(dir, serial, "delete", "1"); err != nil {
+	case instance != 0:
+		if err := writeTo(dir, instance, "delete", "1"); err != nil {
 			return err
 		}
 	case !sysfs.SessionUp(d.sys, session): // then a scan succeeds without looking

@@ -16,7 +16,7 @@ import (
 // Some targets number their LUNs so, and others do not.
 const FlatLUN = 0x4000
 
-// Disks implements driver.Disks, but for ScanPath, Disown and RemoveDisk, which also concern udev and multipath.
+// Disks implements driver.Disks, but for ScanPath, ReleaseToUdev, DropUdevHold and RemoveDisk, which also concern udev and multipath.
 type Disks struct {
 	sys      string
 	udevData string
@@ -55,20 +55,20 @@ func (d *Disks) locate(disk host.Disk) string {
 // locateAddress is locate, and also returns the number that the kernel has for the disk's LUN.
 func (d *Disks) locateAddress(disk host.Disk) (dir string, address uint64) {
 	for _, number := range Spellings(disk.LUN) {
-		dir, serial, _ := d.deviceDir(disk.Session, number)
-		if serial != 0 && serial == disk.Instance {
+		dir, instance, _ := d.deviceDir(disk.Session, number)
+		if instance != 0 && instance == disk.Instance {
 			return dir, number
 		}
 	}
 	return "", 0
 }
 
-// writeTo sets an attribute of the device with this serial, and of no successor.
-func writeTo(dir string, serial uint64, name, value string) error {
+// writeTo sets an attribute of the device with this instance, and of no successor.
+func writeTo(dir string, instance uint64, name, value string) error {
 	device, err := sysfs.Open(dir)
 	if err == nil {
 		defer device.Close()
-		if device.Inode() == serial {
+		if device.Inode() == instance {
 			err = device.Write(value, name)
 		}
 	}

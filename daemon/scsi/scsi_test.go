@@ -83,7 +83,10 @@ func TestScanDeletesOnlyTheNonDisksThatItBrought(t *testing.T) {
 	const controller, tape = 0x0c, 0x01
 	m := newMachine(t)
 	theirs, ours := m.add(5, tape, ""), ""
-	m.write = func(string, ...string) error { ours = m.add(0, controller, ""); return nil }
+	m.write = func(string, ...string) error {
+		ours = m.add(0, controller, "")
+		return nil
+	}
 	for _, lun := range []uint64{0, 5} {
 		if err := m.Scan(t.Context(), session, lun, ""); volume.KindOf(err) != volume.NoSuchLun {
 			t.Errorf("LUN %d: %v", lun, err)
@@ -99,7 +102,10 @@ func TestScanDeletesOnlyTheNonDisksThatItBrought(t *testing.T) {
 
 func TestScanOfADyingSessionIsNoVerdictOnTheLUN(t *testing.T) {
 	m := newMachine(t)
-	m.write = func(string, ...string) error { m.Put(m.sessionDir, files{"state": "FAILED"}); return nil }
+	m.write = func(string, ...string) error {
+		m.Put(m.sessionDir, files{"state": "FAILED"})
+		return nil
+	}
 	if err := m.Scan(t.Context(), session, 1, ""); volume.KindOf(err) != volume.Unreachable {
 		t.Errorf("got %v", err)
 	}
@@ -129,7 +135,10 @@ func TestIdentifyDoesNotSpeakForASuccessor(t *testing.T) {
 	m := newMachine(t)
 	dir := m.add(1, 0, "sdb")
 	disk := m.disk(1)
-	m.open = func(string) (device, error) { m.Remove(dir); return &fakeTarget{page: page(naa6)}, nil }
+	m.open = func(string) (device, error) {
+		m.Remove(dir)
+		return &fakeTarget{page: page(naa6)}, nil
+	}
 	if got, err := m.Identify(t.Context(), disk); err == nil {
 		t.Errorf("got %+v", got)
 	}
@@ -139,7 +148,10 @@ func TestIdentifyEndsWithItsContext(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := newMachine(t)
 		m.add(1, 0, "sdb")
-		m.open = func(string) (device, error) { <-t.Context().Done(); return nil, errGone }
+		m.open = func(string) (device, error) {
+			<-t.Context().Done()
+			return nil, errGone
+		}
 		ctx, cancel := context.WithTimeout(t.Context(), commandLimit)
 		defer cancel()
 		if _, err := m.Identify(ctx, m.disk(1)); volume.KindOf(err) != volume.Timeout {

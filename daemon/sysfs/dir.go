@@ -96,7 +96,8 @@ func (d Dir) List(elem ...string) (names []string, _ error) {
 		var page [4096]byte
 		for {
 			var n int
-			if n, err = unix.ReadDirent(fd, page[:]); err != nil {
+			n, err = unix.ReadDirent(fd, page[:])
+			if err != nil {
 				err = &fs.PathError{Op: "list", Path: filepath.Join(elem...), Err: err}
 			}
 			if n <= 0 {

@@ -117,7 +117,8 @@ func TestADiskIsHeldFromBeforeTheScanUntilItIsReleased(t *testing.T) {
 	m.has(map[string]string{name: ""})
 
 	m.release(wwid)
-	if m.has(m.releasedFiles()); waits() || m.Held(5, 1, instance) {
+	m.has(m.releasedFiles())
+	if waits() || m.Held(5, 1, instance) {
 		t.Fatal("it is still held")
 	}
 	m.expect()()
@@ -133,7 +134,8 @@ func TestUdevWaitsNoLongerForADiskThatHasGone(t *testing.T) {
 	m.scan()
 	waits := m.waiter()
 	m.dropDisk()
-	if m.Prune(5, 1); waits() {
+	m.Prune(5, 1)
+	if waits() {
 		t.Fatal("it waits")
 	}
 	m.has(nil)
@@ -162,7 +164,8 @@ func TestTheDiskThatReplacesAPlaceholderIsHeld(t *testing.T) {
 		t.Fatal(err)
 	}
 	m.addDisk()
-	if scanned(); !m.Held(5, 1, m.instanceAt(path)) {
+	scanned()
+	if !m.Held(5, 1, m.instanceAt(path)) {
 		t.Fatal("it was let go")
 	}
 }
@@ -216,7 +219,8 @@ func TestTheNextProcessDecidesAboutADiskThatACrashLeftHeld(t *testing.T) {
 	}
 
 	m.Holds = open(m.dir, m.sys)
-	if m.PruneAll(); !m.waiter()() || !m.Held(5, 1, m.instanceAt(path)) {
+	m.PruneAll()
+	if !m.waiter()() || !m.Held(5, 1, m.instanceAt(path)) {
 		t.Fatal("it was let go")
 	}
 	m.release(wwid)

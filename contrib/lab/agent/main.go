@@ -49,7 +49,7 @@ func serve() error {
 type Agent struct {
 	processes table[*process]
 	writers   table[*writer]
-	gates     table[*gate]
+	relays    table[*relay]
 }
 
 // table holds what outlives one call.

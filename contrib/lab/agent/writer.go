@@ -145,7 +145,8 @@ func (w *writer) measure(writes int, io func() error) {
 		w.stats.Writes += writes
 		return
 	}
-	if w.stats.Errors++; w.stats.Errors == 1 {
+	w.stats.Errors++
+	if w.stats.Errors == 1 {
 		w.stats.FirstError = err.Error()
 	}
 }

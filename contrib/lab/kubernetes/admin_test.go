@@ -21,7 +21,8 @@ var shared *Cluster
 
 func TestMain(m *testing.M) {
 	var err error
-	if shared, err = Start(); err != nil {
+	shared, err = Start()
+	if err != nil {
 		progress.Fatalf("cannot start: %v", err)
 	}
 	code := m.Run()
@@ -124,16 +125,16 @@ func (a admin) waitFor(disk *lab.Disk, summary string) {
 	})
 }
 
-// checkUsers checks that each pod has the gate on the disk's multipath map mounted, and that lund knows of these mounts and no other.
+// checkUsers checks that each pod has the barrier on the disk's multipath map mounted, and that lund knows of these mounts and no other.
 func (a admin) checkUsers(disk *lab.Disk, pods ...*Pod) {
 	a.t.Helper()
 	m, ok := a.Host.Maps()[disk.WWID]
 	if !ok {
 		a.t.Fatalf("%s has no multipath map", disk.WWID)
 	}
-	gate := a.Host.Gates()[disk.WWID]
-	equal(a.t, "what the gate rests on", gate.Disks, []string{path.Base(m.Device)})
-	device := strings.TrimSpace(a.Host.ReadFile("/sys/block/" + path.Base(gate.Device) + "/dev"))
+	barrier := a.Host.Barriers()[disk.WWID]
+	equal(a.t, "what the barrier rests on", barrier.Disks, []string{path.Base(m.Device)})
+	device := strings.TrimSpace(a.Host.ReadFile("/sys/block/" + path.Base(barrier.Device) + "/dev"))
 	var mounted, known []string
 	for _, pod := range pods {
 		mounts := pod.Mounts()

@@ -37,7 +37,8 @@ type server struct {
 
 func startControlPlane(p programs) (_ *controlPlane, err error) {
 	c := &controlPlane{programs: p, token: rand.Text()}
-	if c.dir, err = os.MkdirTemp("", "lund-kubernetes"); err != nil {
+	c.dir, err = os.MkdirTemp("", "lund-kubernetes")
+	if err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -97,7 +98,8 @@ func (c *controlPlane) startAPIServer() error {
 		return err
 	}
 	return c.await(func() (err error) {
-		if c.cert, err = os.ReadFile(c.path("apiserver.crt")); err != nil {
+		c.cert, err = os.ReadFile(c.path("apiserver.crt"))
+		if err != nil {
 			return err
 		}
 		if err := c.write("kubeconfig", []byte(c.kubeconfig(c.address))); err != nil {

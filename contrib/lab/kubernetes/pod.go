@@ -99,7 +99,8 @@ func (p *Pod) Written() (n int) {
 func (p *Pod) WaitForStart() (n int) {
 	p.scene.t.Helper()
 	p.scene.Within(patience, "the pod "+p.Name+" to start writing", func() error {
-		if n = p.Written(); n == 0 {
+		n = p.Written()
+		if n == 0 {
 			return errors.New("it has written nothing")
 		}
 		return nil
@@ -112,7 +113,8 @@ func (p *Pod) WaitForProgress() (n int) {
 	p.scene.t.Helper()
 	before := p.WaitForStart()
 	p.scene.Within(patience, "the pod "+p.Name+" to write", func() error {
-		if n = p.Written(); n < before+2 {
+		n = p.Written()
+		if n < before+2 {
 			return fmt.Errorf("it has written %d times", n)
 		}
 		return nil

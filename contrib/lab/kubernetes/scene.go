@@ -94,7 +94,8 @@ func (s *Scene) Events(kind, name string) string {
 func (s *Scene) WaitForEvent(kind, name, reason string) (events string) {
 	s.t.Helper()
 	s.Within(patience, "the event "+reason+" of "+name, func() error {
-		if events = s.Events(kind, name); !strings.Contains("\n"+events, "\n"+reason+": ") {
+		events = s.Events(kind, name)
+		if !strings.Contains("\n"+events, "\n"+reason+": ") {
 			return fmt.Errorf("it has:\n%s", events)
 		}
 		return nil

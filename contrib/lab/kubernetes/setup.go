@@ -45,7 +45,8 @@ func lookIn(dir string) (found programs, missing []string) {
 	found = programs{}
 	for _, name := range programNames {
 		var err error
-		if found[name], err = exec.LookPath(filepath.Join(dir, name)); err != nil {
+		found[name], err = exec.LookPath(filepath.Join(dir, name))
+		if err != nil {
 			missing = append(missing, name)
 		}
 	}

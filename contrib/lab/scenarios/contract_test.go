@@ -39,9 +39,18 @@ func TestRealHostKeepsTheContract(t *testing.T) {
 	}
 	size := disk.Size
 	acts := map[hosttest.Act]func(){
-		hosttest.Cut:     func() { u.Link(1).Down(); u.Link(2).Down() },
-		hosttest.Heal:    func() { u.Link(1).Up(); u.Link(2).Up() },
-		hosttest.Grow:    func() { size *= 2; disk.Resize(size) },
+		hosttest.Cut: func() {
+			u.Link(1).Down()
+			u.Link(2).Down()
+		},
+		hosttest.Heal: func() {
+			u.Link(1).Up()
+			u.Link(2).Up()
+		},
+		hosttest.Grow: func() {
+			size *= 2
+			disk.Resize(size)
+		},
 		hosttest.Unmap:   func() { target.Unmap(0) },
 		hosttest.Replace: func() { target.Map(0, s.NewDisk(lab.DiskSpec{})) },
 		hosttest.Restore: func() { target.Map(0, disk) },

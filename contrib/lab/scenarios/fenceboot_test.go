@@ -61,7 +61,7 @@ func TestFencingThroughAPowerLoss(t *testing.T) {
 	dbDisk.CheckWrites(acknowledged)
 	taker.waitHolds(db, dbDisk, 2)
 	taker.CheckIO(db.device(), dbDisk)
-	checkUntouched := u.seal(dbDisk)
+	checkUntouched := u.snapshot(dbDisk)
 
 	t.Log("the host comes back to the one volume that is still its own")
 	host.Boot()

@@ -87,7 +87,7 @@ func TestFencingAFrozenHolderLandsNoWrite(t *testing.T) {
 	taker.CheckIO(db.device(), db.disk)
 	taker.detach("logs") // so nobody defends this one
 	taker.checkParked(logs.disk)
-	checkUntouched := u.seal(db.disk, logs.disk)
+	checkUntouched := u.snapshot(db.disk, logs.disk)
 
 	host.Thaw()
 
@@ -126,7 +126,7 @@ func TestFencingAHolderThatIsCutOffLandsNoWrite(t *testing.T) {
 	taker.checkParked(logs.disk)
 	taker.promptly(db.attachCommand(exclusive...))
 	taker.waitHolds(db.volume, db.disk, 3)
-	checkUntouched := u.seal(db.disk, logs.disk)
+	checkUntouched := u.snapshot(db.disk, logs.disk)
 
 	old.everyLink(lab.Link.Heal)
 

@@ -62,9 +62,9 @@ func TestFencingMovesAndGrowsAMountedVolume(t *testing.T) {
 	byUUID := "/dev/disk/by-uuid/" + u.Must("blkid", "--probe", "--match-tag", "UUID", "--output", "value", disk.File)
 	checkLinks := func() {
 		t.Helper()
-		gate := u.checkGated(db, disk)
-		s.Eventually(byUUID+" to lead to "+gate, func() error {
-			if link := u.Glob(byUUID); len(link) != 1 || link[0].Real != gate {
+		barrier := u.checkBarrier(db, disk)
+		s.Eventually(byUUID+" to lead to "+barrier, func() error {
+			if link := u.Glob(byUUID); len(link) != 1 || link[0].Real != barrier {
 				return fmt.Errorf("it is %+v", link)
 			}
 			return nil
@@ -77,7 +77,7 @@ func TestFencingMovesAndGrowsAMountedVolume(t *testing.T) {
 
 	key := holder.waitHolds(db, disk, 1).Holder
 	checkLinks()
-	equal(t, "what is mounted", u.Shell(`realpath "$(findmnt --noheadings --output SOURCE "$1")"`, data), u.Gates()[disk.WWID].Device)
+	equal(t, "what is mounted", u.Shell(`realpath "$(findmnt --noheadings --output SOURCE "$1")"`, data), u.Barriers()[disk.WWID].Device)
 	u.Must("touch", data+"/file")
 	writer := u.StartWriter(data + "/file")
 

@@ -14,7 +14,8 @@ func race(v volume, a, b rival) (winner, loser rival) {
 	a.t.Helper()
 	first, second := a.Start(v.attachCommand(ifDead...)...), b.Start(v.attachCommand(ifDead...)...)
 	won, lost := first.Wait(), second.Wait()
-	if winner, loser = a, b; won.Code != 0 {
+	winner, loser = a, b
+	if won.Code != 0 {
 		winner, loser, won, lost = b, a, lost, won
 	}
 	winner.checkChallenged(won)
@@ -34,7 +35,7 @@ func TestFencingHasOneWinnerWhoIsNeverEvicted(t *testing.T) {
 
 	other.WaitClean(target)
 	key := holder.waitHolds(db, disk, 2).Holder
-	holder.checkGated(db, disk)
+	holder.checkBarrier(db, disk)
 	writer := holder.StartWriter(db.device())
 
 	t.Log("the other host may read, and no more")

@@ -25,7 +25,7 @@ func TestFencingTakesNothingThatIsNotLunds(t *testing.T) {
 
 	u.reserveAndLeave(target, device, foreign)
 	equal(t, "the holder", disk.Reservation().Holder, foreign)
-	checkUntouched := u.seal(disk)
+	checkUntouched := u.snapshot(disk)
 
 	for _, command := range [][]string{db.attachCommand(byForce...), db.lunCommand("fence", "--force"), db.lunCommand("release")} {
 		u.turnedAway(target, command, foreign.String())

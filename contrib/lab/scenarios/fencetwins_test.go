@@ -84,7 +84,7 @@ func TestFencingSharesALUNWithAnEarlierRelease(t *testing.T) {
 	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1}})
 	db, disk := volumeOf("db", target, 0), target.Disk(0)
 	u.reserveAndLeave(target, u.diskByHand(db), key)
-	checkUntouched := u.seal(disk)
+	checkUntouched := u.snapshot(disk)
 
 	u.turnedAway(target, db.attachCommand(exclusive...), r.named(key))
 	checkUntouched()

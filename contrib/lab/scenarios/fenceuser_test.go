@@ -91,14 +91,14 @@ func (u user) checkFree(disk *lab.Disk) {
 	equal(u.t, "the keys of a free LUN", disk.Reservation().Keys, nil)
 }
 
-// checkGated proves that the volume's device is a gate on its map, and returns the gate.
-func (u user) checkGated(v volume, disk *lab.Disk) string {
+// checkBarrier proves that the volume's device is a barrier on its map, and returns the barrier.
+func (u user) checkBarrier(v volume, disk *lab.Disk) string {
 	u.t.Helper()
-	gate := u.Gates()[disk.WWID]
-	equal(u.t, "what the gate lies on", gate.Disks, []string{path.Base(u.Maps()[disk.WWID].Device)})
-	equal(u.t, "the gate's name", u.ReadFile("/sys/block/"+path.Base(gate.Device)+"/dm/name"), "lund-"+disk.WWID+"\n")
-	equal(u.t, "where the device leads", u.Must("realpath", v.device()), gate.Device)
-	return gate.Device
+	barrier := u.Barriers()[disk.WWID]
+	equal(u.t, "what the barrier lies on", barrier.Disks, []string{path.Base(u.Maps()[disk.WWID].Device)})
+	equal(u.t, "the barrier's name", u.ReadFile("/sys/block/"+path.Base(barrier.Device)+"/dm/name"), "lund-"+disk.WWID+"\n")
+	equal(u.t, "where the device leads", u.Must("realpath", v.device()), barrier.Device)
+	return barrier.Device
 }
 
 // turnedAway proves that a command is refused as Reserved, and leaves this host with nothing of the target.
@@ -167,8 +167,8 @@ type diskState struct {
 	Checksum    string
 }
 
-// seal notes how disks are now. The function that it returns proves that nobody has since written to them, or registered.
-func (u user) seal(disks ...*lab.Disk) (checkUntouched func()) {
+// snapshot notes how disks are now. The function that it returns proves that nobody has since written to them, or registered.
+func (u user) snapshot(disks ...*lab.Disk) (checkUntouched func()) {
 	u.t.Helper()
 	look := func() (states []diskState) {
 		for _, disk := range disks {

@@ -129,7 +129,7 @@ func TestTheMapUnderAGateHasNoLinksWithUpstreamsRuleOrder(t *testing.T) {
 	u.attachWhole(db, "--exclusive")
 
 	equal(t, "the map's links by UUID", only(`^disk/by-uuid/`, u.udevView(u.Maps()[disk.WWID].Device)), []string{})
-	equal(t, "the gate's links by UUID", len(only(`^disk/by-uuid/`, u.udevView(u.checkGated(db, disk)))), 1)
+	equal(t, "the barrier's links by UUID", len(only(`^disk/by-uuid/`, u.udevView(u.checkBarrier(db, disk)))), 1)
 	u.detach("db")
 	u.CheckClean(target)
 }

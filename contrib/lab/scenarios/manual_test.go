@@ -72,37 +72,41 @@ func TestTheManualsCommandsWork(t *testing.T) {
 	for _, page := range append(pages, checkout(t)+"/README.md") {
 		text := fencedBlock.ReplaceAllString(readCheckout(t, strings.TrimPrefix(page, checkout(t))), "")
 		commands := manualCommand.FindAllStringSubmatch(text, -1)
-		if ran += len(commands); len(commands) == 0 {
+		ran += len(commands)
+		if len(commands) == 0 {
 			continue
 		}
-		t.Run(filepath.Base(page), func(t *testing.T) {
-			r := newReader(t)
-			r.scene.Defer(func() { r.Shell("lunctl unmount /srv/db; umount /srv/db || true; rm -rf /srv/db") })
-			attached := false
-			for _, match := range commands {
-				command := match[1]
-				if strings.Contains(strings.ToLower(command), "attach ") {
-					attached = true
-				} else if !attached {
-					r.attachWhole(r.db)
-					attached = true
-				}
-				for word, prepare := range supposes {
-					if strings.Contains(command, word) {
-						command = prepare(r, command)
-					}
-				}
-				t.Log(command)
-				r.Shell(command)
-				if strings.HasPrefix(command, "lunctl attach") {
-					r.waitHealthy("db")
-				}
-				attached = attached && !strings.HasPrefix(command, "lunctl detach") || strings.Contains(command, "--release")
-			}
-		})
+		t.Run(filepath.Base(page), func(t *testing.T) { runPage(t, commands) })
 	}
 	if ran < 30 {
 		t.Errorf("only %d commands were found", ran)
+	}
+}
+
+// runPage runs the matches of manualCommand on one page, and attaches the volume where the page assumes it.
+func runPage(t *testing.T, commands [][]string) {
+	r := newReader(t)
+	r.scene.Defer(func() { r.Shell("lunctl unmount /srv/db; umount /srv/db || true; rm -rf /srv/db") })
+	attached := false
+	for _, match := range commands {
+		command := match[1]
+		if strings.Contains(strings.ToLower(command), "attach ") {
+			attached = true
+		} else if !attached {
+			r.attachWhole(r.db)
+			attached = true
+		}
+		for word, prepare := range supposes {
+			if strings.Contains(command, word) {
+				command = prepare(r, command)
+			}
+		}
+		t.Log(command)
+		r.Shell(command)
+		if strings.HasPrefix(command, "lunctl attach") {
+			r.waitHealthy("db")
+		}
+		attached = (attached && !strings.HasPrefix(command, "lunctl detach")) || strings.Contains(command, "--release")
 	}
 }
 

@@ -159,7 +159,8 @@ func (u user) waitMount(name, state string) mountStatus {
 	u.t.Helper()
 	var got []mountStatus
 	u.scene.Eventually("the mount of "+name+" to be "+state, func() error {
-		if got = u.mounts(name); len(got) != 1 || got[0].State != state {
+		got = u.mounts(name)
+		if len(got) != 1 || got[0].State != state {
 			return fmt.Errorf("it has %+v", got)
 		}
 		return nil

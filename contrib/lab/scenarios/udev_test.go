@@ -146,7 +146,7 @@ func TestSystemdIsKeptOffThePartitionsOfANewPath(t *testing.T) {
 	u.attachWhole(db)
 
 	u.Must("udevadm", "settle")
-	equal(t, "how the partitions were offered", u.Glob("/run/offered-*"), []string{"/run/offered-ready=0"})
+	equal(t, "how the partitions were offered", u.Shell(`echo /run/offered-*`), "/run/offered-ready=0")
 	u.detach("db")
 	u.CheckClean(target)
 }

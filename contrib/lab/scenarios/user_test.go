@@ -135,7 +135,8 @@ func (u user) list() (all []status) {
 func (u user) waitStatus(name, what string, holds func(status) bool) (s status) {
 	u.t.Helper()
 	u.scene.Eventually(name+" to be "+what, func() error {
-		if s = u.status(name); !holds(s) {
+		s = u.status(name)
+		if !holds(s) {
 			return fmt.Errorf("it is %+v", s)
 		}
 		return nil

@@ -43,7 +43,7 @@ func (u user) waitWhole(v volume, disk *lab.Disk) {
 		if len(disks) != len(v.portals) || !slices.Equal(dm.Disks, disks) {
 			return fmt.Errorf("the disks are %v, and the map is %+v", disks, dm)
 		}
-		top := cmp.Or(u.Gates()[disk.WWID].Device, dm.Device)
+		top := cmp.Or(u.Barriers()[disk.WWID].Device, dm.Device)
 		if link := u.Glob(v.device()); len(link) != 1 || link[0].Real != top {
 			return fmt.Errorf("%s does not lead to %s", v.device(), top)
 		}
@@ -101,7 +101,8 @@ func (u user) waitRideOut(name, inForce string) {
 		var s struct {
 			InForce string `json:"ride_out_in_force"`
 		}
-		if decode(u.t, u.Must("lunctl", "status", name, "--json"), &s); s.InForce != inForce {
+		decode(u.t, u.Must("lunctl", "status", name, "--json"), &s)
+		if s.InForce != inForce {
 			return fmt.Errorf("%s has %q", name, s.InForce)
 		}
 		return nil

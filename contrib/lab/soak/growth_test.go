@@ -55,7 +55,8 @@ func (g *growth) check() {
 	defer g.showHoldings()
 	// Go collects every two minutes even when idle.
 	g.scene.Within(patience, "lund to be as small as it was", func() error {
-		if after = g.measure(); after.started != g.before.started {
+		after = g.measure()
+		if after.started != g.before.started {
 			g.t.Fatalf("lund on %s has died, and nothing killed it", g.spared.Name())
 		}
 		if after.goroutines > g.before.goroutines || after.descriptors > g.before.descriptors || after.heapGoal > g.before.heapGoal+heapSlack {

@@ -46,7 +46,10 @@ func nemesis(a *actor) {
 		a.counts[countFaults]++
 		a.counts[countFaults+": "+f.kind]++
 	}
-	a.until("the last fault to end", func() bool { heal(); return len(a.active) == 0 })
+	a.until("the last fault to end", func() bool {
+		heal()
+		return len(a.active) == 0
+	})
 }
 
 func (a *actor) draw() *fault {

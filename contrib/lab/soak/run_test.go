@@ -98,7 +98,10 @@ func (r *run) perform(check func()) {
 	}
 	reported := time.Now()
 	for n := 0; len(turns) > 0; n++ {
-		turns = slices.DeleteFunc(turns, func(next func() (struct{}, bool)) bool { _, more := next(); return !more })
+		turns = slices.DeleteFunc(turns, func(next func() (struct{}, bool)) bool {
+			_, more := next()
+			return !more
+		})
 		if n%20 == 0 {
 			check()
 		}
@@ -119,7 +122,8 @@ func (a *actor) until(what string, holds func() bool) {
 		}
 		if time.Since(began) > starved && !paused {
 			a.note("the faults pause for %s", what)
-			if paused = true; a.truces == 0 {
+			paused = true
+			if a.truces == 0 {
 				a.counts["pauses of the faults"]++
 			}
 			a.truces++
@@ -144,7 +148,8 @@ func (a *actor) try(h *lab.Host, c lab.Command) (result lab.Result) {
 			return false
 		}
 	})
-	if result = p.Wait(); result.Code != 0 {
+	result = p.Wait()
+	if result.Code != 0 {
 		a.note("%s: %v", h.Name(), result)
 	}
 	return result
@@ -161,7 +166,8 @@ var errorName = regexp.MustCompile(`(?m)^lunctl: ([A-Z]\w+): `)
 // It returns the error's name, or "" for success.
 func (a *actor) call(h *lab.Host, args ...string) (name string, result lab.Result) {
 	a.until(fmt.Sprint(h.Name(), " to get through with ", args), func() bool {
-		if result, name = a.try(h, lab.Command{Args: args}), ""; result.Code == 0 {
+		result, name = a.try(h, lab.Command{Args: args}), ""
+		if result.Code == 0 {
 			return true
 		}
 		name = "an error with no name"

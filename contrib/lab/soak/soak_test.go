@@ -137,7 +137,8 @@ func (r *run) checkNoCrash(h *lab.Host) {
 		if !strings.Contains(line, "Main process exited") {
 			continue
 		}
-		if kills++; !strings.Contains(line, "status=9/KILL") {
+		kills++
+		if !strings.Contains(line, "status=9/KILL") {
 			r.t.Fatalf("lund on %s has died by itself: %s", h.Name(), line)
 		}
 	}

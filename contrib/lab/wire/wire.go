@@ -10,7 +10,7 @@ import (
 // ArrayNamespace is the network namespace in which the array listens.
 const ArrayNamespace = "/run/netns/array"
 
-// ID names a process, writer or gate inside one agent.
+// ID names a process, writer or relay inside one agent.
 type ID int
 
 // None is the argument or reply of a call that needs none.
@@ -95,7 +95,7 @@ func Block(stamp string, n int) string {
 	return strings.Repeat(unit, BlockSize/len(unit))
 }
 
-// Gate is a TCP relay in the array that passes nothing until it is opened.
-type Gate struct {
+// Relay is a TCP relay in the array that passes nothing until it is opened.
+type Relay struct {
 	Listen, Forward string
 }

@@ -11,7 +11,7 @@ import (
 
 // The attribute itself needs root, so the lab's scenarios cover it. These tests cover the markers.
 
-func newSealer(t *testing.T) (f *Filesystems, root string) {
+func newWithMarkers(t *testing.T) (f *Filesystems, root string) {
 	t.Helper()
 	root, err := filepath.EvalSymlinks(t.TempDir())
 	if err != nil {
@@ -25,7 +25,7 @@ func newSealer(t *testing.T) (f *Filesystems, root string) {
 	return f, root
 }
 
-func checkSealed(t *testing.T, f *Filesystems, failure error, want ...string) {
+func checkImmutable(t *testing.T, f *Filesystems, failure error, want ...string) {
 	t.Helper()
 	if failure != nil {
 		t.Fatal(failure)
@@ -33,30 +33,30 @@ func checkSealed(t *testing.T, f *Filesystems, failure error, want ...string) {
 	got, err := f.ImmutablePaths()
 	slices.Sort(got)
 	if err != nil || !slices.Equal(got, want) {
-		t.Fatalf("sealed: %q, %v; want %q", got, err, want)
+		t.Fatalf("immutable: %q, %v; want %q", got, err, want)
 	}
 }
 
 func TestMarkerThatWasNotWrittenInFullIsIgnored(t *testing.T) {
-	f, root := newSealer(t)
-	checkSealed(t, f, f.writeMarker(root+"/data"), root+"/data")
-	checkSealed(t, f, os.WriteFile(f.markerOf(root+"/data"), []byte(root), 0o600))
+	f, root := newWithMarkers(t)
+	checkImmutable(t, f, f.writeMarker(root+"/data"), root+"/data")
+	checkImmutable(t, f, os.WriteFile(f.markerOf(root+"/data"), []byte(root), 0o600))
 }
 
 func TestMarkerStaysWhileItsDirectoryIsOutOfReach(t *testing.T) {
-	f, root := newSealer(t)
+	f, root := newWithMarkers(t)
 	inner := root + "/db/wal"
-	checkSealed(t, f, f.writeMarker(inner), inner)
-	checkSealed(t, f, f.ClearImmutable(t.Context(), inner), inner)
+	checkImmutable(t, f, f.writeMarker(inner), inner)
+	checkImmutable(t, f, f.ClearImmutable(t.Context(), inner), inner)
 }
 
-func TestSealLeavesAloneWhatNoMountCouldUse(t *testing.T) {
-	f, root := newSealer(t)
-	checkSealed(t, f, os.MkdirAll(root+"/full/stray", 0o700))
-	checkSealed(t, f, os.Symlink("full/stray", root+"/link"))
+func TestSetImmutableLeavesAloneWhatNoMountCouldUse(t *testing.T) {
+	f, root := newWithMarkers(t)
+	checkImmutable(t, f, os.MkdirAll(root+"/full/stray", 0o700))
+	checkImmutable(t, f, os.Symlink("full/stray", root+"/link"))
 
-	checkSealed(t, f, f.SetImmutable(t.Context(), volume.Mount{Directory: root + "/full"}, true))
-	checkSealed(t, f, f.SetImmutable(t.Context(), volume.Mount{Directory: root + "/missing"}, false))
+	checkImmutable(t, f, f.SetImmutable(t.Context(), volume.Mount{Directory: root + "/full"}, true))
+	checkImmutable(t, f, f.SetImmutable(t.Context(), volume.Mount{Directory: root + "/missing"}, false))
 	_, err := os.Stat(root + "/missing")
 	if err == nil {
 		t.Error("the directory was made")
@@ -65,5 +65,5 @@ func TestSealLeavesAloneWhatNoMountCouldUse(t *testing.T) {
 	if err == nil {
 		t.Error("a symbolic link was followed")
 	}
-	checkSealed(t, f, nil)
+	checkImmutable(t, f, nil)
 }

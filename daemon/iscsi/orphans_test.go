@@ -96,9 +96,9 @@ func TestOnlyALoginThatNobodyCanFinishIsRemoved(t *testing.T) {
 }
 
 func TestOnlyLundsSessionIsRemovedForHavingNoConnection(t *testing.T) {
-	for label, want := range map[string]bool{"lund": true, "default": false} {
+	for iface, want := range map[string]bool{"lund": true, "default": false} {
 		synctest.Test(t, func(t *testing.T) {
-			m := withSession5(t, laterIscsid, files{"ifacename": label})
+			m := withSession5(t, laterIscsid, files{"ifacename": iface})
 			m.wantRemoved(t, false)
 			m.Remove(connection)
 			m.wantRemoved(t, want)
@@ -110,7 +110,10 @@ func TestALiveIscsidIsLeftToEndItsSession(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := withSession5(t, sameIscsid, nil)
 		m.Remove(connection)
-		m.tellKernel = func(uint16, []byte) error { t.Error("lund took iscsid's last step"); return nil }
+		m.tellKernel = func(uint16, []byte) error {
+			t.Error("lund took iscsid's last step")
+			return nil
+		}
 		m.wantRemoved(t, false) // its maker gets any time
 		m.Put("net", files{"netlink": laterIscsid})
 		ended, cancel := context.WithCancel(t.Context())
@@ -130,12 +133,13 @@ func TestASocketThatAnotherHidByClosingIsNotTakenForGone(t *testing.T) {
 		m := withSession5(t, sameIscsid, files{"targetname": "(null)", "state": "FREE", "max_burst_len": "0"})
 		readings := 0
 		m.netlinkSockets = func() ([]byte, error) {
-			if readings++; readings <= torn {
+			readings++
+			if readings <= torn {
 				return fmt.Appendf(nil, "%s0000 0 900 0 0 0 0 2 0 %d\n", noIscsid, 100+readings), nil
 			}
 			return []byte(sameIscsid), nil
 		}
-		if m.orphaned(5) {
+		if m.creatorIsDead(5) {
 			t.Errorf("after %d torn readings, a live maker is taken for dead", torn)
 		}
 	}
@@ -148,7 +152,7 @@ func TestSocketsOfLaterProtocolsMayComeAndGo(t *testing.T) {
 		readings++
 		return fmt.Appendf(nil, "%s0000 15 900 2 0 0 0 2 0 %d\n", noIscsid, 100+readings), nil
 	}
-	if !m.orphaned(5) {
+	if !m.creatorIsDead(5) {
 		t.Error("udev's sockets keep lund from seeing that the maker is dead")
 	}
 }
@@ -164,7 +168,8 @@ func TestWithNoIscsidAHalfEndedSessionGoesAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m, began := withSession5(t, noIscsid, nil), time.Now()
 		m.Remove(connection)
-		if m.wantRemoved(t, true); time.Since(began) > 0 {
+		m.wantRemoved(t, true)
+		if time.Since(began) > 0 {
 			t.Errorf("it took %s", time.Since(began))
 		}
 	})
@@ -221,7 +226,7 @@ func (m *machine) startIscsidDuringAnotherRemoval(t *testing.T) {
 	synctest.Wait()
 }
 
-func TestARemnantIsSparedIfIscsidStartsWhileLundWaitsForItsTurn(t *testing.T) {
+func TestAnOrphanedSessionIsSparedIfIscsidStartsWhileLundWaitsForItsTurn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := withSession5(t, noIscsid, files{"initiatorname": "(null)", "state": "FREE", "max_burst_len": "0"})
 		m.startIscsidDuringAnotherRemoval(t)

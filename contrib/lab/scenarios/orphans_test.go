@@ -83,7 +83,7 @@ func TestIscsidThatDiesInALogoutLeavesNothing(t *testing.T) {
 	dieAtEach(t, func(n int) int { return n + 1 }, attachIt, detachIt, nothing)
 }
 
-func TestRemnantOfAnotherLoginIsRemoved(t *testing.T) {
+func TestOrphanedSessionOfAnotherLoginIsRemoved(t *testing.T) {
 	s, u := begin(t)
 	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1}})
 	other := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal2}})
@@ -97,7 +97,7 @@ func TestRemnantOfAnotherLoginIsRemoved(t *testing.T) {
 
 	u.Must("systemctl", "start", "lund")
 
-	s.Until("the remnant to be gone", func() bool { return len(u.Sessions("")) == 1 })
+	s.Until("the orphaned session to be gone", func() bool { return len(u.Sessions("")) == 1 })
 	equal(t, "the session that stays", u.Sessions("")[0].ID, its)
 	writer.WaitForProgress()
 	writer.Finish()
@@ -133,7 +133,7 @@ func TestLoginThatANewIscsidRetriesForEverGoesWhenItIsStopped(t *testing.T) {
 	u.stopIscsid()
 	u.Must("lunctl", "repair")
 
-	s.Until("the remnant to be gone", func() bool { return len(u.Sessions("")) == 0 })
+	s.Until("the orphaned session to be gone", func() bool { return len(u.Sessions("")) == 0 })
 }
 
 func (u user) stopIscsid() {

@@ -18,17 +18,17 @@ import (
 )
 
 const (
-	// sealMarkers has one file for each mount point that lund has made immutable, which tells
+	// immutableMarkers has one file for each mount point that lund has made immutable, which tells
 	// that attribute from one that an administrator set. The file holds the mount point's path.
 	// The packages' removal scripts read these files too.
-	sealMarkers = "/var/lib/lund/sealed"
+	immutableMarkers = "/var/lib/lund/sealed"
 
 	immutableFlag = 0x10 // FS_IMMUTABLE_FL
 )
 
 // SetImmutable implements driver.MountPoints.
 func (f *Filesystems) SetImmutable(ctx context.Context, mount volume.Mount, create bool) error {
-	return f.kernel.Do(ctx, "seal "+mount.Directory, func() error {
+	return f.kernel.Do(ctx, "immutable "+mount.Directory, func() error {
 		point, err := openBare(mount.Directory)
 		missing := errors.Is(err, unix.ENOENT)
 		if missing && !create {
@@ -55,7 +55,7 @@ func (f *Filesystems) SetImmutable(ctx context.Context, mount volume.Mount, crea
 
 // ClearImmutable implements driver.MountPoints.
 func (f *Filesystems) ClearImmutable(ctx context.Context, directory string) error {
-	return f.kernel.Do(ctx, "seal "+directory, func() error {
+	return f.kernel.Do(ctx, "immutable "+directory, func() error {
 		if !f.hasMarker(directory) {
 			return nil
 		}

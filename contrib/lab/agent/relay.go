@@ -11,7 +11,7 @@ import (
 	"github.com/lund-storage/lund/contrib/lab/wire"
 )
 
-type gate struct {
+type relay struct {
 	forward  string
 	accepted atomic.Int32
 	opened   chan struct{}
@@ -19,8 +19,8 @@ type gate struct {
 	close    func()
 }
 
-// StartGate starts a gate, shut.
-func (a *Agent) StartGate(spec wire.Gate, id *wire.ID) error {
+// StartRelay starts a relay that passes nothing yet.
+func (a *Agent) StartRelay(spec wire.Relay, id *wire.ID) error {
 	var listener net.Listener
 	err := inArray(func() (err error) {
 		listener, err = net.Listen("tcp", spec.Listen)
@@ -30,9 +30,9 @@ func (a *Agent) StartGate(spec wire.Gate, id *wire.ID) error {
 		return err
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	g := &gate{forward: spec.Forward, opened: make(chan struct{})}
-	g.open = sync.OnceFunc(func() { close(g.opened) })
-	g.close = func() {
+	r := &relay{forward: spec.Forward, opened: make(chan struct{})}
+	r.open = sync.OnceFunc(func() { close(r.opened) })
+	r.close = func() {
 		cancel()
 		listener.Close()
 	}
@@ -42,51 +42,51 @@ func (a *Agent) StartGate(spec wire.Gate, id *wire.ID) error {
 			if err != nil {
 				return
 			}
-			g.accepted.Add(1)
-			go g.relay(ctx, conn)
+			r.accepted.Add(1)
+			go r.serve(ctx, conn)
 		}
 	}()
-	*id = a.gates.add(g)
+	*id = a.relays.add(r)
 	return nil
 }
 
-// GateAccepted counts the connections that have come to a gate.
-func (a *Agent) GateAccepted(id wire.ID, n *int) error {
-	g, err := a.gates.get(id)
+// RelayAccepted counts the connections that have come to a relay.
+func (a *Agent) RelayAccepted(id wire.ID, n *int) error {
+	r, err := a.relays.get(id)
 	if err == nil {
-		*n = int(g.accepted.Load())
+		*n = int(r.accepted.Load())
 	}
 	return err
 }
 
-// ResumeBarrier lets waiting and later connections through.
-func (a *Agent) ResumeBarrier(id wire.ID, _ *wire.None) error {
-	g, err := a.gates.get(id)
+// OpenRelay lets waiting and later connections through.
+func (a *Agent) OpenRelay(id wire.ID, _ *wire.None) error {
+	r, err := a.relays.get(id)
 	if err == nil {
-		g.open()
+		r.open()
 	}
 	return err
 }
 
-// RemoveBarrier ends a gate and its connections.
-func (a *Agent) RemoveBarrier(id wire.ID, _ *wire.None) error {
-	g, err := a.gates.get(id)
+// RemoveRelay ends a relay and its connections.
+func (a *Agent) RemoveRelay(id wire.ID, _ *wire.None) error {
+	r, err := a.relays.get(id)
 	if err == nil {
-		g.close()
+		r.close()
 	}
 	return err
 }
 
-func (g *gate) relay(ctx context.Context, client net.Conn) {
+func (r *relay) serve(ctx context.Context, client net.Conn) {
 	defer client.Close()
 	select {
-	case <-g.opened:
+	case <-r.opened:
 	case <-ctx.Done():
 		return
 	}
 	var server net.Conn
 	err := inArray(func() (err error) {
-		server, err = net.Dial("tcp", g.forward)
+		server, err = net.Dial("tcp", r.forward)
 		return err
 	})
 	if err != nil {

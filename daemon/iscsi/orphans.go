@@ -17,7 +17,7 @@ import (
 )
 
 // iscsid makes and ends a session in several requests to the kernel. If it dies between two, it may leave
-// a remnant: a session that is half described, or whose connection is stopped for good or gone.
+// an orphaned session: one that is half described, or whose connection is stopped for good or gone.
 // No later iscsid (2.1.8) can mend one, and iscsiadm cannot remove it.
 
 // RemoveOrphanedSessions implements driver.Initiator.
@@ -29,13 +29,14 @@ func (i *Initiator) RemoveOrphanedSessions(ctx context.Context) (removed []int, 
 		if !ok {
 			continue
 		}
-		remnant := func() bool { return slices.Contains(pending, id) && i.abandoned(id) }
-		if !i.hasConnection(id) && host.OwnIface(sysfs.Text(sysfs.SessionDir(i.sys, id), "ifacename")) && i.halfEnded(ctx, id) {
-			remnant = always
-		} else if !remnant() {
+		stillOrphaned := func() bool { return slices.Contains(pending, id) && i.abandoned(id) }
+		ownWithoutConnection := !i.hasConnection(id) && host.OwnIface(sysfs.Text(sysfs.SessionDir(i.sys, id), "ifacename"))
+		if ownWithoutConnection && i.halfEnded(ctx, id) {
+			stillOrphaned = always
+		} else if !stillOrphaned() {
 			continue
 		}
-		if failure := i.removeRemnant(ctx, id, remnant); failure != nil {
+		if failure := i.removeOrphan(ctx, id, stillOrphaned); failure != nil {
 			err = errors.Join(err, failure)
 		} else {
 			removed = append(removed, id)
@@ -53,7 +54,7 @@ func (i *Initiator) hasConnection(id int) bool { return sysfs.Inode(i.connection
 // software leaves out adapters, whose firmware may own a session.
 func (i *Initiator) software(id int) bool { return i.driverOf(id) == "iscsi_tcp" }
 
-// abandoned reports whether a session's maker died before it had said all that a login takes.
+// abandoned reports whether a session's creator died before it had said all that a login takes.
 func (i *Initiator) abandoned(id int) bool {
 	unset := func(attribute string) bool {
 		value, err := sysfs.Bytes(sysfs.SessionDir(i.sys, id), attribute)
@@ -61,23 +62,23 @@ func (i *Initiator) abandoned(id int) bool {
 	}
 	// iscsid sets the target first, and the initiator last. A new one takes up any session that has a target,
 	// and guesses the rest. The attributes are read last, since a live iscsid may still set them.
-	return i.orphaned(id) && (unset("targetname") || i.noIscsid() && unset("initiatorname"))
+	return i.creatorIsDead(id) && (unset("targetname") || (i.noIscsid() && unset("initiatorname")))
 }
 
-// halfEnded reports whether a session that had a connection has outlasted it, and its maker. A later iscsid may be
+// halfEnded reports whether a session that had a connection has outlasted it, and its creator. A later iscsid may be
 // the one that is ending it, in its very next request, and would refuse every login like it if lund got there first.
 func (i *Initiator) halfEnded(ctx context.Context, id int) bool {
 	moved := func() bool { return i.gone(id) || i.hasConnection(id) }
-	if moved() || !i.orphaned(id) {
+	if moved() || !i.creatorIsDead(id) {
 		return false
 	}
 	blocking.Until(ctx, slack, func() bool { return moved() || i.noIscsid() })
 	return !moved() && ctx.Err() == nil
 }
 
-// orphaned reports whether a software session's maker is dead. The kernel names it by its netlink port,
-// which is a pid only in the maker's own pid namespace, and prints it signed here.
-func (i *Initiator) orphaned(id int) bool {
+// creatorIsDead reports whether a software session's creator is dead. The kernel names it by its netlink port,
+// which is a pid only in the creator's own pid namespace, and prints it signed here.
+func (i *Initiator) creatorIsDead(id int) bool {
 	creator, err := strconv.ParseInt(sysfs.Text(sysfs.SessionDir(i.sys, id), "creator"), 10, 32)
 	return i.software(id) && err == nil && creator != -1 && i.noSocket(func(s socket) bool { return s.port == uint32(creator) })
 }
@@ -91,11 +92,11 @@ const (
 	eventSize         = 56 // of struct iscsi_uevent
 )
 
-// removeRemnant asks still at the last moment. An iscsid that has taken the session up would keep its own
-// copy, and refuse every login like it.
-func (i *Initiator) removeRemnant(ctx context.Context, id int, still func() bool) error {
+// removeOrphan calls stillOrphaned again just before it destroys the session. An iscsid that has taken
+// the session up meanwhile would keep its own copy, and refuse every login like it.
+func (i *Initiator) removeOrphan(ctx context.Context, id int, stillOrphaned func() bool) error {
 	err := i.kernel.Do(ctx, "remove", func() error {
-		if !still() {
+		if !stillOrphaned() {
 			return errors.New("a new iscsid has started")
 		}
 		return i.destroySession(id)
