@@ -205,7 +205,7 @@ func (i *Initiator) nodeRecord(login host.Login) (settings, error) {
 
 // database returns the files of a private database: the given ones, and the initiator's
 // name. Its iscsid.conf never has iscsid.startup, by which iscsiadm would start an iscsid
-// that is shut in with the private database.
+// that is confined with the private database.
 func (i *Initiator) database(given map[string]settings) (map[string]string, error) {
 	name, _ := os.ReadFile(filepath.Join(i.roots[0], nameFile)) // iscsid complains if it has none
 	files := map[string]string{configFile: "", nameFile: string(name)}

@@ -205,7 +205,7 @@ func (m *Maps) repeatOrders(ctx context.Context) {
 	}
 }
 
-// keepPathsFailed fails those paths again after restarts of multipathd, until ctx ends.
+// keepPathsFailed repeats the orders for failed paths after restarts of multipathd, until ctx ends.
 func (m *Maps) keepPathsFailed(ctx context.Context) {
 	var process string // of the multipathd that has the orders
 	var repeated time.Time

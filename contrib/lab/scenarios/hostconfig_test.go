@@ -114,7 +114,7 @@ func TestAVolumesLifeUnderCommonMultipathSettings(t *testing.T) {
 }
 
 // Red Hat and SUSE keep upstream's numbers, so their rules make a device's links before Debian's do.
-func TestTheMapUnderAGateHasNoLinksWithUpstreamsRuleOrder(t *testing.T) {
+func TestTheMapUnderABarrierHasNoLinksWithUpstreamsRuleOrder(t *testing.T) {
 	s, u := begin(t)
 	s.Defer(func() { u.Must("udevadm", "control", "--reload") })
 	for debian, upstream := range map[string]string{"55-dm": "10-dm", "56-dm-mpath": "11-dm-mpath", "60-persistent-storage-dm": "13-dm-disk"} {
