@@ -37,7 +37,8 @@ func only(pattern string, view []string) []string {
 
 func TestUdevKnowsAsMuchOfAVolumeAsOfAnyDisk(t *testing.T) {
 	const (
-		ofMap  = `^(disk/|mapper/|\d+$|ID_|SYSTEMD_READY|MPATH_DEVICE_READY|DM_(TYPE|SERIAL|WWN|UDEV_RULES|UDEV_PRIMARY|SUBSYSTEM_UDEV_FLAG1))`
+		// After a reload of the map, the distribution's rules keep only these of blkid's properties.
+		ofMap  = `^(disk/|mapper/|\d+$|ID_FS_(TYPE|USAGE|UUID_ENC)|SYSTEMD_READY|MPATH_DEVICE_READY|DM_(TYPE|SERIAL|WWN|UDEV_RULES|UDEV_PRIMARY|SUBSYSTEM_UDEV_FLAG1))`
 		ofPath = `^(disk/by-(id/(wwn|scsi-[3S])|path)|SCSI_(TPGS|TYPE|VENDOR|MODEL|REVISION|IDENT_(SERIAL|LUN_NAA))|` +
 			`ID_(SCSI|BUS|TYPE|SERIAL|WWN|VENDOR|MODEL|REVISION|PATH)|SYSTEMD_READY|DM_MULTIPATH_DEVICE_PATH)`
 	)
@@ -80,6 +81,7 @@ func TestUdevDoesNotHideADiskThatTookAPathsPlace(t *testing.T) {
 	u.Must("udevadm", "settle")
 	s.Defer(func() { u.Must("systemctl", "start", "lund") })
 	u.Must("systemctl", "stop", "lund")
+	u.Must("systemctl", "stop", "lund-guard") // it would scan for the missing path, and delete the other disk
 	path := func() string { return u.Sessions(target.IQN)[0].Disks[0] }
 
 	u.Shell(`echo 1 >"/sys/block/$1/device/delete"`, path())
