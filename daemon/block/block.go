@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/devmapper"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/driver"
@@ -27,7 +28,7 @@ type Devices struct {
 	status   func(uuid string) (devmapper.Device, error)
 	numberOf func(path string) string // "MAJOR:MINOR" if path leads to a block device, and with "c" before it for a character device
 	unmount  func(path string, flags int) error
-	gate     sysfs.Gate
+	kernel   blocking.Caller
 }
 
 var _ driver.Devices = (*Devices)(nil)
@@ -67,7 +68,7 @@ func (d *Devices) DeviceAt(path string) string {
 
 // Claimed implements driver.Inventory.
 func (d *Devices) Claimed(ctx context.Context, device string) (bool, error) {
-	return sysfs.Call(ctx, &d.gate, d.key("claim", device), func() (bool, error) {
+	return blocking.Call(ctx, &d.kernel, d.key("claim", device), func() (bool, error) {
 		// The claim is checked first, so a disk that is offline still gives its answer.
 		fd, err := unix.Open(filepath.Join(d.dev, device), unix.O_RDONLY|unix.O_EXCL|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 		if err == nil {
@@ -106,11 +107,11 @@ func (f family) byNumber(number string) string {
 	return ""
 }
 
-// family finds the devices that exist, their partitions, and if asked their multipath maps and gates.
+// family finds the devices that exist, their partitions, and if asked their multipath maps and write barriers.
 func (d *Devices) family(devices []string, withMaps bool) family {
 	var found family
-	var visit func(name string)
-	visit = func(name string) {
+	var add func(name string)
+	add = func(name string) {
 		if !sysfs.PlainWord(name) || found.hasName(name) {
 			return
 		}
@@ -130,18 +131,19 @@ func (d *Devices) family(devices []string, withMaps bool) family {
 		entries, _ := sysfs.List(dir)
 		for _, entry := range entries {
 			if strings.HasPrefix(entry, name) && sysfs.Inode(dir, entry, "partition") != 0 {
-				visit(entry)
+				add(entry)
 			}
 		}
 		for _, holder := range m.holders {
 			uuid := sysfs.Text(d.dir(holder), "dm/uuid")
-			if devmapper.IsPartition(uuid) || withMaps && (strings.HasPrefix(uuid, devmapper.MapPrefix) || strings.HasPrefix(uuid, devmapper.GatePrefix)) {
-				visit(holder)
+			mapOrBarrier := strings.HasPrefix(uuid, devmapper.MapPrefix) || strings.HasPrefix(uuid, devmapper.BarrierPrefix)
+			if devmapper.IsPartition(uuid) || (withMaps && mapOrBarrier) {
+				add(holder)
 			}
 		}
 	}
 	for _, device := range devices {
-		visit(device)
+		add(device)
 	}
 	return found
 }
@@ -163,14 +165,14 @@ func (d *Devices) each(device string, use func(fd int) error) error {
 	return nil
 }
 
-// key names a device for the gate, so that a stuck call does not hold up its successor.
+// key names a device for the blocking.Caller, so that a stuck call does not hold up its successor.
 func (d *Devices) key(action, device string) string {
 	return fmt.Sprint(action, " ", device, " ", sysfs.Inode(d.dir(device)))
 }
 
 // Flush implements driver.Devices.
 func (d *Devices) Flush(ctx context.Context, device string) error {
-	lostEarlier, err := sysfs.Call(ctx, &d.gate, d.key("flush", device), func() (lostEarlier bool, _ error) {
+	lostEarlier, err := blocking.Call(ctx, &d.kernel, d.key("flush", device), func() (lostEarlier bool, _ error) {
 		err := d.each(device, func(fd int) error {
 			// The kernel keeps a writeback error until someone asks. This asks, and starts no write.
 			earlier := unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WAIT_BEFORE)
@@ -203,7 +205,7 @@ func (d *Devices) SetReadOnly(device string, on bool) error {
 	if on {
 		value = 1
 	}
-	err := d.gate.Do(ctx, d.key("protect", device), func() error {
+	err := d.kernel.Do(ctx, d.key("protect", device), func() error {
 		return d.each(device, func(fd int) error { return unix.IoctlSetPointerInt(fd, unix.BLKROSET, value) })
 	})
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/sysfs"
 )
@@ -26,7 +27,7 @@ func (d *Devices) entryOf(number string) host.UdevEntry {
 	return host.UdevEntry{}
 }
 
-// UdevLags implements driver.Links. 70-lund.rules notes the sequence number, which Linux has had since 5.15.
+// UdevLags implements driver.Links. 70-lund.rules notes the device's sequence number in its entry.
 func (d *Devices) UdevLags(device string) bool {
 	entry, found := sysfs.UdevEntry(d.udevData, sysfs.Text(d.dir(device), "dev"))
 	for line := range strings.Lines(entry) {
@@ -44,8 +45,10 @@ func (d *Devices) AwaitRemoval(ctx context.Context, wwid string, entry host.Udev
 		_, err := os.Lstat(filepath.Join(path...))
 		return err == nil
 	}
-	return sysfs.Until(ctx, limit, func() bool {
+	return blocking.Until(ctx, limit, func() bool {
 		dropped := entry != host.UdevEntry{} && d.entryOf(entry.Number) != entry
-		return !exists(d.udevData, "../queue") || dropped && !exists(d.dev, "disk/by-id", linkPrefixes[host.MultipathMap]+wwid)
+		removed := dropped && !exists(d.dev, "disk/by-id", linkPrefixes[host.MultipathMap]+wwid)
+		idle := !exists(d.udevData, "../queue")
+		return removed || idle
 	})
 }

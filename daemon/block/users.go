@@ -9,17 +9,14 @@ import (
 	"strings"
 	"time"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/sysfs"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
-const (
-	// udevPatience is how long a map may be open with nobody to name before that counts as use.
-	udevPatience = 2 * time.Second
-	// probePatience is the same while udev is seen to have it open. A probe takes seconds on a
-	// loaded host, and as long as the path's failure takes to be noticed if it meets one.
-	probePatience = 20 * time.Second
-)
+// slowProbeTime replaces sysfs.UdevProbeTime while udev is seen to have the map open. A probe takes
+// seconds on a loaded host, and as long as the path's failure takes to be noticed if it meets one.
+const slowProbeTime = 20 * time.Second
 
 // use is what a search has found.
 type use struct {
@@ -32,14 +29,18 @@ func (d *Devices) Users(ctx context.Context, devices []string) ([]string, error)
 	var open string
 	for began := time.Now(); ; {
 		// Reading about a process can wait on that process.
-		found, err := sysfs.Call(ctx, &d.gate, "users "+strings.Join(devices, " "), func() (use, error) {
+		found, err := blocking.Call(ctx, &d.kernel, "users "+strings.Join(devices, " "), func() (use, error) {
 			return d.users(ctx, d.family(devices, true))
 		})
 		switch {
 		case err != nil || len(found.users) > 0:
 			return found.users, err
-		case open == "", found.probed && time.Since(began) < probePatience:
-			if sysfs.Until(ctx, udevPatience, func() bool { open = d.openMap(d.family(devices, true)); return open == "" }) {
+		case open == "", found.probed && time.Since(began) < slowProbeTime:
+			closed := blocking.Until(ctx, sysfs.UdevProbeTime, func() bool {
+				open = d.openMap(d.family(devices, true))
+				return open == ""
+			})
+			if closed {
 				return nil, nil
 			}
 		case found.probed:
@@ -85,7 +86,8 @@ func (d *Devices) users(ctx context.Context, f family) (found use, _ error) {
 
 	// Only device-mapper says how often a device is open.
 	if d.openMap(f) != "" || slices.ContainsFunc(f, func(m member) bool { return m.uuid == "" }) {
-		if found, err = d.processes(ctx, f, seen); err != nil {
+		found, err = d.processes(ctx, f, seen)
+		if err != nil {
 			return found, err
 		}
 		users = slices.Concat(users, d.swaps(f), d.loops(f), found.users)

@@ -21,7 +21,7 @@ func (f *Filesystems) CheckMountPoint(ctx context.Context, mount volume.Mount) e
 		return volume.Errorf(volume.HostNotReady,
 			"lund has a mount namespace of its own, so nobody would see the mount; take ProtectSystem, PrivateTmp and the like out of its unit")
 	}
-	return f.gate.Do(ctx, "mount "+mount.Directory, func() error {
+	return f.kernel.Do(ctx, "mount "+mount.Directory, func() error {
 		fd, err := openMountPoint(mount, false)
 		if errors.Is(err, unix.ENOENT) {
 			return nil
@@ -76,7 +76,8 @@ func step(dir int, name string, kind uint32, create bool) (int, error) {
 		return 0, err
 	}
 	var stat unix.Stat_t
-	switch err = unix.Fstat(fd, &stat); {
+	err = unix.Fstat(fd, &stat)
+	switch {
 	case err != nil:
 	case stat.Mode&unix.S_IFMT == kind:
 		return fd, nil

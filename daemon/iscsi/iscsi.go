@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/driver"
 	"github.com/lund-storage/lund/daemon/sysfs"
@@ -30,12 +31,12 @@ type Initiator struct {
 	// from 2.1.9 and on Red Hat. The first always holds its configuration.
 	roots    []string
 	iscsiadm func(ctx context.Context, sees view, args ...string) (outcome, error)
-	slots    slots
-	stubs    sync.Mutex // held while the host's iface files change
+	slots    blocking.Locks[string] // by portal
+	stubs    sync.Mutex             // held while the host's iface files change
 
 	netlinkSockets func() ([]byte, error)
 	tellKernel     func(request uint16, event []byte) error
-	gate           sysfs.Gate
+	kernel         blocking.Caller
 
 	mu       sync.Mutex
 	known    map[int]host.Session // what never changes, of sessions that have logged in
@@ -50,6 +51,7 @@ func New() *Initiator {
 	return &Initiator{
 		sys:      "/sys",
 		roots:    roots,
+		slots:    blocking.Locks[string]{Holders: perPortal},
 		iscsiadm: sandbox{roots: roots, lockDir: "/run/lock/iscsi", sessions: "/sys/class/iscsi_session"}.run,
 
 		netlinkSockets: readNetlinkSockets,
@@ -79,7 +81,8 @@ func (i *Initiator) PendingLogins() (sessions []host.Session) {
 func (i *Initiator) list(target string) (sessions []host.Session, pending []int, err error) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	if pending, err = i.catchUp(); err != nil {
+	pending, err = i.catchUp()
+	if err != nil {
 		return nil, nil, err
 	}
 	for _, session := range i.known {
@@ -153,7 +156,8 @@ func (i *Initiator) describe(id int) (host.Session, bool) {
 	}
 	session.HostInitiator = session.Initiator != "" && strings.EqualFold(session.Initiator, i.hostName())
 	var ok bool
-	if session.Portal, ok = i.portal(id, "persistent_"); !ok {
+	session.Portal, ok = i.portal(id, "persistent_")
+	if !ok {
 		session.Portal, ok = i.portal(id, "") // some adapters show only the peer
 	}
 	// Read last, so that a session that vanishes half way is not remembered half read.
@@ -178,7 +182,8 @@ func (i *Initiator) refresh(session *host.Session) {
 		return // it is going
 	}
 	defer dir.Close()
-	if session.Up = dir.Text("state") == sysfs.LoggedIn; session.Up {
+	session.Up = dir.Text("state") == sysfs.LoggedIn
+	if session.Up {
 		if peer, ok := i.portal(session.ID, ""); ok {
 			session.Current = peer.String()
 		}

@@ -9,7 +9,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
-	"sync"
 	"syscall"
 	"time"
 
@@ -45,7 +44,8 @@ func (s sandbox) run(ctx context.Context, sees view, args ...string) (result out
 		return outcome{}, volume.Errorf(volume.HostNotReady, "cannot find iscsiadm; install open-iscsi")
 	}
 	onDoomedThread(func() {
-		if err = s.enter(sees.files); err != nil {
+		err = s.enter(sees.files)
+		if err != nil {
 			err = volume.Errorf(volume.HostNotReady, "cannot give iscsiadm a private database: %w", err)
 			return
 		}
@@ -153,7 +153,8 @@ type capped struct {
 
 func (c *capped) Write(p []byte) (int, error) {
 	const most = 16 << 20
-	if c.overflowed = c.overflowed || c.kept.Len()+len(p) > most; !c.overflowed {
+	c.overflowed = c.overflowed || c.kept.Len()+len(p) > most
+	if !c.overflowed {
 		c.kept.Write(p)
 	}
 	return len(p), nil
@@ -162,43 +163,3 @@ func (c *capped) Write(p []byte) (int, error) {
 // perPortal bounds the iscsiadm processes that wait on one portal. There is no bound over
 // all portals, since dead ones would use it up.
 const perPortal = 16
-
-// slots is a semaphore for each key.
-type slots struct {
-	mu     sync.Mutex
-	queues map[string]*queue
-}
-
-type queue struct {
-	running chan struct{}
-	users   int // running or waiting
-}
-
-func (s *slots) take(ctx context.Context, key string) (release func(), err error) {
-	s.mu.Lock()
-	if s.queues == nil {
-		s.queues = map[string]*queue{}
-	}
-	q := s.queues[key]
-	if q == nil {
-		q = &queue{running: make(chan struct{}, perPortal)}
-		s.queues[key] = q
-	}
-	q.users++
-	s.mu.Unlock()
-
-	leave := func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if q.users--; q.users == 0 {
-			delete(s.queues, key)
-		}
-	}
-	select {
-	case q.running <- struct{}{}:
-		return func() { <-q.running; leave() }, nil
-	case <-ctx.Done():
-		leave()
-		return nil, ctx.Err()
-	}
-}

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/sysfs"
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -57,7 +58,7 @@ func (c *client) connect(ctx context.Context) (net.Conn, int32, error) {
 		_ = raw.Control(func(fd uintptr) { peer, _ = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
 	}
 	// Anybody can take an abstract address while it is free.
-	if peer == nil || peer.Uid != 0 && int(peer.Uid) != os.Geteuid() {
+	if peer == nil || (peer.Uid != 0 && int(peer.Uid) != os.Geteuid()) {
 		_ = conn.Close()
 		return nil, 0, errAway
 	}
@@ -95,7 +96,7 @@ func (c *client) ask(ctx context.Context, command string) (string, error) {
 			return reply, nil
 		case !late && ctx.Err() == nil:
 			return "", errAway
-		case sysfs.Sleep(ctx, 50*time.Millisecond) != nil:
+		case blocking.Sleep(ctx, 50*time.Millisecond) != nil:
 			return "", fmt.Errorf("multipathd did not answer %q: %w", command, ctx.Err())
 		}
 	}

@@ -15,6 +15,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/devmapper"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/driver"
@@ -34,12 +35,11 @@ type mapper interface {
 // Maps implements driver.Maps. Ride-outs are applied only while Run runs.
 type Maps struct {
 	sys      string
-	udevData string
 	wwids    string // multipathd's file
 	dm       mapper
 	daemon   *client
 	rideOuts *rideOuts
-	gate     sysfs.Gate
+	kernel   blocking.Caller
 	orders   orders
 }
 
@@ -56,17 +56,17 @@ func newMaps(log *slog.Logger, sys string, dm mapper, socket, dropInPath string)
 		return nil, err
 	}
 	m := &Maps{
-		sys: sys, udevData: sysfs.UdevData, wwids: filepath.Join(dropInPath, "../../wwids"), dm: dm, daemon: newClient(socket),
-		orders: orders{held: map[uint64]host.Disk{}, stopped: map[string]bool{}},
+		sys: sys, wwids: filepath.Join(dropInPath, "../../wwids"), dm: dm, daemon: newClient(socket),
+		orders: orders{failed: map[uint64]host.Disk{}, stopped: map[string]bool{}},
 	}
 	m.rideOuts = newRideOuts(log, m.daemon, file, m)
 	return m, nil
 }
 
-// Run applies ride-outs, and keeps paths on hold, until ctx ends.
+// Run applies ride-outs, and keeps failed paths failed, until ctx ends.
 func (m *Maps) Run(ctx context.Context, notify func(host.Event)) {
 	var group sync.WaitGroup
-	group.Go(func() { m.KeepHolds(ctx) })
+	group.Go(func() { m.keepPathsFailed(ctx) })
 	m.rideOuts.run(ctx, notify)
 	group.Wait()
 }
@@ -80,7 +80,7 @@ func (m *Maps) SetRideOut(wwid string, d volume.RideOut) { m.rideOuts.set(wwid, 
 // ClearRideOut implements driver.Maps.
 func (m *Maps) ClearRideOut(wwid string) {
 	m.setStopped(wwid, false)
-	m.forgetHolds(wwid)
+	m.forgetFailedPaths(wwid)
 	m.rideOuts.clear(wwid)
 }
 
@@ -122,7 +122,7 @@ func (m *Maps) Map(wwid string) (*host.Map, error) {
 // MapIsClosed reports whether it is certain that nothing has the WWID's map open.
 func (m *Maps) MapIsClosed(wwid string) bool {
 	status, err := m.dm.Status(devmapper.MapPrefix + wwid)
-	return sysfs.Gone(err) || err == nil && status.Opens == 0
+	return sysfs.Gone(err) || (err == nil && status.Opens == 0)
 }
 
 // AllMaps implements driver.Inventory.
@@ -202,9 +202,6 @@ func (m *Maps) AddPaths(ctx context.Context, wwid string, disks []host.Disk) err
 		return errors.Join(first, err)
 	}
 	m.setStopped(wwid, false)
-	if m.makeByListing(ctx, wwid, disks, added.Name) {
-		return first
-	}
 	return cmp.Or(m.addMap(ctx, wwid, added), first)
 }
 
@@ -260,7 +257,7 @@ func (m *Maps) ForgetPath(ctx context.Context, disk host.Disk) error {
 // DropPath tells multipathd, if it listens, that a disk is about to be deleted. Otherwise it
 // learns of that from udev.
 func (m *Maps) DropPath(ctx context.Context, disk host.Disk) {
-	m.setHeld(disk, false)
+	m.setFailed(disk, false)
 	if m.present(disk) {
 		m.daemon.try(ctx, "del path", disk.Name)
 	}
@@ -283,7 +280,7 @@ func (m *Maps) ResizeMap(ctx context.Context, old host.Map, size uint64) error {
 	}
 	// It cannot resize a map with no path, nor give it a path of another size.
 	uuid := devmapper.MapPrefix + old.WWID
-	err = m.gate.Do(ctx, "resize "+uuid, func() error {
+	err = m.kernel.Do(ctx, "resize "+uuid, func() error {
 		table, err := m.dm.Table(uuid)
 		if err == nil {
 			table.Sectors = size / sysfs.SectorSize

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/sysfs"
 	"github.com/lund-storage/lund/daemon/volume"
@@ -88,7 +89,7 @@ func onDisk[T any](ctx context.Context, d *Disks, key string, disk host.Disk, us
 	if disk.Name == "" {
 		return none, errors.New("the kernel is still probing the disk")
 	}
-	return sysfs.Call(ctx, &d.gate, key, func() (value T, _ error) {
+	return blocking.Call(ctx, &d.kernel, key, func() (value T, _ error) {
 		if !sysfs.SessionUp(d.sys, disk.Session) { // commands would wait for it
 			return value, errDown
 		}
@@ -113,7 +114,7 @@ func onDisk[T any](ctx context.Context, d *Disks, key string, disk host.Disk, us
 // No event marks its end, and a failure would count against a sound path.
 func (d *Disks) openWhenMade(ctx context.Context, disk host.Disk) (dev device, err error) {
 	const patience = 3 * time.Second
-	sysfs.Until(ctx, patience, func() bool {
+	blocking.Until(ctx, patience, func() bool {
 		dev, err = d.open(disk.Name)
 		return !errors.Is(err, errShut) || !d.inState(disk, "running")
 	})
@@ -138,7 +139,8 @@ func identify(dev device, knownSize uint64) (host.Identity, error) {
 
 	var identity host.Identity
 	_, err = ask(dev, make([]byte, 6), 0) // TEST UNIT READY
-	switch identity.Standby = standby(err); {
+	identity.Standby = standby(err)
+	switch {
 	case identity.Standby:
 	case !connected:
 		return host.Identity{}, errNoLUN
@@ -146,10 +148,12 @@ func identify(dev device, knownSize uint64) (host.Identity, error) {
 		return host.Identity{}, err
 	}
 
-	if identity.WWID, err = readWWID(dev); err != nil {
+	identity.WWID, err = readWWID(dev)
+	if err != nil {
 		return host.Identity{}, err
 	}
-	switch identity.Size, err = readCapacity(dev); {
+	identity.Size, err = readCapacity(dev)
+	switch {
 	case err == nil:
 	case standby(err), identity.Standby && senseOf(err) != sense{}:
 		identity.Standby = true
@@ -162,7 +166,10 @@ func identify(dev device, knownSize uint64) (host.Identity, error) {
 }
 
 func ask(dev device, cdb []byte, size int) (data []byte, _ error) {
-	err := insist(func() (err error) { data, err = dev.command(cdb, size); return err })
+	err := insist(func() (err error) {
+		data, err = dev.command(cdb, size)
+		return err
+	})
 	return data, err
 }
 
@@ -174,7 +181,8 @@ func tell(dev device, cdb, data []byte) error {
 // A command that gets one has not been carried out.
 func insist(command func() error) (err error) {
 	for range 10 {
-		if err = command(); senseOf(err).key != keyUnitAttention {
+		err = command()
+		if senseOf(err).key != keyUnitAttention {
 			break
 		}
 	}

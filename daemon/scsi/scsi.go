@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/sysfs"
 	"github.com/lund-storage/lund/daemon/volume"
@@ -15,13 +16,13 @@ import (
 // Some targets number their LUNs so, and others do not.
 const FlatLUN = 0x4000
 
-// Disks implements driver.Disks, but for ScanPath, Disown and RemoveDisk, which also concern udev and multipath.
+// Disks implements driver.Disks, but for ScanPath, ReleaseToUdev, DropUdevHold and RemoveDisk, which also concern udev and multipath.
 type Disks struct {
 	sys      string
 	udevData string
 	open     func(name string) (device, error)
 	write    func(value string, elem ...string) error
-	gate     sysfs.Gate
+	kernel   blocking.Caller
 	known    memo
 	// unchecked has the LUNs whose scan may have brought the disk of another LUN.
 	unchecked placeSet
@@ -54,20 +55,20 @@ func (d *Disks) locate(disk host.Disk) string {
 // locateAddress is locate, and also returns the number that the kernel has for the disk's LUN.
 func (d *Disks) locateAddress(disk host.Disk) (dir string, address uint64) {
 	for _, number := range Spellings(disk.LUN) {
-		dir, serial, _ := d.deviceDir(disk.Session, number)
-		if serial != 0 && serial == disk.Instance {
+		dir, instance, _ := d.deviceDir(disk.Session, number)
+		if instance != 0 && instance == disk.Instance {
 			return dir, number
 		}
 	}
 	return "", 0
 }
 
-// writeTo sets an attribute of the device with this serial, and of no successor.
-func writeTo(dir string, serial uint64, name, value string) error {
+// writeTo sets an attribute of the device with this instance, and of no successor.
+func writeTo(dir string, instance uint64, name, value string) error {
 	device, err := sysfs.Open(dir)
 	if err == nil {
 		defer device.Close()
-		if device.Inode() == serial {
+		if device.Inode() == instance {
 			err = device.Write(value, name)
 		}
 	}
@@ -82,7 +83,7 @@ func (d *Disks) set(ctx context.Context, disk host.Disk, name, value string) err
 	if dir == "" {
 		return nil
 	}
-	return d.gate.Do(ctx, fmt.Sprint(name, disk.Instance), func() error { return writeTo(dir, disk.Instance, name, value) })
+	return d.kernel.Do(ctx, fmt.Sprint(name, disk.Instance), func() error { return writeTo(dir, disk.Instance, name, value) })
 }
 
 // inState reports whether this very disk exists and has the state.
@@ -101,7 +102,7 @@ func (d *Disks) changeState(ctx context.Context, disk host.Disk, from, to string
 // Blocked reports whether the disk's I/O waits for its session to return.
 func (d *Disks) Blocked(ctx context.Context, disk host.Disk) bool {
 	// The kernel marks the session as down just before it blocks its disks.
-	sysfs.Until(ctx, time.Second, func() bool { return sysfs.SessionUp(d.sys, disk.Session) || !d.inState(disk, "running") })
+	blocking.Until(ctx, time.Second, func() bool { return sysfs.SessionUp(d.sys, disk.Session) || !d.inState(disk, "running") })
 	return d.inState(disk, "blocked")
 }
 
@@ -126,7 +127,7 @@ func (d *Disks) Delete(ctx context.Context, disk host.Disk) error {
 		return err
 	}
 	// The write does not wait if somebody else is already deleting the disk.
-	if !sysfs.Until(ctx, 30*time.Second, func() bool { return d.locate(disk) == "" }) {
+	if !blocking.Until(ctx, 30*time.Second, func() bool { return d.locate(disk) == "" }) {
 		return volume.Errorf(volume.Timeout, "the kernel is still deleting the disk")
 	}
 	d.known.forget(disk.Session, disk.LUN)
