@@ -18,14 +18,14 @@ type Given struct {
 // ChangeOf returns the update that brings an existing volume in line with what s has given.
 func (s Spec) ChangeOf(existing Spec) Change {
 	change := Change{
-		Portals:       ifGiven(s.Given.Portals, s.Portals),
-		ExtraPaths:    ifGiven(s.Given.ExtraPaths, s.ExtraPaths),
-		Discover:      ifGiven(s.Given.Discover, s.Discover),
-		CHAP:          ifGiven(s.Given.CHAP, s.CHAP),
-		DiscoveryCHAP: ifGiven(s.Given.DiscoveryCHAP, s.DiscoveryCHAP),
-		RideOut:       ifGiven(s.Given.RideOut, s.RideOut),
-		Persistent:    ifGiven(s.Given.Persistent, s.Persistent),
-		Labels:        ifGiven(s.Given.Labels, s.Labels),
+		Portals:       IfGiven(s.Given.Portals, s.Portals),
+		ExtraPaths:    IfGiven(s.Given.ExtraPaths, s.ExtraPaths),
+		Discover:      IfGiven(s.Given.Discover, s.Discover),
+		CHAP:          IfGiven(s.Given.CHAP, s.CHAP),
+		DiscoveryCHAP: IfGiven(s.Given.DiscoveryCHAP, s.DiscoveryCHAP),
+		RideOut:       IfGiven(s.Given.RideOut, s.RideOut),
+		Persistent:    IfGiven(s.Given.Persistent, s.Persistent),
+		Labels:        IfGiven(s.Given.Labels, s.Labels),
 	}
 	// An attach cannot leave its portals out, so they do not end discovery as an update's do.
 	if change.Portals != nil && change.Discover == nil {
@@ -34,7 +34,8 @@ func (s Spec) ChangeOf(existing Spec) Change {
 	return change
 }
 
-func ifGiven[T any](given bool, value T) *T {
+// IfGiven returns a pointer to the value, or nil if it was not given.
+func IfGiven[T any](given bool, value T) *T {
 	if !given {
 		return nil
 	}
@@ -53,9 +54,9 @@ func (c Change) Changes(s Spec) bool {
 // Over returns the spec of a dormant volume with all that s has given.
 func (s Spec) Over(dormant Spec) Spec {
 	merged := s.ChangeOf(dormant).Apply(dormant)
-	set(&merged.Interfaces, ifGiven(s.Given.Interfaces, s.Interfaces))
-	set(&merged.InitiatorName, ifGiven(s.Given.InitiatorName, s.InitiatorName))
-	set(&merged.AutoDetach, ifGiven(s.Given.AutoDetach, s.AutoDetach))
+	set(&merged.Interfaces, IfGiven(s.Given.Interfaces, s.Interfaces))
+	set(&merged.InitiatorName, IfGiven(s.Given.InitiatorName, s.InitiatorName))
+	set(&merged.AutoDetach, IfGiven(s.Given.AutoDetach, s.AutoDetach))
 	return merged
 }
 

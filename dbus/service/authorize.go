@@ -8,6 +8,7 @@ import (
 	"github.com/godbus/dbus/v5"
 
 	"github.com/lund-storage/lund/daemon/volume"
+	"github.com/lund-storage/lund/daemon/volume/option"
 	"github.com/lund-storage/lund/dbus/api"
 )
 
@@ -52,19 +53,17 @@ type subject struct {
 func aboutNothing(*call) subject  { return subject{} }
 func aboutVolume(c *call) subject { return subject{volume: arg[string](c, 0)} }
 
-// The next three read an option as the method will. It refuses a value that they cannot read.
-
 func aboutAttach(c *call) subject {
-	about, given := aboutVolume(c), arg[dict](c, 4)
-	if value, ok := given["directory"]; ok {
-		directory, _ := asDirectory(value)
-		about.directory, about.also = &directory, []string{mountAction}
+	about := aboutVolume(c)
+	r := c.peekOptions(option.Attach)
+	if r.Has("directory") {
+		about.directory = &r.Mount.Directory
+		about.also = []string{mountAction}
 	}
-	takeover, _ := asTakeover(given["takeover"])
-	if takeover >= volume.IfDead {
+	if r.Wait.Takeover >= volume.IfDead {
 		about.also = append(about.also, fenceAction)
 	}
-	if takeover >= volume.Force {
+	if r.Wait.Takeover >= volume.Force {
 		about.also = append(about.also, forceAction)
 	}
 	return about
@@ -72,14 +71,14 @@ func aboutAttach(c *call) subject {
 
 func aboutDetach(c *call) subject {
 	about := aboutVolume(c)
-	if release, _ := asBool(arg[dict](c, 1)["release"]); release {
+	if c.peekOptions(option.Detach).Release {
 		about.also = []string{releaseAction}
 	}
 	return about
 }
 
 func aboutFence(c *call) (about subject) {
-	if force, _ := asBool(arg[dict](c, 1)["force"]); force {
+	if c.peekOptions(option.Fence).Force {
 		about.also = []string{forceAction}
 	}
 	return about

@@ -5,18 +5,13 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/godbus/dbus/v5"
-
 	"github.com/lund-storage/lund/daemon/volume"
+	"github.com/lund-storage/lund/daemon/volume/option"
 )
 
 func fence(ctx context.Context, c *call) ([]any, error) {
-	how := volume.Fence{Timeout: c.engine.Defaults().Wait.Timeout}
-	o := c.options(1)
-	read(o, "expected_holder", &how.ExpectedHolder, asHolder)
-	read(o, "force", &how.Force, asBool)
-	read(o, "timeout", &how.Timeout, asTimeout)
-	if err := o.finish(); err != nil {
+	r, err := c.options(option.Fence)
+	if err != nil {
 		return nil, err
 	}
 	var luns []volume.Spec
@@ -27,11 +22,11 @@ func fence(ctx context.Context, c *call) ([]any, error) {
 		}
 		luns = append(luns, lun)
 	}
-	return nil, c.engine.Fence(ctx, luns, how)
+	return nil, c.engine.Fence(ctx, luns, volume.Fence{ExpectedHolder: r.ExpectedHolder, Force: r.Force, Timeout: r.Wait.Timeout})
 }
 
 func release(ctx context.Context, c *call) ([]any, error) {
-	lun, timeout, err := c.lunInArgs()
+	lun, timeout, err := c.lunInArgs(option.Release)
 	if err != nil {
 		return nil, err
 	}
@@ -39,7 +34,7 @@ func release(ctx context.Context, c *call) ([]any, error) {
 }
 
 func qualify(ctx context.Context, c *call) ([]any, error) {
-	lun, timeout, err := c.lunInArgs()
+	lun, timeout, err := c.lunInArgs(option.Qualify)
 	if err != nil {
 		return nil, err
 	}
@@ -52,40 +47,38 @@ func qualify(ctx context.Context, c *call) ([]any, error) {
 }
 
 // lunInRow reads one of Fence's LUNs. The number has no default, since LUN 0 is someone's disk too.
-func (c *call) lunInRow(row dict) (spec volume.Spec, err error) {
-	o := c.optionsIn(row)
-	require(o, "target", &spec.Target, asString)
-	require(o, "portals", &spec.Portals, asPortals)
-	require(o, "lun", &spec.LUN, asNumber)
-	o.connection(&spec)
-	return spec, o.finish()
+func (c *call) lunInRow(row dict) (volume.Spec, error) {
+	r, err := c.optionsIn(row, option.Address|option.Connection)
+	if err != nil {
+		return volume.Spec{}, err
+	}
+	for _, o := range option.For(option.Address) {
+		if !r.Has(o.Name) {
+			return volume.Spec{}, invalid("%s is missing", o.Name)
+		}
+	}
+	return lunOf(r), nil
 }
 
 // lunInArgs reads the arguments of Release and Qualify.
-func (c *call) lunInArgs() (spec volume.Spec, timeout time.Duration, err error) {
-	spec = volume.Spec{Target: arg[string](c, 0), LUN: arg[uint64](c, 2)}
-	if spec.Portals, err = volume.ParsePortals(arg[[]string](c, 1)); err != nil {
-		return spec, 0, err
+func (c *call) lunInArgs(method option.Call) (volume.Spec, time.Duration, error) {
+	portals, err := volume.ParsePortals(arg[[]string](c, 1))
+	if err != nil {
+		return volume.Spec{}, 0, err
 	}
-	timeout = c.engine.Defaults().Wait.Timeout
-	o := c.options(3)
-	read(o, "timeout", &timeout, asTimeout)
-	o.connection(&spec)
-	return spec, timeout, o.finish()
+	r, err := c.options(method)
+	if err != nil {
+		return volume.Spec{}, 0, err
+	}
+	r.Spec.Target = arg[string](c, 0)
+	r.Spec.Portals = portals
+	r.Spec.LUN = arg[uint64](c, 2)
+	return lunOf(r), r.Wait.Timeout, nil
 }
 
-func require[T any](o *options, name string, to *T, parse func(dbus.Variant) (T, error)) {
-	if !read(o, name, to, parse) {
-		o.fail(invalid("%s is missing", name))
-	}
-}
-
-// asHolder refuses "", which the engine takes for any holder: a caller that failed to learn a
-// host's id must not lose the check.
-func asHolder(v dbus.Variant) (string, error) {
-	s, err := asString(v)
-	if err == nil && s == "" {
-		return "", invalid("it is empty; leave it out to accept any holder")
-	}
-	return s, err
+// lunOf returns a spec that says only how to reach a LUN, and so has no default ride-out.
+func lunOf(r *option.Request) volume.Spec {
+	spec := r.FullSpec()
+	spec.RideOut = 0
+	return spec
 }

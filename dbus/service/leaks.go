@@ -4,30 +4,33 @@ import (
 	"context"
 
 	"github.com/lund-storage/lund/daemon/volume"
+	"github.com/lund-storage/lund/daemon/volume/option"
 	"github.com/lund-storage/lund/dbus/api"
 )
 
 func adopt(ctx context.Context, c *call) ([]any, error) {
-	defaults := c.engine.Defaults()
-	a := volume.Adoption{Name: arg[string](c, 0), Device: arg[string](c, 1), RideOut: defaults.RideOut, Timeout: defaults.Wait.Timeout}
-	o := c.options(2)
-	read(o, "ride_out", &a.RideOut, asRideOut)
-	read(o, "persistent", &a.Persistent, asBool)
-	read(o, "labels", &a.Labels, asLabels)
-	read(o, "timeout", &a.Timeout, asTimeout)
-	if err := o.finish(); err != nil {
+	r, err := c.options(option.Adopt)
+	if err != nil {
 		return nil, err
+	}
+	a := volume.Adoption{
+		Name:       arg[string](c, 0),
+		Device:     arg[string](c, 1),
+		RideOut:    r.Spec.RideOut,
+		Persistent: r.Spec.Persistent,
+		Labels:     r.Spec.Labels,
+		Timeout:    r.Wait.Timeout,
 	}
 	status, err := c.engine.Adopt(ctx, a)
 	return []any{api.VolumePath(a.Name), sendable(status.Device)}, err
 }
 
 func listLeaks(ctx context.Context, c *call) ([]any, error) {
-	timeout, err := c.onlyTimeout(0)
+	r, err := c.options(option.Leaks)
 	if err != nil {
 		return nil, err
 	}
-	leaks, err := c.engine.Leaks(ctx, timeout)
+	leaks, err := c.engine.Leaks(ctx, r.Wait.Timeout)
 	rows := make([]dict, len(leaks))
 	for i, l := range leaks {
 		rows[i] = dict{
@@ -39,11 +42,11 @@ func listLeaks(ctx context.Context, c *call) ([]any, error) {
 }
 
 func removeLeaks(ctx context.Context, c *call) ([]any, error) {
-	timeout, err := c.onlyTimeout(1)
+	r, err := c.options(option.Leaks)
 	if err != nil {
 		return nil, err
 	}
-	removed, err := c.engine.RemoveLeaks(ctx, arg[[]string](c, 0), timeout)
+	removed, err := c.engine.RemoveLeaks(ctx, arg[[]string](c, 0), r.Wait.Timeout)
 	for i, id := range removed {
 		removed[i] = sendable(id)
 	}

@@ -5,11 +5,11 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/godbus/dbus/v5"
 
 	"github.com/lund-storage/lund/daemon/volume"
+	"github.com/lund-storage/lund/daemon/volume/option"
 	"github.com/lund-storage/lund/dbus/api"
 )
 
@@ -18,100 +18,47 @@ func attach(ctx context.Context, c *call) ([]any, error) {
 	if err != nil {
 		return nil, err
 	}
-	defaults := c.engine.Defaults()
-	wait := defaults.Wait
-	spec := volume.Spec{
-		Name:    arg[string](c, 0),
-		Target:  arg[string](c, 1),
-		Portals: portals,
-		LUN:     arg[uint64](c, 3),
-		RideOut: defaults.RideOut,
-	}
-	o := c.options(4)
-	read(o, "min_paths", &wait.MinPaths, asPathCount)
-	read(o, "grace", &wait.Grace, asDuration)
-	read(o, "timeout", &wait.Timeout, asTimeout)
-	read(o, "read_only", &spec.ReadOnly, asBool)
-	read(o, "exclusive", &spec.Exclusive, asBool)
-	read(o, "takeover", &wait.Takeover, asTakeover)
-	read(o, "ride_out", &spec.RideOut, asRideOut)
-	read(o, "persistent", &spec.Persistent, asBool)
-	read(o, "labels", &spec.Labels, asLabels)
-	read(o, "auto_detach", &spec.AutoDetach, asBool)
-	spec.Mount = o.mountWithAttach(spec.ReadOnly)
-	o.connection(&spec)
-	if !o.keepsExisting(spec.Mount) {
-		spec.Given = o.givenSettings()
-	}
-	if err := o.finish(); err != nil {
+	r, err := c.options(option.Attach)
+	if err != nil {
 		return nil, err
 	}
-	status, err := c.engine.Attach(ctx, spec, wait)
+	for _, o := range option.For(option.Attach) {
+		if o.NeedsDirectory && r.Has(o.Name) && !r.Has("directory") {
+			return nil, invalid("option %s needs option directory", o.Name)
+		}
+	}
+	r.Spec.Name = arg[string](c, 0)
+	r.Spec.Target = arg[string](c, 1)
+	r.Spec.Portals = portals
+	r.Spec.LUN = arg[uint64](c, 3)
+	spec := r.FullSpec()
+	spec.Given = r.GivenSettings()
+	status, err := c.engine.Attach(ctx, spec, r.Wait)
 	return []any{api.VolumePath(spec.Name), sendable(status.Device)}, err
 }
 
-// keepsExisting reads the option by which a caller leaves the settings of an existing volume and its mount alone.
-func (o *options) keepsExisting(mount *volume.Mount) (keep bool) {
-	read(o, "keep_existing", &keep, asBool)
-	if mount != nil {
-		mount.KeepExisting = keep
-	}
-	return keep
-}
-
-func (o *options) givenSettings() volume.Given {
-	has := func(prefix string) bool {
-		return slices.ContainsFunc(slices.Collect(maps.Keys(o.given)), func(name string) bool { return strings.HasPrefix(name, prefix) })
-	}
-	given := func(name string) bool {
-		_, ok := o.given[name]
-		return ok
-	}
-	return volume.Given{
-		Portals: true, ExtraPaths: given("extra_paths"), Discover: given("discover"),
-		CHAP: has("chap_"), DiscoveryCHAP: has("discovery_chap_"),
-		RideOut: given("ride_out"), Persistent: given("persistent"), Labels: given("labels"),
-		Interfaces: given("interfaces"), InitiatorName: given("initiator_name"), AutoDetach: given("auto_detach"),
-	}
-}
-
 func detach(ctx context.Context, c *call) ([]any, error) {
-	how := volume.Detach{Timeout: c.engine.Defaults().Wait.Timeout}
-	o := c.options(1)
-	read(o, "force", &how.Force, asBool)
-	read(o, "release", &how.Release, asBool)
-	read(o, "timeout", &how.Timeout, asTimeout)
-	if err := o.finish(); err != nil {
+	r, err := c.options(option.Detach)
+	if err != nil {
 		return nil, err
 	}
-	return nil, c.engine.Detach(ctx, arg[string](c, 0), how)
+	return nil, c.engine.Detach(ctx, arg[string](c, 0), volume.Detach{Force: r.Force, Release: r.Release, Timeout: r.Wait.Timeout})
 }
 
 func update(ctx context.Context, c *call) ([]any, error) {
-	name := arg[string](c, 0)
-	current, exists := c.engine.Volume(name)
-	change := volume.Change{Timeout: c.engine.Defaults().Wait.Timeout}
-	o := c.options(1)
-	read(o, "portals", &change.Portals, pointer(asPortals))
-	read(o, "discover", &change.Discover, pointer(asBool))
-	read(o, "extra_paths", &change.ExtraPaths, pointer(asExtraPaths(current.Target, current.LUN)))
-	read(o, "ride_out", &change.RideOut, pointer(asRideOut))
-	read(o, "persistent", &change.Persistent, pointer(asBool))
-	read(o, "labels", &change.Labels, pointer(asLabels))
-	read(o, "timeout", &change.Timeout, asTimeout)
-	if chap := new(volume.CHAP); o.chap("", chap) {
-		change.CHAP = chap
-	}
-	if chap := new(volume.CHAP); o.chap("discovery_", chap) {
-		change.DiscoveryCHAP = chap
-	}
-	if err := o.finish(); err != nil {
+	r, err := c.options(option.Update)
+	if err != nil {
 		return nil, err
 	}
-	if !exists && change.ExtraPaths != nil { // their defaults would be made up
+	// Extra paths take their defaults from the volume's target and LUN.
+	name := arg[string](c, 0)
+	current, exists := c.engine.Volume(name)
+	if !exists && r.Has("extra_paths") {
 		return nil, notFound(name)
 	}
-	return nil, c.engine.Update(ctx, name, change)
+	r.Spec.Target = current.Target
+	r.Spec.LUN = current.LUN
+	return nil, c.engine.Update(ctx, name, r.Change())
 }
 
 func repair(_ context.Context, c *call) ([]any, error) {
@@ -119,11 +66,11 @@ func repair(_ context.Context, c *call) ([]any, error) {
 }
 
 func resize(ctx context.Context, c *call) ([]any, error) {
-	timeout, err := c.onlyTimeout(1)
+	r, err := c.options(option.Resize)
 	if err != nil {
 		return nil, err
 	}
-	size, err := c.engine.Resize(ctx, arg[string](c, 0), timeout)
+	size, err := c.engine.Resize(ctx, arg[string](c, 0), r.Wait.Timeout)
 	return []any{size}, err
 }
 
@@ -138,16 +85,19 @@ func discover(ctx context.Context, c *call) ([]any, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := volume.Discovery{Portal: portal, Timeout: c.engine.Defaults().Wait.Timeout}
-	o := c.options(1)
-	read(o, "interface", &d.Interface, asString)
-	read(o, "initiator_name", &d.InitiatorName, asString)
-	read(o, "timeout", &d.Timeout, asTimeout)
-	if plain, prefixed := o.chap("", &d.CHAP), o.chap("discovery_", &d.CHAP); plain && prefixed {
-		o.fail(invalid("chap_* and discovery_chap_* mean the same here; give only one set"))
-	}
-	if err := o.finish(); err != nil {
+	r, err := c.options(option.Discover)
+	if err != nil {
 		return nil, err
+	}
+	if r.HasCHAP() && r.HasDiscoveryCHAP() {
+		return nil, invalid("chap_* and discovery_chap_* mean the same here; give only one set")
+	}
+	d := volume.Discovery{
+		Portal:        portal,
+		Interface:     r.Interface,
+		InitiatorName: r.Spec.InitiatorName,
+		CHAP:          cmp.Or(r.Spec.CHAP, r.Spec.DiscoveryCHAP),
+		Timeout:       r.Wait.Timeout,
 	}
 	targets, err := c.engine.Discover(ctx, d)
 	rows := make([]targetRow, len(targets))

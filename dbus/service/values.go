@@ -1,46 +1,41 @@
 package service
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"reflect"
-	"time"
 
 	"github.com/godbus/dbus/v5"
 
 	"github.com/lund-storage/lund/daemon/volume"
+	"github.com/lund-storage/lund/daemon/volume/option"
 )
 
+// variant is an option.Value from the bus.
+type variant struct{ dbus.Variant }
+
 // wrongType names the type and never the value, which may be a secret.
-func wrongType(v dbus.Variant, want string) error {
+func (v variant) wrongType(want string) error {
 	return fmt.Errorf("expected %s, not a value of type %q", want, v.Signature().String())
 }
 
-func exactly[T any](v dbus.Variant, want string) (T, error) {
+func exactly[T any](v variant, want string) (T, error) {
 	value, ok := v.Value().(T)
 	if !ok {
-		return value, wrongType(v, want)
+		return value, v.wrongType(want)
 	}
 	return value, nil
 }
 
-// pointer adapts a parser to a field for which nil means "not given".
-func pointer[T any](parse func(dbus.Variant) (T, error)) func(dbus.Variant) (*T, error) {
-	return func(v dbus.Variant) (*T, error) {
-		value, err := parse(v)
-		return &value, err
-	}
-}
+func (v variant) Bool() (bool, error)     { return exactly[bool](v, "a boolean (b)") }
+func (v variant) Text() (string, error)   { return exactly[string](v, "a string (s)") }
+func (v variant) List() ([]string, error) { return exactly[[]string](v, "a list of strings (as)") }
 
-func asBool(v dbus.Variant) (bool, error)     { return exactly[bool](v, "a boolean (b)") }
-func asString(v dbus.Variant) (string, error) { return exactly[string](v, "a string (s)") }
-func asStrings(v dbus.Variant) ([]string, error) {
-	return exactly[[]string](v, "a list of strings (as)")
-}
-
-// asNumber takes any integer type, because dynamic languages pick one by themselves.
-func asNumber(v dbus.Variant) (uint64, error) {
-	switch value := reflect.ValueOf(v.Value()); v.Value().(type) {
+// Number takes any integer type, because dynamic languages pick one by themselves.
+func (v variant) Number() (uint64, error) {
+	value := reflect.ValueOf(v.Value())
+	switch v.Value().(type) {
 	case uint8, uint16, uint32, uint64:
 		return value.Uint(), nil
 	case int16, int32, int64:
@@ -49,118 +44,66 @@ func asNumber(v dbus.Variant) (uint64, error) {
 		}
 		return uint64(value.Int()), nil
 	}
-	return 0, wrongType(v, "an integer")
+	return 0, v.wrongType("an integer")
 }
 
-func asPathCount(v dbus.Variant) (int, error) {
-	n, err := asNumber(v)
-	if err == nil && (n < 1 || n > volume.MaxPaths) {
-		return 0, fmt.Errorf("it must be from 1 to %d", volume.MaxPaths)
+func (v variant) Duration() (string, error) {
+	switch v.Value().(type) {
+	case string, float64, uint8, uint16, uint32, uint64, int16, int32, int64:
+		return fmt.Sprint(v.Value()), nil
 	}
-	return int(n), err
+	return "", v.wrongType(`a duration such as "30s", or a number of seconds`)
 }
 
-func asDuration(v dbus.Variant) (time.Duration, error) {
-	switch value := v.Value().(type) {
-	case string:
-		return volume.ParseDuration(value)
-	case float64:
-		return volume.Seconds(value)
-	case uint8, uint16, uint32, uint64, int16, int32, int64:
-		seconds, err := asNumber(v)
-		if err != nil {
-			return 0, err
-		}
-		return volume.Seconds(float64(seconds))
-	}
-	return 0, wrongType(v, `a duration such as "30s", or a number of seconds`)
-}
-
-func asTimeout(v dbus.Variant) (time.Duration, error) {
-	d, err := asDuration(v)
-	if err == nil && d == 0 {
-		return 0, errors.New("it must be more than 0")
-	}
-	return d, err
-}
-
-func asRideOut(v dbus.Variant) (volume.RideOut, error) {
-	if s, ok := v.Value().(string); ok {
-		return volume.ParseRideOut(s)
-	}
-	d, err := asDuration(v)
-	return volume.RideOut(d), err
-}
-
-func asTakeover(v dbus.Variant) (volume.Takeover, error) {
-	s, err := asString(v)
-	if err != nil {
-		return volume.Never, err
-	}
-	return volume.ParseTakeover(s)
-}
-
-func asWWID(v dbus.Variant) (string, error) {
-	s, err := asString(v)
-	if err != nil {
-		return "", err
-	}
-	return volume.ParseWWID(s)
-}
-
-func asPortal(v dbus.Variant) (volume.Portal, error) {
-	s, err := asString(v)
-	if err != nil {
-		return volume.Portal{}, err
-	}
-	return volume.ParsePortal(s)
-}
-
-func asPortals(v dbus.Variant) ([]volume.Portal, error) {
-	texts, err := asStrings(v)
-	if err != nil {
-		return nil, err
-	}
-	return volume.ParsePortals(texts)
-}
-
-func asLabels(v dbus.Variant) (map[string]string, error) {
+func (v variant) Labels() (map[string]string, error) {
 	variants, ok := v.Value().(dict)
 	if !ok {
 		return exactly[map[string]string](v, "a dictionary of strings (a{ss})")
 	}
 	labels := make(map[string]string, len(variants))
-	for key, variant := range variants {
-		value, err := asString(variant)
+	for key, value := range variants {
+		label, err := variant{value}.Text()
 		if err != nil {
 			return nil, fmt.Errorf("label %s: %w", volume.Quote(key), err)
 		}
-		labels[key] = value
+		labels[key] = label
 	}
 	return labels, nil
 }
 
-// asExtraPaths returns a parser that fills in the volume's own target and LUN.
-func asExtraPaths(target string, lun uint64) func(dbus.Variant) ([]volume.ExtraPath, error) {
-	return func(v dbus.Variant) ([]volume.ExtraPath, error) {
-		rows, err := exactly[[]dict](v, "a list of dictionaries (aa{sv})")
-		if err != nil {
-			return nil, err
-		}
-		var paths []volume.ExtraPath
-		for i, row := range rows {
-			path := volume.ExtraPath{Target: target, LUN: lun}
-			o := &options{given: row}
-			if !read(o, "portal", &path.Portal, asPortal) {
-				o.fail(errors.New("it has no portal"))
-			}
-			read(o, "target", &path.Target, asString)
-			read(o, "lun", &path.LUN, asNumber)
-			if err := o.finish(); err != nil {
-				return nil, fmt.Errorf("path %d: %w", i+1, err)
-			}
-			paths = append(paths, path)
-		}
-		return paths, nil
+func (v variant) Paths() ([]option.PathText, error) {
+	rows, err := exactly[[]dict](v, "a list of dictionaries (aa{sv})")
+	if err != nil {
+		return nil, err
 	}
+	paths := make([]option.PathText, len(rows))
+	for i, row := range rows {
+		paths[i], err = pathInRow(row)
+		if err != nil {
+			return nil, fmt.Errorf("path %d: %w", i+1, err)
+		}
+	}
+	return paths, nil
+}
+
+func pathInRow(row dict) (option.PathText, error) {
+	portal, portalErr := entry(row, "portal", variant.Text)
+	target, targetErr := entry(row, "target", variant.Text)
+	lun, lunErr := entry(row, "lun", variant.Number)
+	_, hasLUN := row["lun"]
+	path := option.PathText{Portal: portal, Target: target, LUN: volume.IfGiven(hasLUN, lun)}
+	return path, cmp.Or(checkKnown(row, []string{"portal", "target", "lun"}), portalErr, targetErr, lunErr)
+}
+
+// entry returns zero for a key that the row does not have.
+func entry[T any](row dict, key string, read func(variant) (T, error)) (value T, err error) {
+	given, ok := row[key]
+	if !ok {
+		return value, nil
+	}
+	value, err = read(variant{given})
+	if err != nil {
+		return value, fmt.Errorf("option %s: %w", key, err)
+	}
+	return value, nil
 }
