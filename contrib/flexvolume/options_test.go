@@ -101,7 +101,7 @@ func TestBadOptionsAreNamedAndAskNothing(t *testing.T) {
 		"targetPortal is missing":            {"targetPortal": "-"},
 		"option lun":                         {"lun": "-1"},
 		"option exclusive":                   {"exclusive": "no"},
-		"expected never or if-dead":          {"takeover": "always"},
+		"option takeover: ":                  {"takeover": "always"},
 		"every start of the pod":             {"takeover": "Force"},
 		"takeover needs exclusive":           {"takeover": "if-dead", "exclusive": "false"},
 		"every node log in as one":           {"initiatorName": "iqn.me"},

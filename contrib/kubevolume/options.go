@@ -10,7 +10,9 @@ import (
 	"time"
 
 	"github.com/lund-storage/lund/daemon/volume"
+	"github.com/lund-storage/lund/daemon/volume/option"
 	"github.com/lund-storage/lund/dbus/client"
+	"github.com/lund-storage/lund/dbus/request"
 )
 
 // DefaultTimeout is always sent, so that lund gives up, and rolls back, before a shim or kubelet does.
@@ -23,44 +25,49 @@ const OptOutAdvice = `If the target cannot fence, the volume's option exclusive:
 // Volume is what a volume's options ask for.
 type Volume struct {
 	client.Disk
-	MinPaths     *int
-	Grace        *time.Duration
-	RideOut      *time.Duration
-	Timeout      *time.Duration // never nil
-	Format       bool
 	MountOptions []string
 	Exclusive    bool // when it is writable
 	Takeover     client.Takeover
+
+	attach client.AttachOptions // as the options give them
 }
+
+// inTreeOptions are the in-tree iSCSI volume's options that have no row in the table of options.
+var inTreeOptions = []string{"targetPortal", "iscsiInterface", "chapAuthSession", "chapAuthDiscovery"}
 
 // Parse reads all options. One that it does not know is an error, which also lists the shim's own.
 func Parse(given, secret map[string]string, own ...string) (Volume, error) {
-	o := &options{given: given, secret: secret}
-	v := Volume{Disk: o.disk(), Timeout: new(DefaultTimeout), Format: true, Exclusive: true, Takeover: client.TakeoverIfDead}
-	var more []string
-	read(o, "targetPortal", &v.Portals, asPortals)
-	read(o, "portals", &more, asPortals)
-	if v.Portals = append(v.Portals, more...); len(v.Portals) == 0 {
-		o.fail(invalid("option targetPortal is missing"))
+	p := newParser(given)
+	p.Wait.Takeover = volume.IfDead
+	p.Spec.Exclusive = true
+	p.Mount.Format = true
+	p.readDisk()
+	known := slices.Clone(inTreeOptions)
+	for _, o := range option.For(option.Kubernetes) {
+		known = append(known, o.KubernetesName())
+		p.read(o.KubernetesName(), o)
 	}
-	o.connection(&v)
-	read(o, "format", &v.Format, asBool)
-	read(o, "options", &v.MountOptions, asMountOptions)
-	read(o, "exclusive", &v.Exclusive, asBool)
-	if read(o, "takeover", &v.Takeover, asTakeover) && !v.Exclusive && v.Takeover != client.TakeoverNever {
-		o.fail(invalid("option takeover needs exclusive, which is false"))
+	p.readTargetPortal()
+	p.readInterface()
+	p.checkTakeover()
+
+	v := Volume{
+		Disk:         request.Disk(p.Request),
+		MountOptions: p.Mount.Options,
+		Exclusive:    p.Spec.Exclusive,
+		Takeover:     client.Takeover(p.Wait.Takeover.String()),
+		attach:       request.Attach(p.Request),
 	}
-	v.CHAP = o.chap("chapAuthSession", SessionKeys)
-	v.DiscoveryCHAP = o.chap("chapAuthDiscovery", DiscoveryKeys)
-	o.known = append(o.known, own...)
-	return v, o.finish()
+	v.CHAP = p.chap("chapAuthSession", secret, SessionKeys)
+	v.DiscoveryCHAP = p.chap("chapAuthDiscovery", secret, DiscoveryKeys)
+	return v, cmp.Or(checkKnown(given, append(known, own...)), p.err)
 }
 
 // Identify reads only the target and the LUN, for calls that come without the Secret.
 func Identify(given map[string]string) (client.Disk, error) {
-	o := &options{given: given}
-	disk := o.disk()
-	return disk, o.err
+	p := newParser(given)
+	p.readDisk()
+	return request.Disk(p.Request), p.err
 }
 
 // CheckFence refuses a volume that would look fenced, and not be.
@@ -75,13 +82,18 @@ func (v Volume) CheckFence(readOnly bool) error {
 // AttachOptions leaves the mount to the caller. A read-only attach reserves nothing. kubelet repeats
 // its calls, and a repeat must not undo the administrator's lunctl update.
 func (v Volume) AttachOptions(readOnly bool) client.AttachOptions {
-	options := client.AttachOptions{
-		MinPaths: v.MinPaths, Grace: v.Grace, Timeout: v.Timeout, RideOut: v.RideOut, ReadOnly: readOnly,
-		WWID: v.WWID, CHAP: v.CHAP, DiscoveryCHAP: v.DiscoveryCHAP, Discover: v.Discover,
-		Interfaces: v.Interfaces, InitiatorName: v.InitiatorName, ExtraPaths: v.ExtraPaths, KeepExisting: true,
-	}
+	options := v.attach
+	options.Timeout = cmp.Or(options.Timeout, new(DefaultTimeout))
+	options.ReadOnly = readOnly
+	options.CHAP = v.CHAP
+	options.DiscoveryCHAP = v.DiscoveryCHAP
+	options.KeepExisting = true
+	options.Mount = client.MountSettings{}
+	options.Exclusive = false
+	options.Takeover = ""
 	if v.Exclusive && !readOnly {
-		options.Exclusive, options.Takeover = true, v.Takeover
+		options.Exclusive = true
+		options.Takeover = v.Takeover
 	}
 	return options
 }
@@ -91,77 +103,100 @@ func (v Volume) AttachOptions(readOnly bool) client.AttachOptions {
 // Kubernetes decides which node has a volume, and a pod must start after its last node has died,
 // so a mount that the disk shows is no reason to refuse.
 func (v Volume) MountSettings(fs string, readOnly bool) client.MountSettings {
-	format := v.Format && !readOnly && !slices.Contains(v.MountOptions, "ro")
-	return client.MountSettings{FS: fs, Options: v.MountOptions, Format: format, Once: true, AssumeUnmounted: true}
+	settings := v.attach.Mount
+	settings.FS = fs
+	settings.Options = v.MountOptions
+	settings.Format = settings.Format && !readOnly && !slices.Contains(v.MountOptions, "ro")
+	settings.Once = true
+	settings.AssumeUnmounted = true
+	return settings
 }
 
-// options reads one key at a time and keeps the first error. What was never asked for is unknown.
-type options struct {
-	given  map[string]string
-	secret map[string]string
-	known  []string
-	err    error
+// parser reads a volume's options into a request, and keeps the first error.
+type parser struct {
+	*option.Request
+	given map[string]string
+	err   error
 }
 
-func (o *options) disk() (d client.Disk) {
-	if !read(o, "iqn", &d.Target, asTarget) {
-		o.fail(invalid("option iqn is missing"))
-	}
-	if !read(o, "lun", &d.LUN, asLUN) {
-		o.fail(invalid("option lun is missing"))
-	}
-	return d
+func newParser(given map[string]string) *parser {
+	return &parser{Request: option.NewRequest(volume.Defaults{}), given: given}
 }
 
-func (o *options) connection(to *Volume) {
-	var iface string
-	read(o, "iscsiInterface", &iface, asString)
-	read(o, "interfaces", &to.Interfaces, asList)
-	if iface != "" && iface != "default" { // which the in-tree volume has when none is chosen
-		if to.Interfaces != nil {
-			o.fail(invalid("give iscsiInterface or interfaces, not both"))
-		}
-		to.Interfaces = []string{iface}
-	}
-	read(o, "initiatorName", &to.InitiatorName, asString)
-	read(o, "min_paths", &to.MinPaths, asCount)
-	read(o, "grace", &to.Grace, asDuration)
-	read(o, "timeout", &to.Timeout, asDuration)
-	read(o, "ride_out", &to.RideOut, asRideOut)
-	read(o, "wwid", &to.WWID, volume.ParseWWID)
-	read(o, "discover", &to.Discover, asBool)
-	read(o, "extra_paths", &to.ExtraPaths, asExtraPaths)
+func (p *parser) fail(format string, args ...any) { p.err = cmp.Or(p.err, invalid(format, args...)) }
+
+func (p *parser) value(key string) (value option.Plain, given bool) {
+	text, given := p.given[key]
+	return option.Plain(strings.TrimSpace(text)), given
 }
 
-func (o *options) fail(err error) { o.err = cmp.Or(o.err, err) }
-
-// read sets *to if the option was given, and reports whether it was.
-func read[T any](o *options, name string, to *T, parse func(string) (T, error)) bool {
-	o.known = append(o.known, name)
-	text, ok := o.given[name]
-	if !ok {
+// read sets an option from a key, and reports whether that was given.
+func (p *parser) read(key string, o *option.Option) bool {
+	value, given := p.value(key)
+	if !given {
 		return false
 	}
-	if value, err := parse(strings.TrimSpace(text)); err != nil {
-		o.fail(invalid("option %s: %v", name, err))
-	} else {
-		*to = value
+	err := p.Set(o, value)
+	if err != nil {
+		p.fail("option %s: %v", key, err)
 	}
 	return true
 }
 
-// finish returns what is wrong with the options, once all have been read.
-func (o *options) finish() error {
-	for _, name := range slices.Sorted(maps.Keys(o.given)) {
+func (p *parser) readDisk() {
+	for _, o := range []*option.Option{option.Named("target"), option.Named("lun")} {
+		if !p.read(o.KubernetesName(), o) {
+			p.fail("option %s is missing", o.KubernetesName())
+		}
+	}
+	// A shim makes the volume's name of it, before lund sees it.
+	err := volume.CheckISCSIName("target name", p.Spec.Target)
+	if err != nil {
+		p.fail("option iqn: %v", err)
+	}
+}
+
+// readTargetPortal puts targetPortal before the other portals.
+func (p *parser) readTargetPortal() {
+	others := p.Spec.Portals
+	p.read("targetPortal", option.Named("portals"))
+	p.Spec.Portals = volume.Unique(append(p.Spec.Portals, others...))
+	if len(p.Spec.Portals) == 0 {
+		p.fail("option targetPortal is missing")
+	}
+}
+
+func (p *parser) readInterface() {
+	name, _ := p.value("iscsiInterface")
+	if name == "" || name == "default" { // which the in-tree volume has when none is chosen
+		return
+	}
+	if len(p.Spec.Interfaces) > 0 {
+		p.fail("give iscsiInterface or interfaces, not both")
+	}
+	p.Spec.Interfaces = []string{string(name)}
+}
+
+func (p *parser) checkTakeover() {
+	switch {
+	case p.Wait.Takeover == volume.Force:
+		p.fail("option takeover: force would evict a live holder at every start of the pod; run lunctl fence --force once instead")
+	case p.Has("takeover") && p.Wait.Takeover != volume.Never && !p.Spec.Exclusive:
+		p.fail("option takeover needs exclusive, which is false")
+	}
+}
+
+func checkKnown(given map[string]string, known []string) error {
+	for _, name := range slices.Sorted(maps.Keys(given)) {
 		switch {
-		case slices.Contains(o.known, name):
+		case slices.Contains(known, name):
 		case isCredential(name):
 			return invalid("option %s: credentials belong in the volume's Secret", volume.Quote(name))
 		default:
-			return invalid("unknown option %s; the options are %s", volume.Quote(name), strings.Join(o.known, ", "))
+			return invalid("unknown option %s; the options are %s", volume.Quote(name), strings.Join(known, ", "))
 		}
 	}
-	return o.err
+	return nil
 }
 
 func invalid(format string, args ...any) error {

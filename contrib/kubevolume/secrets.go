@@ -16,23 +16,26 @@ const (
 
 // chap returns one set of credentials, or nil. They are used if the Secret has them, unless
 // the option says false; if it says true, they must be there.
-func (o *options) chap(option, keys string) *client.CHAP {
-	var wanted bool
-	given := read(o, option, &wanted, asBool)
+func (p *parser) chap(name string, secret map[string]string, keys string) *client.CHAP {
+	value, given := p.value(name)
+	wanted, err := value.Bool()
+	if given && err != nil {
+		p.fail("option %s: %v", name, err)
+	}
 	if given && !wanted {
 		return nil
 	}
 	chap := client.CHAP{
-		User:     o.secret[keys+"username"],
-		Secret:   client.Secret(o.secret[keys+"password"]),
-		UserIn:   o.secret[keys+"username_in"],
-		SecretIn: client.Secret(o.secret[keys+"password_in"]),
+		User:     secret[keys+"username"],
+		Secret:   client.Secret(secret[keys+"password"]),
+		UserIn:   secret[keys+"username_in"],
+		SecretIn: client.Secret(secret[keys+"password_in"]),
 	}
 	if chap != (client.CHAP{}) {
 		return &chap
 	}
 	if wanted {
-		o.fail(invalid("%s is true, but the volume has no Secret with %susername and %[2]spassword", option, keys))
+		p.fail("%s is true, but the volume has no Secret with %susername and %[2]spassword", name, keys)
 	}
 	return nil
 }
@@ -49,7 +52,8 @@ func Redact(message string, secrets ...map[string]string) string {
 	var values []string
 	for _, secret := range secrets {
 		for key, value := range secret {
-			if value = strings.TrimSpace(value); value != "" && !strings.Contains(key, ".auth.username") {
+			value = strings.TrimSpace(value)
+			if value != "" && !strings.Contains(key, ".auth.username") {
 				values = append(values, value)
 			}
 		}

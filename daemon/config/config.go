@@ -7,9 +7,13 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/lund-storage/lund/daemon/volume"
+	"github.com/lund-storage/lund/daemon/volume/option"
 )
 
 // Dir is where the files are.
@@ -42,70 +46,73 @@ func Default() Settings {
 	}}
 }
 
+// settingsFile is lund.toml while it is being read.
 type settingsFile struct {
-	RetryInterval duration `toml:"retry_interval"`
-	LoginTimeout  duration `toml:"login_timeout"`
-	CheckInterval duration `toml:"check_interval"`
-	Metrics       address  `toml:"metrics_address"`
-	Defaults      struct {
-		MinPaths number   `toml:"min_paths"`
-		Grace    duration `toml:"grace"`
-		Timeout  duration `toml:"timeout"`
-		RideOut  rideOut  `toml:"ride_out"`
-	} `toml:"defaults"`
-	Replacements map[string]string `toml:"portal_replacements"`
+	*schema
+	settings     Settings
+	defaults     *option.Request
+	replacements map[string]text
+}
+
+func newSettingsFile() *settingsFile {
+	f := &settingsFile{schema: newSchema(), settings: Default(), defaults: option.NewRequest(volume.BuiltinDefaults())}
+	f.addInterval("retry_interval", &f.settings.RetryInterval)
+	f.addInterval("login_timeout", &f.settings.LoginTimeout)
+	f.addInterval("check_interval", &f.settings.CheckInterval)
+	f.addScalar("", "metrics_address", func(text string) (err error) {
+		f.settings.MetricsAddress, err = parseListenAddress(text)
+		return err
+	})
+	f.addOptions("defaults", option.Defaults, f.defaults)
+	f.add(key{"", "defaults", "a table"}, f.structOf("defaults"))
+	f.add(key{"", replacementsTable, "a table of portals"}, reflect.ValueOf(&f.replacements))
+	return f
+}
+
+func (f *settingsFile) addInterval(name string, interval *time.Duration) {
+	f.addScalar("", name, func(text string) (err error) {
+		*interval, err = volume.ParseDuration(text)
+		if err == nil && *interval < time.Second {
+			return fmt.Errorf("%s must be at least 1s", name)
+		}
+		return err
+	})
 }
 
 // Read reads lund.toml, which need not exist. With an error it returns the defaults.
 func Read(path string) (Settings, error) {
-	s := Default()
-	file := settingsFile{
-		RetryInterval: duration{s.RetryInterval}, LoginTimeout: duration{s.LoginTimeout}, CheckInterval: duration{s.CheckInterval},
+	f := newSettingsFile()
+	_, err := f.decode(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return Default(), nil
 	}
-	d := &file.Defaults
-	d.MinPaths, d.Grace.value, d.Timeout.value = number(s.Defaults.Wait.MinPaths), s.Defaults.Wait.Grace, s.Defaults.Wait.Timeout
-	d.RideOut.value = s.Defaults.RideOut
-	if _, err := decode(path, &file); errors.Is(err, fs.ErrNotExist) {
-		return s, nil
-	} else if err != nil {
-		return s, err
+	if err != nil {
+		return Default(), err
 	}
-	given := volume.Settings{
-		RetryInterval: file.RetryInterval.value, LoginTimeout: file.LoginTimeout.value, CheckInterval: file.CheckInterval.value,
-		Defaults: volume.Defaults{
-			Wait:    volume.Wait{MinPaths: int(d.MinPaths), Grace: d.Grace.value, Timeout: d.Timeout.value},
-			RideOut: d.RideOut.value,
-		},
+	f.settings.Defaults = volume.Defaults{Wait: f.defaults.Wait, RideOut: f.defaults.Spec.RideOut}
+	f.settings.Replacements, err = f.parseReplacements()
+	if err != nil {
+		return Default(), fmt.Errorf("%s: %s: %w", path, replacementsTable, err)
 	}
-	var err error
-	given.Replacements, err = replacements(file.Replacements)
-	if err = cmp.Or(err, given.Defaults.Wait.Check(),
-		atLeastASecond("retry_interval", given.RetryInterval),
-		atLeastASecond("login_timeout", given.LoginTimeout),
-		atLeastASecond("check_interval", given.CheckInterval),
-	); err != nil {
-		return s, fmt.Errorf("%s: %w", path, err)
-	}
-	return Settings{given, file.Metrics.value}, nil
+	return f.settings, nil
 }
 
-func atLeastASecond(key string, d time.Duration) error {
-	if d < time.Second {
-		return fmt.Errorf("%s must be at least 1s", key)
-	}
-	return nil
-}
-
-func replacements(texts map[string]string) (map[volume.Portal]volume.Portal, error) {
+func (f *settingsFile) parseReplacements() (map[volume.Portal]volume.Portal, error) {
 	portals := map[volume.Portal]volume.Portal{}
-	for fromText, toText := range texts {
-		from, fromErr := volume.ParsePortal(fromText)
-		to, toErr := volume.ParsePortal(toText)
-		if err := cmp.Or(fromErr, toErr); err != nil {
-			return nil, fmt.Errorf("portal_replacements: %w", err)
+	for fromText, toText := range f.replacements {
+		// A setting that was added at the end of the file would pass for a host name.
+		if slices.ContainsFunc(f.keys, func(k key) bool { return strings.EqualFold(k.name, fromText) }) {
+			return nil, errors.New(f.explainUnknown([]string{replacementsTable, fromText}))
 		}
-		if other, ok := portals[from]; ok && other != to {
-			return nil, fmt.Errorf("portal_replacements: %s is given two replacements", from)
+		from, fromErr := volume.ParsePortal(fromText)
+		to, toErr := volume.ParsePortal(string(toText))
+		err := cmp.Or(fromErr, toErr)
+		if err != nil {
+			return nil, err
+		}
+		other, replaced := portals[from]
+		if replaced && other != to {
+			return nil, fmt.Errorf("%s is given two replacements", from)
 		}
 		portals[from] = to
 	}

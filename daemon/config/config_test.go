@@ -65,7 +65,7 @@ func TestBadSettingsNameTheirCause(t *testing.T) {
 	for content, want := range map[string]string{
 		"\nretry = 1":                                    `lund.toml:2: unknown key "retry"`,
 		"[defaults]\ntimeout = 'soon'":                   `"soon" is not a duration`,
-		"[defaults]\ntimeout = 0":                        "timeout must be more than 0",
+		"[defaults]\ntimeout = 0":                        "lund.toml:2: timeout: it must be more than 0",
 		"[defaults]\nmin_paths = 0":                      "min_paths",
 		"[defaults]\nmin_paths = true":                   "lund.toml:2",
 		"check_interval = '1ms'":                         "check_interval must be at least 1s",

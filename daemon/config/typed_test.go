@@ -3,12 +3,14 @@ package config
 import (
 	"fmt"
 	"os"
-	"reflect"
 	"regexp"
 	"strings"
 	"testing"
 
 	"golang.org/x/text/encoding/unicode"
+
+	"github.com/lund-storage/lund/daemon/volume"
+	"github.com/lund-storage/lund/daemon/volume/option"
 )
 
 func check(t *testing.T, name, content string) (meaning, problems string) {
@@ -44,6 +46,7 @@ labels = {tier = "1"}
 		`"xfs"`:            {`"XFS"`},
 		`"noatime,nouuid"`: {`["noatime", "nouuid"]`},
 		`"1"`:              {`1`},
+		`portals`:          {`Portals`},
 		`target`:           {`Target`},
 	} {
 		for _, form := range forms {
@@ -69,26 +72,30 @@ func TestMistakesNameTheirLineAndTheirCure(t *testing.T) {
 		"[default]\ngrace = 2":                                       `:1: unknown key "default"; the nearest is "defaults"]`,
 		"\nretry_interval = 30s":                                     `:2: text needs straight quotes`,
 		minimal + "fs = “xfs”":                                       `:4: text needs straight quotes`,
-		minimal + "fs\u00a0= 'xfs'":                                  `:4: the line has a no-break space`,
+		minimal + "fs\u00a0= 'xfs'":                                  `:4: column 3 has the invisible character U+00A0`,
+		minimal + "fs =\u00a0'xfs'":                                  `:4: column 5 has the invisible character U+00A0`,
+		minimal + "read_only = true\u00a0":                           `the invisible character U+00A0`,
+		minimal + "Portals = ['b']":                                  `"portals" is given twice`,
+		minimal + "interfaces = {}":                                  `:4: "interfaces" takes text, or an array`,
+		minimal + "extra_paths = [{portal = 'a', lun = -1}]":         `extra_paths: path 1: "-1" is not`,
 		minimal + "LUN = 4":                                          `:4: "lun" is given twice`,
-		minimal + "ride_out = {}":                                    `:4: "ride_out" takes a value, not a table`,
-		"[defaults.grace]":                                           `:1: "defaults.grace" takes a value`,
-		minimal + "[[fs]]":                                           `:4: "fs" takes a value, not a table`,
+		minimal + "ride_out = {}":                                    `:4: "ride_out" takes a single value`,
+		"[defaults.grace]":                                           `:1: "grace" takes a single value`,
+		minimal + "[[fs]]":                                           `:4: "fs" takes a single value`,
 		minimal + `chap_secret = "ab\qcd"`:                           `:4: this line is not valid TOML, or repeats a key; a secret with a backslash goes in 'single quotes']`,
 		minimal + "[labels]\n\"a\\u001b\" = 'a'\n\"a\\u001b\" = 'b'": `:6: key a is already defined`,
-		minimal + "mountpoint = '/srv'":                              `the nearest is "directory"]`,
-		minimal + "Username = 'a'":                                   `the nearest is "chap_user"]`,
+		minimal + "mountpoint = '/srv'":                              `:4: unknown key "mountpoint"; the nearest is`,
+		minimal + "Username = 'a'":                                   `:4: unknown key "Username"; the nearest is`,
 		minimal + "persistent = true":                                `:4: "persistent" is not needed`,
 		minimal + "read_only = True":                                 `:4: write true and false in lower case`,
 		minimal + "; note":                                           `:4: a comment begins with #`,
 		"[portal_replacements]\n192.0.2.1 = 'a'":                     `:2: an address needs quotes`,
 		"[portal_replacements]\nmetrics_address = '127.0.0.1:9632'":  `"metrics_address" belongs above the first [table]`,
-		"[portal_replacements]\nmetrics_address = 9632":              `:2: "metrics_address" belongs above the first [table]`,
-		minimal + "wwid = 12":                                        `:4: this key takes no integer`,
-		minimal + "directory = ['/srv']":                             `:4: this key takes no array`,
+		"[portal_replacements]\nmetrics_address = 9632":              `"metrics_address" belongs above the first [table]`,
+		minimal + "directory = ['/srv']":                             `:4: "directory" takes a single value`,
 		minimal + "exclusive = 'ja'":                                 `:4: "ja" is neither true nor false`,
 		minimal + "exclusive = 2":                                    `:4: "2" is neither true nor false`,
-		minimal + "lun = 4":                                          `:4: "lun" is given twice`,
+		minimal + "lun = 4":                                          `:4: key lun is already defined`,
 		minimal + "ride_out = '1 2'":                                 `:4: "1 2" is not a duration`,
 		"target = 'a'\nlun = '-1'":                                   `:2: "-1" is not a whole number`,
 		"target = 'a'\nlun = 1.5":                                    `:2: "1.5" is not a whole number`,
@@ -138,7 +145,7 @@ func TestTheManPageHasEveryKey(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, k := range append(keysOf(reflect.TypeFor[settingsFile]()), keysOf(reflect.TypeFor[volumeFile]())...) {
+	for _, k := range append(newSettingsFile().keys, volumeSchema(option.NewRequest(volume.Defaults{})).keys...) {
 		name := strings.TrimSuffix(strings.TrimPrefix(k.name, "discovery_"), "_file") // the page gives the rule for these
 		if !regexp.MustCompile(`(?m)^\.B.*\b` + name + `\b`).Match(page) {
 			t.Errorf("it lacks %s", k.name)

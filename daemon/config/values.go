@@ -6,94 +6,128 @@ import (
 	"net/netip"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/pelletier/go-toml/v2/unstable"
 
 	"github.com/lund-storage/lund/daemon/volume"
+	"github.com/lund-storage/lund/daemon/volume/option"
 )
 
-// at gives an error its line. The decoder (2.4.3) does that by itself only for a value in quotes.
-func at(text []byte, err error) error {
-	if err == nil {
-		return nil
-	}
-	return unstable.NewParserError(text, "%s", err)
-}
+// scalar receives a single value as it was typed, whether that is text, a number or a boolean.
+// It is a function and not a struct, so that the decoder refuses a table in its place.
+type scalar func(text string) error
 
-// Each of these takes TOML's own form of its value, and also what people type for it.
-type (
-	number uint64
-	truth  bool
-	list   []string
-)
-
-func (n *number) UnmarshalText(text []byte) error {
-	value, err := strconv.ParseUint(strings.TrimSpace(string(text)), 10, 31)
+func (s *scalar) UnmarshalText(text []byte) error {
+	err := (*s)(string(text))
 	if err != nil {
-		return at(text, fmt.Errorf("%s is not a whole number from 0", volume.Quote(string(text))))
+		// The decoder (2.4.3) adds the line by itself only for a value in quotes.
+		return unstable.NewParserError(text, "%s", err)
 	}
-	*n = number(value)
 	return nil
 }
 
-func (t *truth) UnmarshalText(text []byte) error {
-	switch strings.ToLower(strings.TrimSpace(string(text))) {
-	case "true", "yes", "on", "1":
-		*t = true
-	case "false", "no", "off", "0":
-		*t = false
-	default:
-		return at(text, fmt.Errorf("%s is neither true nor false", volume.Quote(string(text))))
-	}
+// text is a string that may also be typed as a number or a boolean.
+type text string
+
+func (t *text) UnmarshalText(typed []byte) error {
+	*t = text(typed)
 	return nil
 }
+
+// list is an array of strings, or one string.
+type list []string
 
 func (l *list) UnmarshalText(text []byte) error {
 	*l = list{string(text)}
 	return nil
 }
 
-// These are structs so that the decoder hands them a bare number as text, and does not take
-// it for nanoseconds.
-type (
-	duration struct{ value time.Duration }
-	rideOut  struct{ value volume.RideOut }
-	address  struct{ value string }
-	label    struct{ value string }
-)
-
-func (d *duration) UnmarshalText(text []byte) (err error) {
-	d.value, err = volume.ParseDuration(string(text))
-	return at(text, err)
+type extraPath struct {
+	Portal string `toml:"portal"`
+	Target string `toml:"target"`
+	LUN    *text  `toml:"lun"`
 }
 
-func (r *rideOut) UnmarshalText(text []byte) error { return at(text, r.value.UnmarshalText(text)) }
-
-func (l *label) UnmarshalText(text []byte) error {
-	l.value = string(text)
-	return nil
+// value is an option.Value from a file.
+type value struct {
+	option.Plain
+	items  list
+	labels map[string]text
+	paths  []extraPath
 }
 
-// UnmarshalText takes no host name, so that listening never waits for a resolver. A port alone
-// is on loopback: publishing the names of volumes has to be asked for.
-func (a *address) UnmarshalText(text []byte) error {
-	typed := strings.ToLower(strings.TrimSpace(string(text)))
-	ip, port, err := net.SplitHostPort(typed)
-	if !strings.Contains(typed, ":") {
-		ip, port, err = "localhost", typed, nil
+func plain(typed string) value { return value{Plain: option.Plain(typed)} }
+
+func (v value) Bool() (bool, error) {
+	switch strings.ToLower(strings.TrimSpace(string(v.Plain))) {
+	case "true", "yes", "on", "1":
+		return true, nil
+	case "false", "no", "off", "0":
+		return false, nil
 	}
+	return false, fmt.Errorf("%s is neither true nor false", volume.Quote(string(v.Plain)))
+}
+
+// Number also takes TOML's other spellings of an integer, such as 0xa and 1_000.
+func (v value) Number() (uint64, error) {
+	decimal, err := v.Plain.Number()
+	if err == nil {
+		return decimal, nil
+	}
+	other, otherErr := strconv.ParseInt(string(v.Plain), 0, 64)
+	if otherErr != nil || other < 0 {
+		return 0, err
+	}
+	return uint64(other), nil
+}
+
+func (v value) List() ([]string, error) { return v.items, nil }
+
+func (v value) Labels() (map[string]string, error) {
+	labels := map[string]string{}
+	for key, label := range v.labels {
+		labels[key] = string(label)
+	}
+	return labels, nil
+}
+
+func (v value) Paths() ([]option.PathText, error) {
+	paths := make([]option.PathText, len(v.paths))
+	for i, path := range v.paths {
+		paths[i] = option.PathText{Portal: path.Portal, Target: strings.TrimSpace(path.Target)}
+		if path.LUN == nil {
+			continue
+		}
+		lun, err := plain(string(*path.LUN)).Number()
+		if err != nil {
+			return nil, fmt.Errorf("path %d: %w", i+1, err)
+		}
+		paths[i].LUN = &lun
+	}
+	return paths, nil
+}
+
+// parseListenAddress takes no host name, so that listening never waits for a resolver. A port alone
+// is on loopback: publishing the names of volumes has to be asked for.
+func parseListenAddress(text string) (string, error) {
+	const firstPort = 1024 // lund has no CAP_NET_BIND_SERVICE
+	typed := strings.ToLower(strings.TrimSpace(text))
+	if typed == "" {
+		return "", nil
+	}
+	if !strings.Contains(typed, ":") {
+		typed = "localhost:" + typed
+	}
+	ip, port, err := net.SplitHostPort(typed)
 	if ip == "localhost" {
 		ip = "127.0.0.1"
 	}
 	_, ipErr := netip.ParseAddr(ip)
-	switch n, portErr := strconv.ParseUint(port, 10, 16); {
-	case typed == "":
-		a.value = ""
-	case err != nil || ip != "" && ipErr != nil || portErr != nil || n < 1024: // lund has no CAP_NET_BIND_SERVICE
-		return at(text, fmt.Errorf("%s is not an IP address and a port from 1024, such as 127.0.0.1:9632", volume.Quote(string(text))))
-	default:
-		a.value = net.JoinHostPort(ip, port)
+	number, portErr := strconv.ParseUint(port, 10, 16)
+	goodIP := ip == "" || ipErr == nil
+	goodPort := portErr == nil && number >= firstPort
+	if err != nil || !goodIP || !goodPort {
+		return "", fmt.Errorf("%s is not an IP address and a port from 1024, such as 127.0.0.1:9632", volume.Quote(text))
 	}
-	return nil
+	return net.JoinHostPort(ip, port), nil
 }

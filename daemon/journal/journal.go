@@ -8,11 +8,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
-	"unicode"
 
 	"github.com/coreos/go-systemd/v22/journal"
+
+	"github.com/lund-storage/lund/daemon/volume"
 )
 
 // New returns a logger for the journal if systemd started this process, or else for standard error.
@@ -57,7 +57,7 @@ func (h *handler) Handle(_ context.Context, record slog.Record) error {
 	var subject, cause string
 	var details []string
 	for _, attr := range attrs {
-		value := printable(attr.Value.Resolve().String())
+		value := volume.Escape(attr.Value.Resolve().String())
 		fields[fieldName(attr.Key)] = value
 		switch attr.Key {
 		case "volume", "portal":
@@ -69,7 +69,7 @@ func (h *handler) Handle(_ context.Context, record slog.Record) error {
 			details = append(details, attr.Key+"="+value)
 		}
 	}
-	message := subject + printable(record.Message)
+	message := subject + volume.Escape(record.Message)
 	if len(details) > 0 {
 		message += " (" + strings.Join(details, ", ") + ")"
 	}
@@ -86,19 +86,6 @@ func priority(level slog.Level) journal.Priority {
 		return journal.PriInfo
 	}
 	return journal.PriDebug
-}
-
-// printable keeps text from forging a line or driving a terminal.
-func printable(text string) string {
-	var b strings.Builder
-	for _, r := range text {
-		if unicode.IsPrint(r) {
-			b.WriteRune(r)
-		} else {
-			b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return b.String()
 }
 
 func fieldName(key string) string {

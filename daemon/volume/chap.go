@@ -34,7 +34,8 @@ func (c CHAP) Check(prefix string) error {
 		{"chap_user", c.User}, {"chap_secret", string(c.Secret)},
 		{"chap_user_in", c.UserIn}, {"chap_secret_in", string(c.SecretIn)},
 	} {
-		switch option := prefix + field.option; {
+		option := prefix + field.option
+		switch {
 		case len(field.value) > maxCredential:
 			return Errorf(InvalidArgs, "%s is longer than %d bytes", option, maxCredential)
 		case strings.ContainsAny(field.value, "\x00\n\r"):
@@ -60,16 +61,17 @@ func (c CHAP) Check(prefix string) error {
 
 // ReadSecret reads a secret, without the byte order mark and final line breaks that editors add.
 func ReadSecret(r io.Reader) (Secret, error) {
-	const most = 2 * maxCredential
-	data, err := io.ReadAll(io.LimitReader(r, most))
+	const most = 4 * maxCredential // room for UTF-16
+	limited := &io.LimitedReader{R: r, N: most}
+	data, err := ReadText(limited, most)
 	if err != nil {
 		return "", err
 	}
-	text := strings.TrimRight(strings.TrimPrefix(string(data), "\ufeff"), "\r\n")
+	text := strings.TrimRight(string(data), "\r\n")
 	switch {
 	case text == "":
 		return "", errors.New("it is empty")
-	case len(text) > maxCredential || len(data) == most:
+	case len(text) > maxCredential || limited.N == 0:
 		return "", fmt.Errorf("it is longer than %d bytes", maxCredential)
 	}
 	return Secret(text), nil
@@ -93,9 +95,11 @@ func readRegular(path string) (Secret, error) {
 	if !filepath.IsAbs(path) {
 		return "", errors.New("the path must be absolute")
 	}
-	if info, err := os.Stat(path); err != nil {
+	info, err := os.Stat(path)
+	if err != nil {
 		return "", err
-	} else if !info.Mode().IsRegular() {
+	}
+	if !info.Mode().IsRegular() {
 		return "", errors.New("it is not a regular file")
 	}
 	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)

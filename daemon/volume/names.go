@@ -5,29 +5,14 @@ import (
 	"encoding/hex"
 	"fmt"
 	"regexp"
-	"strconv"
 	"strings"
 	"unicode"
-	"unicode/utf8"
 )
 
 const (
 	maxName      = 253 // Kubernetes' limit for an object's name
 	maxISCSIName = 223 // RFC 7143, section 4.2.7.1
 )
-
-// Quote makes a caller's text safe and short enough for an error message.
-func Quote(text string) string {
-	const most = 300
-	if len(text) > most {
-		return strconv.Quote(text[:most]) + "..."
-	}
-	return strconv.Quote(text)
-}
-
-func printable(text string) bool {
-	return utf8.ValidString(text) && !strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) })
-}
 
 // CheckName refuses a volume name that is empty, too long or unprintable.
 func CheckName(name string) error {

@@ -3,6 +3,7 @@
 package request
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/lund-storage/lund/daemon/volume"
@@ -98,6 +99,17 @@ func Mount(r *option.Request) client.MountOptions {
 // Adopt returns the options of an adoption.
 func Adopt(r *option.Request) client.AdoptOptions {
 	return client.AdoptOptions{RideOut: rideOut(r), Persistent: r.Spec.Persistent, Labels: r.Spec.Labels, Timeout: Timeout(r)}
+}
+
+// Discover returns the options of a discovery, to which both sets of credentials mean the same.
+func Discover(r *option.Request) client.DiscoverOptions {
+	c := Disk(r).Connection
+	return client.DiscoverOptions{
+		CHAP:          cmp.Or(c.CHAP, c.DiscoveryCHAP),
+		Interface:     r.Interface,
+		InitiatorName: c.InitiatorName,
+		Timeout:       Timeout(r),
+	}
 }
 
 // Timeout returns the timeout of any call.

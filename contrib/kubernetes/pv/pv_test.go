@@ -33,7 +33,7 @@ func TestAttributesOfCSIDriverISCSI(t *testing.T) {
 	})
 	v := parse(t, s)
 	got := fmt.Sprintln(v.Portals, v.LUN, v.Interfaces, v.Discover, v.CHAP.User, string(v.CHAP.Secret), v.DiscoveryCHAP.User, string(v.DiscoveryCHAP.Secret))
-	if want := "[192.0.2.17 192.0.2.33:3260] 3 [] false u inline d seek\n"; got != want {
+	if want := "[192.0.2.17:3260 192.0.2.33:3260] 3 [] false u inline d seek\n"; got != want {
 		t.Errorf("got %swant %s", got, want)
 	}
 	s.Secret, s.Attributes["discoveryCHAPAuth"] = texts{"node.session.auth.password": "kept"}, "false"

@@ -32,7 +32,7 @@ var options = []*Option{
 	{
 		Name: "portals", Calls: Address | Update | Declaration | Kubernetes,
 		Field: portals.in(func(r *Request) *[]volume.Portal { return &r.Spec.Portals }),
-		Flag:  Flag{singular: "portal", Argument: "ADDRESS", Help: "ADDRESS[:PORT]; repeatable"},
+		Flag:  Flag{singular: "portal", Argument: "ADDRESS", Help: "with :PORT if not 3260; repeatable"},
 	},
 	{
 		Name: "lun", Calls: Address | Declaration | Kubernetes,
