@@ -7,11 +7,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/lund-storage/lund/daemon/volume/option"
 	"github.com/lund-storage/lund/dbus/client"
+	"github.com/lund-storage/lund/dbus/request"
 )
 
 func (a *app) adoptCommand() *cobra.Command {
-	var options client.AdoptOptions
+	var r *option.Request
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "adopt NAME DEVICE",
@@ -32,22 +34,19 @@ The map's no_path_retry gives way to --ride-out, which is 120s by default.`,
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			name, existing := args[0], args[1]
 			if strings.Contains(existing, "/") {
-				if existing, err = filepath.Abs(existing); err != nil {
+				existing, err = filepath.Abs(existing)
+				if err != nil {
 					return failure(client.Failed, "%v", err)
 				}
 			}
-			device, err := a.lund.Adopt(cmd.Context(), name, existing, options)
+			device, err := a.lund.Adopt(cmd.Context(), name, existing, request.Adopt(r))
 			if err != nil {
 				return err
 			}
 			return a.printAttached(cmd.Context(), name, device, asJSON, func(client.Volume) {})
 		},
 	}
-	flags := newFlags(cmd)
-	flags.BoolVar(&options.Persistent, "persistent", false, "attach again after a reboot")
-	rideOutFlag(flags, &options.RideOut)
-	labelFlag(flags, &options.Labels)
-	timeoutFlag(flags, &options.Timeout)
-	jsonFlag(flags, &asJSON)
+	r = optionFlags(cmd, option.Adopt)
+	jsonFlag(cmd, &asJSON)
 	return cmd
 }

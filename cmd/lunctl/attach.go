@@ -8,17 +8,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/lund-storage/lund/daemon/volume"
+	"github.com/lund-storage/lund/daemon/volume/option"
 	"github.com/lund-storage/lund/dbus/client"
+	"github.com/lund-storage/lund/dbus/request"
 )
-
-type attachRequest struct {
-	name    string
-	target  string
-	portals []string
-	lun     *uint64
-	options client.AttachOptions
-	asJSON  bool
-}
 
 func (a *app) attachCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -48,54 +42,33 @@ the defaults.`,
       --portal 192.0.2.17 --directory /srv/db --format --auto-detach`,
 		Args: needs("the volume's name"),
 	}
-	var r attachRequest
-	o := &r.options
-	flags := newFlags(cmd)
-	targetFlags(flags, &r.target, &r.portals)
-	flags.Var(optional(&r.lun, "N", parseLUN), "lun", "the disk's number on the target")
-	flags.Var(optional(&o.MinPaths, "N", parseCount), "min-paths", "fail with fewer paths (default 1)")
-	flags.Var(duration(&o.Grace), "grace", "then wait for the rest (default 1s)")
-	timeoutFlag(flags, &o.Timeout)
-	flags.BoolVar(&o.ReadOnly, "read-only", false, "make the device refuse writes")
-	flags.BoolVar(&o.Exclusive, "exclusive", false, "let no other host write")
-	takeoverFlag(flags, &o.Takeover)
-	flags.BoolVar(&o.Persistent, "persistent", false, "attach again after a reboot")
-	rideOutFlag(flags, &o.RideOut)
-	labelFlag(flags, &o.Labels)
-	flags.Var(directoryFlag(&o.Directory), "directory", "also mount it there")
-	mountFlags(flags, &o.Mount)
-	flags.BoolVar(&o.AutoDetach, "auto-detach", false, "detach when its last mount goes")
-	connection := newConnectionFlags(flags)
-	jsonFlag(flags, &r.asJSON)
-	requireLUN(cmd)
+	var asJSON bool
+	r := optionFlags(cmd, option.Attach|option.Address)
+	jsonFlag(cmd, &asJSON)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		c, err := a.readConnection(connection)
+		err := r.ReadSecrets(a.readSecret)
 		if err != nil {
 			return err
 		}
-		r.name, o.WWID, o.CHAP, o.DiscoveryCHAP, o.Discover = args[0], c.WWID, c.CHAP, c.DiscoveryCHAP, c.Discover
-		o.Interfaces, o.InitiatorName, o.ExtraPaths = c.Interfaces, c.InitiatorName, c.ExtraPaths
-		o.NoDiscover = flags.Changed("discover") && !o.Discover
-		o.NoPersistent = flags.Changed("persistent") && !o.Persistent
-		o.NoAutoDetach = flags.Changed("auto-detach") && !o.AutoDetach
-		if o.Takeover == client.TakeoverForce {
+		if r.Wait.Takeover == volume.Force {
 			a.sayf(forceWarning)
 		}
-		return a.attach(cmd.Context(), r)
+		return a.attach(cmd.Context(), args[0], r, asJSON)
 	}
 	return cmd
 }
 
-func (a *app) attach(ctx context.Context, r attachRequest) error {
-	paths := &progress{app: a, name: r.name, shown: map[string]string{}}
+func (a *app) attach(ctx context.Context, name string, r *option.Request, asJSON bool) error {
+	disk := request.Disk(r)
+	paths := &progress{app: a, name: name, shown: map[string]string{}}
 	stop := paths.start(ctx)
-	device, err := a.lund.Attach(ctx, r.name, r.target, r.portals, *r.lun, r.options)
+	device, err := a.lund.Attach(ctx, name, disk.Target, disk.Portals, disk.LUN, request.Attach(r))
 	stop()
 	if err != nil {
 		return err
 	}
-	return a.printAttached(ctx, r.name, device, r.asJSON, paths.show)
+	return a.printAttached(ctx, name, device, asJSON, paths.show)
 }
 
 // printAttached prints a new volume's device, and says aloud if it is not healthy.

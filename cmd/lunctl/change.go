@@ -3,15 +3,16 @@ package main
 import (
 	"errors"
 	"fmt"
-	"reflect"
 
 	"github.com/spf13/cobra"
 
+	"github.com/lund-storage/lund/daemon/volume/option"
 	"github.com/lund-storage/lund/dbus/client"
+	"github.com/lund-storage/lund/dbus/request"
 )
 
 func (a *app) detachCommand() *cobra.Command {
-	var o client.DetachOptions
+	var r *option.Request
 	cmd := &cobra.Command{
 		Use:   "detach NAME",
 		Short: "Detach a volume, leaving nothing of it on this host",
@@ -25,12 +26,14 @@ once no host that was evicted from it can still have writes queued.`,
   lunctl detach db --force    # the array is gone for good`,
 		Args: needs("the volume's name"),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			o := client.DetachOptions{Force: r.Force, Release: r.Release, Timeout: request.Timeout(r)}
 			if o.Force {
 				a.sayf("warning: detaching %s by force; writes may be lost", args[0])
 			}
 			// A script may well detach twice, but a person has more likely mistyped.
 			if o.Release || a.progress {
-				switch _, err := a.lund.Volume(cmd.Context(), args[0]); {
+				_, err := a.lund.Volume(cmd.Context(), args[0])
+				switch {
 				case client.KindOf(err) != client.NotFound:
 				case o.Release:
 					a.sayf("warning: %s is not attached, so nothing is released; see lunctl release", args[0])
@@ -41,10 +44,7 @@ once no host that was evicted from it can still have writes queued.`,
 			return a.lund.Detach(cmd.Context(), args[0], o)
 		},
 	}
-	flags := newFlags(cmd)
-	flags.BoolVar(&o.Force, "force", false, "go on if it is in use or cannot be flushed;\nwrites may be lost")
-	flags.BoolVar(&o.Release, "release", false, "then free the LUN for other software")
-	timeoutFlag(flags, &o.Timeout)
+	r = optionFlags(cmd, option.Detach)
 	return cmd
 }
 
@@ -62,41 +62,23 @@ were discovered, unless you give --discover with it.`,
   lunctl update db --ride-out forever --persistent=false --label ''`,
 		Args: needs("the volume's name"),
 	}
-	var o client.UpdateOptions
-	var persistent, discover bool
-	flags := newFlags(cmd)
-	flags.StringArrayVar(&o.Portals, "portal", nil, "`ADDRESS`[:PORT]; repeatable")
-	flags.BoolVar(&discover, "discover", false, "add the portals the target lists;\nor =false")
-	extraPathFlag(flags, &o.ExtraPaths)
-	flags.BoolVar(&persistent, "persistent", false, "return after a reboot; or =false")
-	rideOutFlag(flags, &o.RideOut)
-	labelFlag(flags, &o.Labels)
-	chap, discoveryCHAP := newCHAPFlags(flags, ""), newCHAPFlags(flags, "discovery-")
-	timeoutFlag(flags, &o.Timeout)
+	r := optionFlags(cmd, option.Update)
 
-	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		if flags.Changed("persistent") {
-			o.Persistent = &persistent
-		}
-		if flags.Changed("discover") {
-			o.Discover = &discover
-		}
-		if o.CHAP, err = a.readCHAP(chap); err != nil {
-			return err
-		}
-		if o.DiscoveryCHAP, err = a.readCHAP(discoveryCHAP); err != nil {
-			return err
-		}
-		if reflect.DeepEqual(o, client.UpdateOptions{Timeout: o.Timeout}) {
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if !r.HasAny(func(o *option.Option) bool { return o.Name != "timeout" }) {
 			return errors.New("no flag says what to change")
 		}
-		return a.lund.Update(cmd.Context(), args[0], o)
+		err := r.ReadSecrets(a.readSecret)
+		if err != nil {
+			return err
+		}
+		return a.lund.Update(cmd.Context(), args[0], request.Update(r))
 	}
 	return cmd
 }
 
 func (a *app) resizeCommand() *cobra.Command {
-	var o client.ResizeOptions
+	var r *option.Request
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "resize NAME",
@@ -106,7 +88,7 @@ filesystem follow, and prints the size in bytes. A volume never shrinks.`,
 		Example: "  lunctl resize db",
 		Args:    needs("the volume's name"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			size, err := a.lund.Resize(cmd.Context(), args[0], o)
+			size, err := a.lund.Resize(cmd.Context(), args[0], client.ResizeOptions{Timeout: request.Timeout(r)})
 			switch {
 			case err != nil:
 				return err
@@ -116,9 +98,8 @@ filesystem follow, and prints the size in bytes. A volume never shrinks.`,
 			return a.print(fmt.Sprintln(size))
 		},
 	}
-	flags := newFlags(cmd)
-	timeoutFlag(flags, &o.Timeout)
-	jsonFlag(flags, &asJSON)
+	r = optionFlags(cmd, option.Resize)
+	jsonFlag(cmd, &asJSON)
 	return cmd
 }
 

@@ -6,60 +6,19 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/spf13/pflag"
 	"golang.org/x/term"
 
 	"github.com/lund-storage/lund/daemon/volume"
+	"github.com/lund-storage/lund/daemon/volume/option"
 	"github.com/lund-storage/lund/dbus/client"
 )
 
-// chapFlags is one set of credentials. No flag takes a secret, since anyone can read argv.
-type chapFlags struct {
-	prefix                   string
-	user, userIn             *string
-	secretFile, secretInFile string
-}
-
-func newCHAPFlags(flags *pflag.FlagSet, prefix string) *chapFlags {
-	c := &chapFlags{prefix: prefix}
-	help := [...]string{"user name for CHAP", `its secret; "-" is standard input`, "the target's name for mutual CHAP", "its secret"}
-	if prefix != "" {
-		help = [...]string{"CHAP for discovery, likewise", "its secret", "mutual CHAP for discovery", "its secret"}
-	}
-	asIs := func(text string) (string, error) { return text, nil }
-	flags.Var(optional(&c.user, "USER", asIs), prefix+"chap-user", help[0])
-	flags.Var(nonEmpty(&c.secretFile, "FILE"), prefix+"chap-secret-file", help[1])
-	flags.Var(optional(&c.userIn, "USER", asIs), prefix+"chap-user-in", help[2])
-	flags.Var(nonEmpty(&c.secretInFile, "FILE"), prefix+"chap-secret-in-file", help[3])
-	return c
-}
-
-func (c *chapFlags) given() bool { return *c != chapFlags{prefix: c.prefix} }
-
-// readCHAP returns nil if none of the flags was given.
-func (a *app) readCHAP(c *chapFlags) (chap *client.CHAP, err error) {
-	if !c.given() {
-		return nil, nil
-	}
-	chap = &client.CHAP{}
-	if c.user != nil {
-		chap.User = *c.user
-	}
-	if c.userIn != nil {
-		chap.UserIn = *c.userIn
-	}
-	if chap.Secret, err = a.readSecret("--"+c.prefix+"chap-secret-file", c.secretFile); err != nil {
-		return nil, err
-	}
-	chap.SecretIn, err = a.readSecret("--"+c.prefix+"chap-secret-in-file", c.secretInFile)
-	return chap, err
-}
-
-func (a *app) readSecret(flag, path string) (client.Secret, error) {
+// readSecret reads the file that a flag names, or standard input for "-".
+func (a *app) readSecret(o *option.Option, path string) (volume.Secret, error) {
+	flag := "--" + o.FlagName()
 	var secret volume.Secret
 	var err error
 	switch {
-	case path == "":
 	case path != "-":
 		secret, err = readSecretFile(path)
 	case a.stdinUsed:
@@ -70,12 +29,13 @@ func (a *app) readSecret(flag, path string) (client.Secret, error) {
 	}
 	if err != nil {
 		// The path is left out: it may be the secret itself, given by mistake.
-		if withPath := new(os.PathError); errors.As(err, &withPath) {
+		withPath, ok := errors.AsType[*os.PathError](err)
+		if ok {
 			err = withPath.Err
 		}
 		return "", failure(client.InvalidArgs, "cannot read the secret for %s: %v", flag, err)
 	}
-	return client.Secret(secret), nil
+	return secret, nil
 }
 
 // readSecretFile takes pipes too, unlike the daemon, so that <(command) works.

@@ -6,7 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/lund-storage/lund/daemon/volume/option"
 	"github.com/lund-storage/lund/dbus/client"
+	"github.com/lund-storage/lund/dbus/request"
 )
 
 func (a *app) discoverCommand() *cobra.Command {
@@ -19,26 +21,19 @@ on this host. Here --chap-* and --discovery-chap-* mean the same.`,
   lunctl discover '[2001:db8::17]:3260' --chap-user me --chap-secret-file -`,
 		Args: needs("a portal"),
 	}
-	var o client.DiscoverOptions
 	var asJSON bool
-	flags := newFlags(cmd)
-	flags.Var(nonEmpty(&o.Interface, "NAME"), "interface", "connect through this interface")
-	flags.Var(nonEmpty(&o.InitiatorName, "IQN"), "initiator-name", "log in under this name")
-	plain, prefixed := newCHAPFlags(flags, ""), newCHAPFlags(flags, "discovery-")
-	timeoutFlag(flags, &o.Timeout)
-	jsonFlag(flags, &asJSON)
+	r := optionFlags(cmd, option.Discover)
+	jsonFlag(cmd, &asJSON)
 
-	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		chap := prefixed
-		if plain.given() {
-			if chap = plain; prefixed.given() {
-				return errors.New("--chap-* and --discovery-chap-* mean the same here; give only one set")
-			}
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if r.HasCHAP() && r.HasDiscoveryCHAP() {
+			return errors.New("--chap-* and --discovery-chap-* mean the same here; give only one set")
 		}
-		if o.CHAP, err = a.readCHAP(chap); err != nil {
+		err := r.ReadSecrets(a.readSecret)
+		if err != nil {
 			return err
 		}
-		targets, err := a.lund.Discover(cmd.Context(), args[0], o)
+		targets, err := a.lund.Discover(cmd.Context(), args[0], request.Discover(r))
 		switch {
 		case err != nil:
 			return err

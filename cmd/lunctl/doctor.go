@@ -45,7 +45,7 @@ The exit status is 0 with notes at most, 3 with a warning, and 4 with an error.`
 			return a.print(a.formatDiagnosis(findings))
 		},
 	}
-	jsonFlag(cmd.Flags(), &asJSON)
+	jsonFlag(cmd, &asJSON)
 	return cmd
 }
 

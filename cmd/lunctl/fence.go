@@ -9,7 +9,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lund-storage/lund/daemon/volume"
+	"github.com/lund-storage/lund/daemon/volume/option"
 	"github.com/lund-storage/lund/dbus/client"
+	"github.com/lund-storage/lund/dbus/request"
 )
 
 const forceWarning = "warning: taking over by force; a live holder loses the writes that it has not finished"
@@ -25,13 +27,10 @@ the next exclusive attach gets them at once.`,
       --lun 0 --lun 1 --expected-holder 5f3c9a1e0b7d4c62a8e41d90c6b2f7a3`,
 		Args: cobra.NoArgs,
 	}
-	var o client.FenceOptions
-	flags, given := newFlags(cmd), newDiskFlags(cmd, "a disk's number; repeatable")
-	flags.Var(nonEmpty(&o.ExpectedHolder, "ID"), "expected-holder", "evict only the host with this id")
-	flags.BoolVar(&o.Force, "force", false, "evict a live holder too, at once")
-	timeoutFlag(flags, &o.Timeout)
+	given := newDiskFlags(cmd, option.Fence)
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		o := client.FenceOptions{ExpectedHolder: given.ExpectedHolder, Force: given.Force, Timeout: request.Timeout(given.Request)}
 		disks, err := a.readDisks(given)
 		switch {
 		case err != nil:
@@ -56,16 +55,14 @@ sure that no such host can still have writes queued.`,
 		Example: "  lunctl release --target iqn.2026-01.org.example:db --portal 192.0.2.17 --lun 0",
 		Args:    cobra.NoArgs,
 	}
-	var o client.ReleaseOptions
-	flags, given := newFlags(cmd), newDiskFlags(cmd, "the disk's number on the target")
-	timeoutFlag(flags, &o.Timeout)
+	given := newDiskFlags(cmd, option.Release)
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		disk, err := a.readDisk(given)
 		if err != nil {
 			return err
 		}
-		return a.lund.Release(cmd.Context(), disk, o)
+		return a.lund.Release(cmd.Context(), disk, client.ReleaseOptions{Timeout: request.Timeout(given.Request)})
 	}
 	return cmd
 }
@@ -83,18 +80,16 @@ written to with its own content, and freed again.`,
       --portal 192.0.2.17 --portal 192.0.2.33`,
 		Args: cobra.NoArgs,
 	}
-	var o client.QualifyOptions
 	var asJSON bool
-	flags, given := newFlags(cmd), newDiskFlags(cmd, "the scratch disk's number")
-	timeoutFlag(flags, &o.Timeout)
-	jsonFlag(flags, &asJSON)
+	given := newDiskFlags(cmd, option.Qualify)
+	jsonFlag(cmd, &asJSON)
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		disk, err := a.readDisk(given)
 		if err != nil {
 			return err
 		}
-		findings, err := a.lund.Qualify(cmd.Context(), disk, o)
+		findings, err := a.lund.Qualify(cmd.Context(), disk, client.QualifyOptions{Timeout: request.Timeout(given.Request)})
 		switch {
 		case err != nil:
 		case asJSON:
@@ -140,34 +135,31 @@ func formatFindings(findings []client.Finding, width int) string {
 
 // diskFlags name LUNs of one target that need not be volumes.
 type diskFlags struct {
-	target     string
-	portals    []string
-	luns       []uint64
-	connection *connectionFlags
+	*option.Request
+	luns []uint64
 }
 
-func newDiskFlags(cmd *cobra.Command, lunHelp string) *diskFlags {
-	d, flags := &diskFlags{}, cmd.Flags()
-	targetFlags(flags, &d.target, &d.portals)
-	flags.Var(flagValue{"N", func(text string) error {
-		lun, err := parseLUN(text)
-		d.luns = volume.Unique(append(d.luns, lun))
+func newDiskFlags(cmd *cobra.Command, call option.Call) *diskFlags {
+	d := &diskFlags{Request: optionFlags(cmd, call|option.Address|option.Connection)}
+	lun := option.Named("lun")
+	cmd.Flags().Lookup(lun.FlagName()).Value = flagValue{lun.Flag.Argument, func(text string) error {
+		err := d.Set(lun, option.Plain(text))
+		d.luns = volume.Unique(append(d.luns, d.Spec.LUN))
 		return err
-	}}, "lun", lunHelp)
-	d.connection = newConnectionFlags(flags)
-	requireLUN(cmd)
+	}}
 	return d
 }
 
 func (a *app) readDisks(d *diskFlags) ([]client.Disk, error) {
-	ownLUN := slices.ContainsFunc(d.connection.ExtraPaths, func(path client.ExtraPath) bool { return path.LUN != nil })
-	if len(d.luns) > 1 && (d.connection.WWID != "" || ownLUN) {
+	ownLUN := slices.ContainsFunc(d.ExtraPaths, func(path option.ExtraPath) bool { return path.LUN != nil })
+	if len(d.luns) > 1 && (d.Has("wwid") || ownLUN) {
 		return nil, errors.New("--wwid, and lun= in --extra-path, name one disk; give one --lun with them")
 	}
-	connection, err := a.readConnection(d.connection)
+	err := d.ReadSecrets(a.readSecret)
 	disks := make([]client.Disk, len(d.luns))
 	for i, lun := range d.luns {
-		disks[i] = client.Disk{Target: d.target, Portals: d.portals, LUN: lun, Connection: connection}
+		disks[i] = request.Disk(d.Request)
+		disks[i].LUN = lun
 	}
 	return disks, err
 }

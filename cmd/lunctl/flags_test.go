@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/lund-storage/lund/daemon/volume"
+	"github.com/lund-storage/lund/daemon/volume/option"
 )
 
 func TestOnlyGivenFlagsReachLund(t *testing.T) {
@@ -28,8 +30,8 @@ func TestOnlyGivenFlagsReachLund(t *testing.T) {
 			Given: volume.Given{Portals: true, Discover: true, Persistent: true, AutoDetach: true},
 		}, defaults.Wait},
 		strings.TrimSuffix(attachDB, " --lun 3") + ` --lun 010 --min-paths 1 --grace 0 --timeout 90 --read-only --wwid 36001405abcdef0123 --discover
-			--interface eth1 --interfaces eth2,eth3 --initiator-name iqn.me --ride-out forever --persistent
-			--extra-path portal=192.0.2.17,1,target=iqn.b --extra-paths lun=0,portal=192.0.2.33 --label a=b,c=d --labels e=
+			--interface eth1 --interface eth2,eth3 --initiator-name iqn.me --ride-out forever --persistent
+			--extra-path portal=192.0.2.17,1,target=iqn.b --extra-path lun=0,portal=192.0.2.33 --label a=b,c=d --label e=
 			--chap-user u --chap-secret-file - --chap-user-in v --chap-secret-in-file FILE
 			--discovery-chap-user w --discovery-chap-secret-file FILE --discovery-chap-user-in x --discovery-chap-secret-in-file FILE`: {
 			volume.Spec{
@@ -108,6 +110,55 @@ func TestWrongUsageExitsWith2AndAsksNothing(t *testing.T) {
 			t.Errorf("lunctl %s: got %+v, want %q", command, got, words)
 		}
 	}
+}
+
+// A row of the table whose value the Go client is not given would be accepted and then ignored.
+func TestEveryFlagChangesWhatLundIsAsked(t *testing.T) {
+	f := start(t, degraded())
+	f.stdin = "from-stdin"
+	samples := map[string]string{
+		"": "true", "N": "5", "DURATION": "77s", "WHEN": "if-dead", "KEY=VALUE": "a=b", "DIR": "/srv/db", "TYPE": "xfs",
+		"ADDRESS": "192.0.2.99", "PATH": "portal=192.0.2.99", "FILE": "-",
+	}
+	for command, calls := range map[string]option.Call{
+		attachDB + " --directory /srv/db": option.Attach,
+		"update db --persistent=false":    option.Update,
+		"detach db":                       option.Detach,
+		"resize db":                       option.Resize,
+		"mount db /srv/db":                option.Mount,
+		"unmount /srv/db":                 option.Unmount,
+		"discover 192.0.2.17":             option.Discover,
+		"adopt db sdb":                    option.Adopt,
+		"leaks":                           option.Leaks,
+		"fence" + lun3:                    option.Fence | option.Connection,
+		"release" + lun3:                  option.Release,
+		"qualify" + lun3:                  option.Qualify,
+	} {
+		f.run(command)
+		without := f.take()
+		for _, o := range option.For(calls) {
+			if o.FlagName() == "" || o.Name == "directory" {
+				continue
+			}
+			line := command + " --" + o.FlagName() + "=" + cmp.Or(samples[o.Flag.Argument], "word")
+			got := f.run(line)
+			with := f.take()
+			if with == nil || reflect.DeepEqual(with, without) {
+				t.Errorf("lunctl %s: %+v, and lund was asked %+v", line, got, with)
+			}
+		}
+	}
+}
+
+func TestAValueThatLundWouldRefuseIsAFailure(t *testing.T) {
+	f := start(t)
+	f.expect(attachDB+" --min-paths 0", result{status: 1, stderr: "lunctl: InvalidArgs: --min-paths: it must be from 1 to 32\n"})
+}
+
+func TestErrorsNameFlags(t *testing.T) {
+	f := start(t)
+	f.do(func() error { return volume.Errorf(volume.TooFewPaths, `cannot attach "min_paths": min_paths is 3`) })
+	f.expect(attachDB, result{status: 1, stderr: `lunctl: TooFewPaths: cannot attach "min_paths": --min-paths is 3` + "\n"})
 }
 
 func TestASecretGivenAsItsFileIsNotEchoed(t *testing.T) {

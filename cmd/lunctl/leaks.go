@@ -11,11 +11,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lund-storage/lund/daemon/volume"
+	"github.com/lund-storage/lund/daemon/volume/option"
 	"github.com/lund-storage/lund/dbus/client"
+	"github.com/lund-storage/lund/dbus/request"
 )
 
 func (a *app) leaksCommand() *cobra.Command {
-	var options client.LeakOptions
+	var r *option.Request
 	var remove, asJSON bool
 	cmd := &cobra.Command{
 		Use:   "leaks [--remove ID...]",
@@ -34,16 +36,16 @@ disks with it, and the last disk its map. If one is in use, nothing is removed.`
 			return nil
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
+			options := client.LeakOptions{Timeout: request.Timeout(r)}
 			if remove {
 				return a.removeLeaks(cmd.Context(), args, options)
 			}
 			return a.listLeaks(cmd.Context(), options, asJSON)
 		},
 	}
-	flags := newFlags(cmd)
-	flags.BoolVar(&remove, "remove", false, "remove the leaks that are named")
-	timeoutFlag(flags, &options.Timeout)
-	jsonFlag(flags, &asJSON)
+	r = optionFlags(cmd, option.Leaks)
+	cmd.Flags().BoolVar(&remove, "remove", false, "remove the leaks that are named")
+	jsonFlag(cmd, &asJSON)
 	cmd.MarkFlagsMutuallyExclusive("remove", "json")
 	return cmd
 }
@@ -73,7 +75,8 @@ func (a *app) listLeaks(ctx context.Context, options client.LeakOptions, asJSON 
 	rows := make([]leakJSON, len(leaks))
 	var targets []string
 	for i, leak := range leaks {
-		rows[i], targets = leakJSON(leak), append(targets, leak.Target)
+		rows[i] = leakJSON(leak)
+		targets = append(targets, leak.Target)
 	}
 	if asJSON {
 		return a.printJSON(rows)

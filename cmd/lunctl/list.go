@@ -33,7 +33,7 @@ PATHS is how many work of those wanted.`,
 			return a.print(a.formatList(volumes))
 		},
 	}
-	jsonFlag(cmd.Flags(), &asJSON)
+	jsonFlag(cmd, &asJSON)
 	return cmd
 }
 

@@ -3,6 +3,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/lund-storage/lund/daemon/doctor"
 	"github.com/lund-storage/lund/daemon/units"
+	"github.com/lund-storage/lund/daemon/volume/option"
 	"github.com/lund-storage/lund/dbus/client"
 )
 
@@ -108,11 +110,12 @@ func (a *app) run(ctx context.Context, args []string) int {
 	root.SetErr(a.stderr)
 
 	cmd, err := root.ExecuteContextC(ctx)
+	failed, isFailure := errors.AsType[*client.Error](err)
 	switch {
 	case err == nil:
 		return a.status
-	case client.KindOf(err) != "":
-		a.sayf("%v", err)
+	case isFailure:
+		a.sayf("%s: %s", failed.Kind, option.WithFlags(failed.Message, args))
 		return exitFailure
 	}
 	fmt.Fprintf(a.stderr, "lunctl: %s\nSee '%s --help'.\n", cleanLines(err.Error()), cmd.CommandPath())

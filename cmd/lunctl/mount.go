@@ -10,13 +10,14 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
+	"github.com/lund-storage/lund/daemon/volume/option"
 	"github.com/lund-storage/lund/dbus/client"
+	"github.com/lund-storage/lund/dbus/request"
 )
 
 func (a *app) mountCommand() *cobra.Command {
-	var o client.MountOptions
+	var r *option.Request
 	cmd := &cobra.Command{
 		Use:   "mount NAME DIR",
 		Short: "Mount an attached volume",
@@ -39,13 +40,10 @@ that host is dead, or the LUN is a snapshot, give --assume-unmounted.`,
 			if err != nil {
 				return err
 			}
-			return a.lund.Mount(cmd.Context(), args[0], directory, o)
+			return a.lund.Mount(cmd.Context(), args[0], directory, request.Mount(r))
 		},
 	}
-	flags := newFlags(cmd)
-	mountFlags(flags, &o.MountSettings)
-	flags.BoolVar(&o.ReadOnly, "read-only", false, "make the mount refuse writes")
-	timeoutFlag(flags, &o.Timeout)
+	r = optionFlags(cmd, option.Mount)
 	return cmd
 }
 
@@ -59,7 +57,7 @@ func hasMount(v client.Volume, directory string) bool {
 }
 
 func (a *app) unmountCommand() *cobra.Command {
-	var o client.UnmountOptions
+	var r *option.Request
 	cmd := &cobra.Command{
 		Use:     "unmount DIR",
 		Aliases: []string{"umount"},
@@ -83,33 +81,15 @@ and a symbolic link to a mount are refused. A volume that was attached with
 			}
 			// A script may well unmount twice, but a person has more likely mistyped.
 			unknown := a.progress && !a.mayHaveMount(cmd.Context(), directory)
-			err = a.lund.Unmount(cmd.Context(), directory, o)
+			err = a.lund.Unmount(cmd.Context(), directory, client.UnmountOptions{Force: r.Force, Timeout: request.Timeout(r)})
 			if err == nil && unknown {
 				a.sayf("nothing is mounted on %s", directory)
 			}
 			return err
 		},
 	}
-	flags := newFlags(cmd)
-	flags.BoolVar(&o.Force, "force", false, "take it out of the tree although it is in use")
-	timeoutFlag(flags, &o.Timeout)
+	r = optionFlags(cmd, option.Unmount)
 	return cmd
-}
-
-func mountFlags(flags *pflag.FlagSet, to *client.MountSettings) {
-	flags.Var(nonEmpty(&to.FS, "TYPE"), "fs", "insist on ext4, or on xfs")
-	flags.BoolVar(&to.Format, "format", false, "format the disk if it is blank")
-	flags.StringArrayVarP(&to.Options, "options", "o", nil, "mount `OPTIONS`, with commas")
-	flags.BoolVar(&to.Block, "block", false, "bind the device to a file instead")
-	flags.BoolVar(&to.NonEmpty, "nonempty", false, "hide what the directory holds")
-	flags.BoolVar(&to.AssumeUnmounted, "assume-unmounted", false, "ignore another host's mount")
-}
-
-func directoryFlag(to *string) flagValue {
-	return single("DIR", func(text string) (err error) {
-		*to, err = absolute(text)
-		return err
-	})
 }
 
 // absolute is not filepath.Abs, which takes "" for the working directory, believes $PWD with
@@ -127,7 +107,8 @@ func absolute(directory string) (string, error) {
 	}
 	parts := strings.Split(directory, "/")
 	for len(parts) > 0 && (parts[0] == "." || parts[0] == "..") {
-		base, parts = filepath.Join(base, parts[0]), parts[1:]
+		base = filepath.Join(base, parts[0])
+		parts = parts[1:]
 	}
 	return strings.Join(slices.Insert(parts, 0, base), "/"), nil
 }
@@ -143,7 +124,8 @@ func mountSummary(m client.Mount) string {
 		traits = append(traits, "ro")
 	}
 	summary := string(m.State)
-	if traits = append(traits, m.Options...); len(traits) > 0 {
+	traits = append(traits, m.Options...)
+	if len(traits) > 0 {
 		summary += " (" + strings.Join(traits, ",") + ")"
 	}
 	if m.LastError != "" {

@@ -43,7 +43,7 @@ func TestFailuresNameTheirKind(t *testing.T) {
 	f := start(t)
 	f.expect("detach db --force", result{stderr: "lunctl: warning: detaching db by force; writes may be lost\n"})
 	f.do(func() error { return volume.Errorf(volume.Busy, "held by\nsomeone\x1b[2J") })
-	f.expect("detach db", result{status: 1, stderr: "lunctl: Busy: held by someone?[2J\n"})
+	f.expect("detach db", result{status: 1, stderr: "lunctl: Busy: held by someone\\x1b[2J\n"})
 	f.expect("status db", result{status: 1, stderr: "lunctl: NotFound: there is no volume \"db\"\n"})
 
 	for _, step := range []struct {

@@ -50,7 +50,7 @@ not start a lund that is stopped.`,
 			return a.print(a.formatOverview(volumes, time.Now()))
 		},
 	}
-	jsonFlag(cmd.Flags(), &asJSON)
+	jsonFlag(cmd, &asJSON)
 	cmd.Flags().BoolVar(&check, "check", false, "act as a plugin for Nagios or Icinga")
 	cmd.MarkFlagsMutuallyExclusive("json", "check")
 	return cmd

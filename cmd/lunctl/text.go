@@ -7,6 +7,8 @@ import (
 	"time"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/lund-storage/lund/daemon/volume"
 )
 
 const (
@@ -17,18 +19,15 @@ const (
 	ellipsis  = "..."
 )
 
-// clean makes text safe for a terminal. Targets, labels and errors come from other people,
-// so whatever could start an escape sequence or a new line is replaced.
+// clean makes other people's text safe for a terminal. A line break or a tab becomes a space, and
+// not an escape, since lund's own messages may have several lines.
 func clean(text string) string {
-	return strings.Map(func(r rune) rune {
-		switch {
-		case unicode.IsPrint(r):
-			return r
-		case unicode.IsSpace(r):
+	return volume.Escape(strings.Map(func(r rune) rune {
+		if unicode.IsSpace(r) {
 			return ' '
 		}
-		return '?'
-	}, text)
+		return r
+	}, text))
 }
 
 func cleanLines(text string) string {

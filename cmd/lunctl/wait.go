@@ -8,11 +8,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lund-storage/lund/daemon/units"
+	"github.com/lund-storage/lund/daemon/volume"
 	"github.com/lund-storage/lund/dbus/client"
 )
 
 func (a *app) waitCommand() *cobra.Command {
-	var timeout *time.Duration
+	var timeout time.Duration
 	var unitInstance bool
 	cmd := &cobra.Command{
 		Use:   "wait NAME",
@@ -30,16 +31,19 @@ With --unit-instance, a volume whose last mount has been unmounted fails too.`,
 			if unitInstance {
 				name = units.VolumeOf(name)
 			}
-			if timeout != nil && *timeout > 0 {
+			if timeout > 0 {
 				var cancel context.CancelFunc
-				ctx, cancel = context.WithTimeout(ctx, *timeout)
+				ctx, cancel = context.WithTimeout(ctx, timeout)
 				defer cancel()
 			}
 			return a.wait(ctx, name, unitInstance)
 		},
 	}
-	flags := newFlags(cmd)
-	flags.Var(duration(&timeout), "timeout", "give up after this long (default 0: never)")
+	flags := cmd.Flags()
+	flags.Var(single("DURATION", func(text string) (err error) {
+		timeout, err = volume.ParseDuration(text)
+		return err
+	}), "timeout", "give up after this long (default 0: never)")
 	flags.BoolVar(&unitInstance, "unit-instance", false, `NAME is a systemd instance name: undo \xNN`)
 	return cmd
 }

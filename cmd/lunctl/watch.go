@@ -26,7 +26,7 @@ through restarts of lund. With --json, each line is a whole volume, with "event"
 			return a.watch(cmd.Context(), strings.Join(args, ""), asJSON)
 		},
 	}
-	jsonFlag(cmd.Flags(), &asJSON)
+	jsonFlag(cmd, &asJSON)
 	return cmd
 }
 

@@ -59,7 +59,7 @@ func TestARepeatedAttachAppliesWhatItGives(t *testing.T) {
 	u.attach(db, "--persistent=false")
 	equal(t, "persistent", u.settings("db").Persistent, false)
 
-	refused(t, u.tryAttach(db, "--initiator-name", "iqn.2026-01.org.example:other"), "Conflict", "initiator_name")
+	refused(t, u.tryAttach(db, "--initiator-name", "iqn.2026-01.org.example:other"), "Conflict", "--initiator-name")
 	equal(t, "the status for a second LUN", u.tryAttach(db, "--lun", "1").Code, 2)
 	writer.Finish()
 	u.proveAndDetach(db, target)
