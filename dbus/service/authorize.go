@@ -3,6 +3,8 @@ package service
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/godbus/dbus/v5"
@@ -45,17 +47,44 @@ const (
 
 // subject is what a call may change. Its fields are as the caller gave them, unchecked.
 type subject struct {
-	volume    string
-	directory *string  // nil if the call neither mounts nor unmounts
-	also      []string // the actions that its options call for
+	volume     string
+	neighbours []string // other volumes that it may change, for which it needs its method's action too
+	directory  *string  // nil if the call neither mounts nor unmounts
+	also       []string // the actions that its options call for
 }
 
 func aboutNothing(*call) subject  { return subject{} }
 func aboutVolume(c *call) subject { return subject{volume: arg[string](c, 0)} }
 
+func aboutUpdate(c *call) subject {
+	about := aboutVolume(c)
+	if c.peekOptions(option.Update).HasCHAP() {
+		about.neighbours = c.othersOnTargetOf(about.volume)
+	}
+	return about
+}
+
+// othersOnTargetOf names the volumes to which the engine may pass on a volume's new credentials.
+// A status does not show which of them share its sessions, so all those of its target count.
+func (c *call) othersOnTargetOf(name string) (others []string) {
+	own, exists := c.engine.Volume(name)
+	if !exists {
+		return nil
+	}
+	for _, other := range c.engine.Volumes() {
+		if other.Name != name && volume.SameTarget(other.Target, own.Target) {
+			others = append(others, other.Name)
+		}
+	}
+	return others
+}
+
 func aboutAttach(c *call) subject {
 	about := aboutVolume(c)
 	r := c.peekOptions(option.Attach)
+	if r.GivenSettings().CHAP {
+		about.neighbours = c.othersOnTargetOf(about.volume)
+	}
 	if r.Has("directory") {
 		about.directory = &r.Mount.Directory
 		about.also = []string{mountAction}
@@ -84,52 +113,84 @@ func aboutFence(c *call) (about subject) {
 	return about
 }
 
-// details leaves out what lund will refuse, so that no rule takes /srv/../etc for part of /srv.
-func (s subject) details() map[string]string {
-	details := map[string]string{}
+// permission is one question for polkit. An empty field is a detail that is left out.
+type permission struct{ verb, volume, directory string }
+
+// permissions leaves out the details that lund will refuse, so that no rule takes /srv/../etc for part of /srv.
+func (s subject) permissions(verb string) []permission {
+	var own permission
 	if volume.CheckName(s.volume) == nil {
-		details["volume"] = s.volume
+		own.volume = s.volume
 	}
 	if s.directory != nil && volume.CheckDirectory(*s.directory) == nil {
-		details["directory"] = *s.directory
+		own.directory = *s.directory
 	}
+	needed := []permission{{verb, own.volume, own.directory}}
+	for _, also := range s.also {
+		needed = append(needed, permission{also, own.volume, own.directory})
+	}
+	for _, neighbour := range s.neighbours {
+		needed = append(needed, permission{verb, neighbour, own.directory})
+	}
+	return needed
+}
+
+func (p permission) details() map[string]string {
+	details := map[string]string{"volume": p.volume, "directory": p.directory}
+	maps.DeleteFunc(details, func(_, value string) bool { return value == "" })
 	return details
 }
 
-// authorize lets root through, and others only when polkit says yes.
-func (c *call) authorize(ctx context.Context, verb string, about subject) error {
+// authorize lets root through, and others only when polkit says yes. It returns what the call may change.
+func (c *call) authorize(ctx context.Context, m method) (subject, error) {
 	if ctx.Err() != nil {
-		return errStopping
+		return subject{}, errStopping
 	}
 	sender := header[string](c.msg, dbus.FieldSender)
 	var uid uint32
-	if err := c.askBus(ctx, "GetConnectionUnixUser", &uid, sender); err != nil {
-		return fmt.Errorf("cannot learn who is calling: %w", err)
+	err := c.askBus(ctx, "GetConnectionUnixUser", &uid, sender)
+	if err != nil {
+		return subject{}, fmt.Errorf("cannot learn who is calling: %w", err)
 	}
-	if c.root = uid == c.self; c.root {
-		return nil
+	c.root = uid == c.self
+	if c.root {
+		return m.about(c), nil
 	}
-	for _, verb := range append([]string{verb}, about.also...) {
-		if err := c.permit(ctx, sender, uid, verb, about.details()); err != nil {
-			return err
+	// Volumes may come while a person types a password, so look again until nothing is left to ask.
+	granted := map[permission]bool{}
+	for {
+		about := m.about(c)
+		missing := slices.DeleteFunc(about.permissions(m.action), func(p permission) bool { return granted[p] })
+		if len(missing) == 0 {
+			return about, nil
+		}
+		for _, p := range missing {
+			err := c.permit(ctx, sender, uid, p)
+			if err != nil {
+				return subject{}, err
+			}
+			granted[p] = true
 		}
 	}
-	return nil
 }
 
-func (c *call) permit(ctx context.Context, sender string, uid uint32, verb string, details map[string]string) error {
-	action := api.BusName + "." + verb
-	verdict, err := c.askPolkit(ctx, sender, action, details)
+func (c *call) permit(ctx context.Context, sender string, uid uint32, p permission) error {
+	action := api.BusName + "." + p.verb
+	verdict, err := c.askPolkit(ctx, sender, action, p.details())
+	wanted := action
+	if p.volume != "" {
+		wanted += " on volume " + volume.Quote(p.volume)
+	}
 	switch {
 	case err != nil:
-		return standardError("AccessDenied", "only root may %s, since polkit cannot be asked: %v", verb, err)
+		return standardError("AccessDenied", "only root may %s, since polkit cannot be asked: %v", p.verb, err)
 	case verdict.Authorized:
-		c.log.Info("polkit allowed a call", "action", action, "uid", uid, "volume", details["volume"], "directory", details["directory"])
+		c.log.Info("polkit allowed a call", "action", action, "uid", uid, "volume", p.volume, "directory", p.directory)
 		return nil
 	case verdict.Challenge:
-		return standardError("AccessDenied", "polkit wants authentication for %s; call as root, or allow a prompt", action)
+		return standardError("AccessDenied", "polkit wants authentication for %s; call as root, or allow a prompt", wanted)
 	}
-	return standardError("AccessDenied", "polkit does not grant %s to user %d; call as root", action, uid)
+	return standardError("AccessDenied", "polkit does not grant %s to user %d; call as root", wanted, uid)
 }
 
 func (c *call) askPolkit(ctx context.Context, sender, action string, details map[string]string) (polkitVerdict, error) {

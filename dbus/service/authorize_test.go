@@ -27,11 +27,16 @@ func (f *fixture) fakePolkit(verdict polkitVerdict) <-chan question {
 }
 
 func (f *fixture) decidingPolkit(decide func(action string) polkitVerdict) <-chan question {
+	return f.questionedPolkit(func(q question) polkitVerdict { return decide(q.action) })
+}
+
+func (f *fixture) questionedPolkit(decide func(question) polkitVerdict) <-chan question {
 	questions := make(chan question, 100)
 	check := func(subject polkitSubject, action string, details map[string]string, flags uint32, _ string) (polkitVerdict, *dbus.Error) {
 		name, _ := subject.Details["name"].Value().(string)
-		questions <- question{subject.Kind + " " + name, action, details["volume"], details["directory"], flags}
-		return decide(action), nil
+		q := question{subject.Kind + " " + name, action, details["volume"], details["directory"], flags}
+		questions <- q
+		return decide(q), nil
 	}
 	conn := f.bus.Connect()
 	must(f.t, conn.ExportMethodTable(map[string]any{"CheckAuthorization": check},

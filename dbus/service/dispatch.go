@@ -77,7 +77,7 @@ type method struct {
 var methods = map[string]method{
 	api.Manager + ".Attach":                  {run: attach, action: "attach", about: aboutAttach},
 	api.Manager + ".Detach":                  {run: detach, action: "detach", about: aboutDetach},
-	api.Manager + ".Update":                  {run: update, action: "update", about: aboutVolume},
+	api.Manager + ".Update":                  {run: update, action: "update", about: aboutUpdate},
 	api.Manager + ".Repair":                  {run: repair, action: "repair", about: aboutVolume},
 	api.Manager + ".Resize":                  {run: resize, action: "resize", about: aboutVolume},
 	api.Manager + ".Mount":                   {run: mount, action: mountAction, about: aboutMount},
@@ -134,8 +134,8 @@ func (l *link) handle(ctx context.Context, msg *dbus.Message) {
 }
 
 func (c *call) change(ctx context.Context, m method) ([]any, error) {
-	about := m.about(c)
-	if err := c.authorize(ctx, m.action, about); err != nil {
+	about, err := c.authorize(ctx, m)
+	if err != nil {
 		return nil, err
 	}
 	began := time.Now()
@@ -145,6 +145,9 @@ func (c *call) change(ctx context.Context, m method) ([]any, error) {
 	}
 	if about.volume != "" {
 		c.Changed(about.volume)
+	}
+	for _, name := range about.neighbours {
+		c.Changed(name)
 	}
 	c.flush()
 	return results, err

@@ -29,15 +29,20 @@ func aboutMount(c *call) subject {
 	return subject{volume: arg[string](c, 0), directory: new(directoryArg(c, 1))}
 }
 
-// aboutUnmount finds the volume by its mount, since the caller gives only the directory.
+// aboutUnmount finds the volumes by their mounts, since the caller gives only the directory.
+// Dormant volumes may list it beside the one that is mounted there, and the call changes them all.
 func aboutUnmount(c *call) subject {
 	directory := directoryArg(c, 0)
+	var names []string
 	for _, status := range c.engine.Volumes() {
 		if slices.ContainsFunc(status.Mounts, func(m volume.MountStatus) bool { return m.Directory == directory }) {
-			return subject{volume: status.Name, directory: &directory}
+			names = append(names, status.Name)
 		}
 	}
-	return subject{directory: &directory}
+	if len(names) == 0 {
+		return subject{directory: &directory}
+	}
+	return subject{volume: names[0], neighbours: names[1:], directory: &directory}
 }
 
 func directoryArg(c *call, position int) string {
