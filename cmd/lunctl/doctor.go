@@ -37,7 +37,8 @@ The exit status is 0 with notes at most, 3 with a warning, and 4 with an error.`
 			findings := doctor.Examine(ctx, machine)
 			rows := make([]diagnosisJSON, len(findings))
 			for i, f := range findings {
-				rows[i], a.status = diagnosisJSON(f), max(a.status, verdictConcerns[f.Verdict].exitStatus())
+				rows[i] = diagnosisJSON(f)
+				a.status = max(a.status, verdictConcerns[f.Verdict].exitStatus())
 			}
 			if asJSON {
 				return a.printJSON(rows)

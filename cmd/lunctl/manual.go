@@ -16,7 +16,8 @@ func init() {
 		Use: "manual DIR", Hidden: true, Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			root := cmd.Root()
-			root.DisableAutoGenTag, root.CompletionOptions.HiddenDefaultCmd = true, true
+			root.DisableAutoGenTag = true
+			root.CompletionOptions.HiddenDefaultCmd = true
 			root.Long += "\n\nThe daemon is lund(8), and its files are in lund.toml(5). Each command has a page of its own.\n\n# COMMANDS\n"
 			for _, c := range root.Commands() {
 				if c.IsAvailableCommand() {
@@ -26,7 +27,8 @@ func init() {
 				c.Flags().VisitAll(func(f *pflag.Flag) {
 					// The generator would show the value as ="", and the breaks that fit --help to 80 columns.
 					kind, usage := pflag.UnquoteUsage(f)
-					if f.Usage = strings.ReplaceAll(usage, "\n", " "); f.NoOptDefVal == "" {
+					f.Usage = strings.ReplaceAll(usage, "\n", " ")
+					if f.NoOptDefVal == "" {
 						f.DefValue = kind
 					}
 				})

@@ -64,7 +64,7 @@ func TestSlipsThatWouldPassForSuccessAreWarnedOf(t *testing.T) {
 		"detach gone --release": "nothing is released",
 		"unmount /srv/db":       "", "detach db --release": "", "detach gone": "",
 	} {
-		if got := f.run(command); got.status != 0 || !strings.Contains(got.stderr, want) || want == "" && got.stderr != "" {
+		if got := f.run(command); got.status != 0 || !strings.Contains(got.stderr, want) || (want == "" && got.stderr != "") {
 			t.Errorf("lunctl %s: %+v", command, got)
 		}
 	}

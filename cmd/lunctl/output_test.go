@@ -119,7 +119,7 @@ func TestOutsideTextCannotDriveTheTerminal(t *testing.T) {
 	f.find(volume.Finding{Check: controls, Verdict: controls, Detail: controls})
 	for _, command := range []string{"qualify" + lun3, "list", "status db", "status", "leaks", "discover 192.0.2.17", attachDB} {
 		for _, flag := range []string{"", " --json"} {
-			if got := f.run(command + flag); got.status != 0 && got.status != exitWarning || strings.ContainsAny(got.stdout+got.stderr, controls) {
+			if got := f.run(command + flag); (got.status != 0 && got.status != exitWarning) || strings.ContainsAny(got.stdout+got.stderr, controls) {
 				t.Errorf("lunctl %s%s: %#v", command, flag, got)
 			}
 		}

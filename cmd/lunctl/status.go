@@ -44,7 +44,8 @@ not start a lund that is stopped.`,
 			case asJSON:
 				return a.printJSON(newVolumesJSON(volumes))
 			}
-			if a.status = worst(volumes, named).exitStatus(); named {
+			a.status = worst(volumes, named).exitStatus()
+			if named {
 				return a.print(a.formatVolume(volumes[0], time.Now()))
 			}
 			return a.print(a.formatOverview(volumes, time.Now()))
@@ -91,7 +92,8 @@ func concernOf(v client.Volume) concern {
 func worst(volumes []client.Volume, named bool) concern {
 	most := fine
 	for _, v := range volumes {
-		if most = max(most, concernOf(v)); named && v.State == client.StateDormant {
+		most = max(most, concernOf(v))
+		if named && v.State == client.StateDormant {
 			most = critical
 		}
 	}
@@ -103,26 +105,31 @@ const pluginUnknown = 3
 // printCheck follows the Monitoring Plugins' convention.
 func (a *app) printCheck(volumes []client.Volume, named bool, err error) error {
 	const mostNamed = 5
-	// A bar would begin the figures.
+	// In a plugin's output, a bar begins the performance data.
 	line := func(word, text, figures string) error {
 		a.status = map[string]int{"OK": 0, "WARNING": 1, "CRITICAL": 2, "UNKNOWN": pluginUnknown}[word]
 		return a.print("LUND " + word + ": " + strings.ReplaceAll(clean(text), "|", "/") + figures + "\n")
 	}
-	if kind := client.KindOf(err); kind == client.NotFound || kind == client.Unavailable {
+	kind := client.KindOf(err)
+	if kind == client.NotFound || kind == client.Unavailable {
 		return line("CRITICAL", err.Error(), "")
-	} else if err != nil {
+	}
+	if err != nil {
 		return line("UNKNOWN", err.Error(), "")
 	}
 	most, up, wanted := worst(volumes, named), 0, 0
-	var ill []string
+	var summaries []string
 	for _, v := range volumes {
-		if up, wanted = up+v.PathsUp, wanted+v.PathsWanted; named || most > fine && concernOf(v) == most && len(ill) < mostNamed {
-			ill = append(ill, v.Name+" is "+volumeSummary(v))
+		up += v.PathsUp
+		wanted += v.PathsWanted
+		amongWorst := most > fine && concernOf(v) == most
+		if named || (amongWorst && len(summaries) < mostNamed) {
+			summaries = append(summaries, v.Name+" is "+volumeSummary(v))
 		}
 	}
-	if len(ill) == 0 {
-		ill = []string{"no volume is in trouble"}
+	if len(summaries) == 0 {
+		summaries = []string{"no volume is in trouble"}
 	}
-	return line(map[concern]string{fine: "OK", warning: "WARNING", critical: "CRITICAL"}[most], strings.Join(ill, "; "),
+	return line(map[concern]string{fine: "OK", warning: "WARNING", critical: "CRITICAL"}[most], strings.Join(summaries, "; "),
 		fmt.Sprintf(" | volumes=%d paths_up=%d paths_wanted=%d", len(volumes), up, wanted))
 }

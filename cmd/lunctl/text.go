@@ -44,7 +44,7 @@ func table(rows [][]string, width int) []string {
 	return paintedTable(rows, width, func(_, _ int, cell string) string { return cell })
 }
 
-// paintedTable is table with a hand for colour in all columns but the last.
+// paintedTable is table with a function that colours the cells of all columns but the last.
 func paintedTable(rows [][]string, width int, paint func(row, column int, cell string) string) []string {
 	last := len(rows[0]) - 1
 	widths := make([]int, last)
@@ -64,7 +64,8 @@ func paintedTable(rows [][]string, width int, paint func(row, column int, cell s
 			b.WriteString(paint(n, i, cell) + strings.Repeat(" ", widths[i]-utf8.RuneCountInString(cell)) + columnGap)
 			room -= widths[i] + len(columnGap)
 		}
-		switch cell := []rune(row[last]); {
+		cell := []rune(row[last])
+		switch {
 		case room < minColumn:
 		case len(cell) > room:
 			b.WriteString(ellipsis + string(cell[len(cell)-room+len(ellipsis):]))
@@ -128,7 +129,8 @@ func formatSize(bytes uint64) string {
 
 func formatSpan(d time.Duration) string {
 	const day = 24 * time.Hour
-	switch d = max(0, d).Round(time.Second); {
+	d = max(0, d).Round(time.Second)
+	switch {
 	case d >= day:
 		return fmt.Sprintf("%dd%dh", d/day, d%day/time.Hour)
 	case d >= time.Hour:

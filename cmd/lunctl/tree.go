@@ -87,7 +87,8 @@ func (a *app) formatPaths(v client.Volume, now time.Time) string {
 		if !path.Since.IsZero() {
 			age = "for " + formatSpan(now.Sub(path.Since))
 		}
-		rows, luns = append(rows, []string{name, string(path.State), age, path.Disk}), append(luns, fmt.Sprintf("%s LUN %d", path.Target, path.LUN))
+		rows = append(rows, []string{name, string(path.State), age, path.Disk})
+		luns = append(luns, fmt.Sprintf("%s LUN %d", path.Target, path.LUN))
 	}
 	const stateColumn, indent = 1, "  "
 	lines := paintedTable(rows, math.MaxInt, func(row, column int, cell string) string {

@@ -55,10 +55,12 @@ func (a *app) wait(ctx context.Context, name string, forUnit bool) error {
 	for event := range a.lund.Watch(ctx) {
 		switch {
 		case event.Type == client.Lost:
-			synced, lost = false, event.Err
+			synced = false
+			lost = event.Err
 			a.sayf("%v; waiting", lost)
 		case event.Type == client.Synced:
-			synced, lost = true, nil
+			synced = true
+			lost = nil
 		case event.Volume.Name != name:
 		case event.Type == client.Removed:
 			v = nil

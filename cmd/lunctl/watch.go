@@ -36,7 +36,8 @@ func (a *app) watch(ctx context.Context, name string, asJSON bool) error {
 	synced := false
 	for event := range a.lund.Watch(ctx) {
 		var err error
-		switch v := event.Volume; {
+		v := event.Volume
+		switch {
 		case event.Type == client.Lost && !synced:
 			err = event.Err
 		case event.Type == client.Lost:

@@ -97,11 +97,13 @@ func (d *Driver) mount(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	if r.options.Directory, err = kubevolume.Resolve(args[0]); err != nil {
+	r.options.Directory, err = kubevolume.Resolve(args[0])
+	if err != nil {
 		return err
 	}
 	err = d.attach(ctx, r)
-	switch kind := client.KindOf(err); {
+	kind := client.KindOf(err)
+	switch {
 	case kind == client.Conflict && r.options.ReadOnly:
 		return d.join(ctx, r, err)
 	case kind == client.Unsupported && r.options.Exclusive:
@@ -125,12 +127,14 @@ func (d *Driver) join(ctx context.Context, r mountRequest, conflict error) error
 		v, err = d.lund.Volume(ctx, nameOf(r.Disk))
 		return err
 	})
+	otherDisk := o.WWID != "" && v.WWID != "" && o.WWID != v.WWID
 	switch {
 	case err != nil:
-	case v.ReadOnly || o.WWID != "" && v.WWID != "" && o.WWID != v.WWID:
+	case v.ReadOnly || otherDisk:
 		return conflict
 	case !v.Exclusive:
-		o.ReadOnly, o.Mount.Options = false, append(o.Mount.Options, "ro")
+		o.ReadOnly = false
+		o.Mount.Options = append(o.Mount.Options, "ro")
 		return d.attach(ctx, r)
 	case v.State != client.StateDormant:
 		// Not an exclusive Attach, which would reserve the LUN if the writer left meanwhile.
@@ -144,7 +148,8 @@ func (d *Driver) join(ctx context.Context, r mountRequest, conflict error) error
 		if err := d.unmount(ctx, []string{o.Directory}); err != nil {
 			return err
 		}
-		if err = d.attach(ctx, r); client.KindOf(err) == client.Conflict {
+		err = d.attach(ctx, r)
+		if client.KindOf(err) == client.Conflict {
 			return fmt.Errorf("%w. It was exclusive before the reboot, so this pod waits for the others that had it", err)
 		}
 		return err
@@ -201,7 +206,9 @@ func (d *Driver) call(ctx context.Context, timeout time.Duration, do func(contex
 		bounded, cancel := context.WithTimeout(ctx, timeout+d.margin)
 		err := do(bounded)
 		cancel()
-		if kind := client.KindOf(err); try == tries || kind != client.Unavailable && kind != client.HostNotReady {
+		kind := client.KindOf(err)
+		transient := kind == client.Unavailable || kind == client.HostNotReady
+		if try == tries || !transient {
 			return err
 		}
 		select {

@@ -81,24 +81,35 @@ func TestAReadOnlyPodJoinsAnExclusiveWriterAndNeverReserves(t *testing.T) {
 				status = "Failure"
 			}
 			f.expect(status, test.failure, "mount", f.dir, kubelet(opts{"kubernetes.io/readwrite": "ro", "exclusive": "true", "wwid": writer.WWID}))
-			var calls []string
-			for _, asked := range f.take() {
-				call, harmless := "unmount", asked == any(f.dir)
-				switch asked := asked.(type) {
-				case attachment:
-					call, harmless = "attach", asked.ReadOnly && !asked.Exclusive && asked.Takeover == volume.Never
-				case volume.Mount:
-					call, harmless = "mount", reflect.DeepEqual(asked, volume.Mount{Directory: f.dir, ReadOnly: true, Once: true, AssumeUnmounted: true, KeepExisting: true})
-				}
-				if calls = append(calls, call); !harmless {
-					t.Errorf("lund was asked %+v", asked)
-				}
-			}
-			if got := strings.Join(calls, " "); got != test.calls {
+			got := readOnlyCalls(t, f)
+			if got != test.calls {
 				t.Errorf("the calls were %q, want %q", got, test.calls)
 			}
 		})
 	}
+}
+
+// readOnlyCalls names the calls that lund got, and fails the test if one could write or reserve.
+func readOnlyCalls(t *testing.T, f *fixture) string {
+	t.Helper()
+	var calls []string
+	for _, asked := range f.take() {
+		call := "unmount"
+		harmless := asked == any(f.dir)
+		switch asked := asked.(type) {
+		case attachment:
+			call = "attach"
+			harmless = asked.ReadOnly && !asked.Exclusive && asked.Takeover == volume.Never
+		case volume.Mount:
+			call = "mount"
+			harmless = reflect.DeepEqual(asked, volume.Mount{Directory: f.dir, ReadOnly: true, Once: true, AssumeUnmounted: true, KeepExisting: true})
+		}
+		calls = append(calls, call)
+		if !harmless {
+			t.Errorf("lund was asked %+v", asked)
+		}
+	}
+	return strings.Join(calls, " ")
 }
 
 func TestATargetThatCannotFenceIsNotUsedUntilTheOptionsSaySo(t *testing.T) {

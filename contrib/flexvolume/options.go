@@ -19,7 +19,7 @@ const (
 	secretPrefix = kubeletPrefix + "secret/"
 )
 
-// nameOf owes nothing to the pod spec: two pods may call different LUNs "data", or share one.
+// nameOf does not depend on the pod spec: two pods may call different LUNs "data", or share one.
 // A target has at most 223 bytes, so the name stays within 253.
 func nameOf(d client.Disk) string { return fmt.Sprintf("%s-lun-%d", strings.ToLower(d.Target), d.LUN) }
 
@@ -48,18 +48,22 @@ func parseMount(text string) (mountRequest, error) {
 	maps.DeleteFunc(given, func(key, _ string) bool { return strings.HasPrefix(key, kubeletPrefix) })
 	v, err := kubevolume.Parse(given, secret)
 	options := v.AttachOptions(readOnly)
-	options.Mount, options.AutoDetach = v.MountSettings(fs, readOnly), true
+	options.Mount = v.MountSettings(fs, readOnly)
+	options.AutoDetach = true
 	options.Labels = map[string]string{"driver": Name} // nothing of this pod's: others may share the LUN
 	return mountRequest{v.Disk, options}, cmp.Or(err, v.CheckFence(readOnly))
 }
 
 // secretIn returns the volume's Secret in both its forms, also with an error.
 func secretIn(given map[string]string) (encoded, decoded map[string]string, err error) {
-	encoded, decoded = map[string]string{}, map[string]string{}
+	encoded = map[string]string{}
+	decoded = map[string]string{}
 	for key, value := range given {
 		if key, ok := strings.CutPrefix(key, secretPrefix); ok {
 			plain, bad := base64.StdEncoding.DecodeString(value)
-			if encoded[key], decoded[key] = value, string(plain); bad != nil {
+			encoded[key] = value
+			decoded[key] = string(plain)
+			if bad != nil {
 				err = invalid("the Secret's %s is not base64", key)
 			}
 		}

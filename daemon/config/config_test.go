@@ -38,7 +38,8 @@ func TestShippedFileShowsTheRealDefaults(t *testing.T) {
 	if err != nil || len(got.Replacements) != 1 {
 		t.Fatalf("got %+v, %v", got, err)
 	}
-	if got.Replacements = nil; !reflect.DeepEqual(got, Default()) {
+	got.Replacements = nil
+	if !reflect.DeepEqual(got, Default()) {
 		t.Errorf("got %+v, want %+v", got, Default())
 	}
 }

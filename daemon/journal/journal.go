@@ -90,7 +90,7 @@ func priority(level slog.Level) journal.Priority {
 
 func fieldName(key string) string {
 	return strings.Map(func(r rune) rune {
-		if 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' {
+		if ('A' <= r && r <= 'Z') || ('0' <= r && r <= '9') {
 			return r
 		}
 		return '_'

@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"unicode/utf8"
@@ -44,7 +45,7 @@ func (c CHAP) Check(prefix string) error {
 			return Errorf(InvalidArgs, "%s is not valid UTF-8", option)
 		case strings.Trim(field.value, " \t\v\f") != field.value:
 			return Errorf(InvalidArgs, "%s begins or ends with white space, which open-iscsi would drop", option)
-		case field.value == "<empty>" || field.value == "<NULL>" || field.value == "(null)":
+		case slices.Contains([]string{"<empty>", "<NULL>", "(null)"}, field.value):
 			return Errorf(InvalidArgs, "%s is a word that open-iscsi reads as no value", option)
 		}
 	}

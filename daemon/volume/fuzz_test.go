@@ -27,7 +27,7 @@ func FuzzNamesStayApartAndInside(f *testing.F) {
 	f.Fuzz(func(t *testing.T, a, b string) {
 		if CheckName(a) == nil {
 			file := FileName(a)
-			if !filepath.IsLocal(file) || strings.ContainsAny(file, "/ \x00") || strings.ContainsAny(file[:1], ".-") || len(file) > 200 || a != b && file == FileName(b) {
+			if !filepath.IsLocal(file) || strings.ContainsAny(file, "/ \x00") || strings.ContainsAny(file[:1], ".-") || len(file) > 200 || (a != b && file == FileName(b)) {
 				t.Errorf("%q gives %q, and %q gives %q", a, file, b, FileName(b))
 			}
 		}

@@ -79,7 +79,8 @@ func SplitOptions(texts ...string) []string {
 			quoted = quoted != (r == '"')
 			return r == ',' && !quoted
 		}) {
-			if option = strings.TrimSpace(option); option != "" {
+			option = strings.TrimSpace(option)
+			if option != "" {
 				options = append(options, option)
 			}
 		}
@@ -113,9 +114,11 @@ func (m Mount) Check() error {
 		return Errorf(InvalidArgs, "options: rw contradicts read-only")
 	}
 	for _, option := range m.Options {
-		if key, _, _ := strings.Cut(option, "="); slices.Contains(redirections, key) {
+		key, _, _ := strings.Cut(option, "=")
+		if slices.Contains(redirections, key) {
 			return Errorf(InvalidArgs, "options: %s is not allowed, since it could mount something else", key)
-		} else if !mountOption.MatchString(option) || len(option) > 255 {
+		}
+		if !mountOption.MatchString(option) || len(option) > 255 {
 			return Errorf(InvalidArgs, "options: %s is not an option of the filesystem", Quote(option))
 		}
 	}
@@ -162,7 +165,9 @@ var (
 
 func hiddenSystem(directory string) string {
 	for _, system := range slices.Concat(systemTrees, systemDirectories) {
-		if Within(system, directory) || Within(directory, system) && slices.Contains(systemTrees, system) {
+		hides := Within(system, directory)
+		alters := Within(directory, system) && slices.Contains(systemTrees, system)
+		if hides || alters {
 			return system
 		}
 	}

@@ -39,7 +39,8 @@ func TestMountOptions(t *testing.T) {
 		}
 	}
 	for _, m := range []Mount{{FS: "btrfs"}, {Block: true, Format: true}} {
-		if m.Directory = "/a"; KindOf(m.Check()) != InvalidArgs {
+		m.Directory = "/a"
+		if KindOf(m.Check()) != InvalidArgs {
 			t.Errorf("%+v was accepted", m)
 		}
 	}

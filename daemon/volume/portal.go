@@ -30,7 +30,9 @@ func ParsePortal(text string) (Portal, error) {
 		return Portal{}, Errorf(InvalidArgs, "portal %s: %s", Quote(text), why)
 	}
 	rest, tag, tagged := strings.Cut(strings.TrimSpace(text), ",")
-	if _, err := strconv.ParseUint(tag, 10, 16); tagged && tag != "-1" && err != nil {
+	_, tagErr := strconv.ParseUint(tag, 10, 16)
+	validTag := tag == "-1" || tagErr == nil
+	if tagged && !validTag {
 		return bad("only a portal group tag may follow a comma; give each portal by itself")
 	}
 	host, port, ok := splitPort(rest)
@@ -42,7 +44,8 @@ func ParsePortal(text string) (Portal, error) {
 		return bad("the port must be a number from 1 to 65535")
 	}
 	if addr, err := netip.ParseAddr(host); err == nil {
-		if addr = addr.Unmap(); addr.IsUnspecified() || addr.IsMulticast() || !zoneName.MatchString(addr.Zone()) {
+		addr = addr.Unmap()
+		if addr.IsUnspecified() || addr.IsMulticast() || !zoneName.MatchString(addr.Zone()) {
 			return bad("no target can have this address")
 		}
 		return Portal{addr.String(), uint16(number)}, nil

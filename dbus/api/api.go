@@ -69,7 +69,7 @@ func Interfaces() map[string]introspect.Interface {
 func VolumePath(name string) dbus.ObjectPath {
 	var b strings.Builder
 	for _, c := range []byte(name) {
-		if '0' <= c && c <= '9' || 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' {
+		if ('0' <= c && c <= '9') || ('a' <= c && c <= 'z') || ('A' <= c && c <= 'Z') {
 			b.WriteByte(c)
 		} else {
 			fmt.Fprintf(&b, "_%02x", c)

@@ -168,7 +168,10 @@ func (w *watch) read(ctx context.Context, conn *dial.Conn) error {
 	if err := listing.Store(&rows); err != nil {
 		return translate(err)
 	}
-	w.owner, w.listed, w.lost, w.pause = owner, listing.ResponseSequence, false, firstPause
+	w.owner = owner
+	w.listed = listing.ResponseSequence
+	w.lost = false
+	w.pause = firstPause
 
 	gone := maps.Clone(w.volumes)
 	for _, row := range rows {
@@ -212,7 +215,8 @@ func (w *watch) apply(signal *dbus.Signal) {
 func (w *watch) set(path dbus.ObjectPath, properties dict) {
 	before, known := w.volumes[path]
 	w.volumes[path] = properties
-	switch now := decodeVolume(properties); {
+	now := decodeVolume(properties)
+	switch {
 	case !known:
 		w.send(Event{Type: Added, Volume: now})
 	case !reflect.DeepEqual(now, decodeVolume(before)):

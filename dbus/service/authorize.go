@@ -196,7 +196,8 @@ func (c *call) permit(ctx context.Context, sender string, uid uint32, p permissi
 func (c *call) askPolkit(ctx context.Context, sender, action string, details map[string]string) (polkitVerdict, error) {
 	flags, timeout := uint32(0), polkitTimeout
 	if c.msg.Flags&dbus.FlagAllowInteractiveAuthorization != 0 {
-		flags, timeout = polkitMayPrompt, promptTimeout
+		flags = polkitMayPrompt
+		timeout = promptTimeout
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()

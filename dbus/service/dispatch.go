@@ -102,7 +102,8 @@ var methods = map[string]method{
 
 // handle runs in a goroutine of its own for each call.
 func (l *link) handle(ctx context.Context, msg *dbus.Message) {
-	if <-l.started; l.conn == nil {
+	<-l.started
+	if l.conn == nil {
 		return
 	}
 	c := &call{link: l, msg: msg, path: header[dbus.ObjectPath](msg, dbus.FieldPath)}
@@ -217,7 +218,8 @@ func (c *call) replyMessage(results []any, err error) *dbus.Message {
 	}}
 	if err != nil {
 		name, text := describe(err)
-		msg.Type, msg.Body = dbus.TypeError, []any{sendable(text)}
+		msg.Type = dbus.TypeError
+		msg.Body = []any{sendable(text)}
 		msg.Headers[dbus.FieldErrorName] = dbus.MakeVariant(name)
 	}
 	if len(msg.Body) > 0 {
@@ -242,7 +244,8 @@ func standardError(kind, format string, args ...any) error {
 // describe returns the name and the message under which err goes on the bus.
 func describe(err error) (name, text string) {
 	var standard *dbus.Error
-	switch kind := volume.KindOf(err); {
+	kind := volume.KindOf(err)
+	switch {
 	case errors.As(err, &standard):
 		return standard.Name, err.Error()
 	case kind == volume.InvalidArgs:

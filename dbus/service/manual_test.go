@@ -41,7 +41,8 @@ func agree(t *testing.T, what string, page, service []string) {
 	t.Helper()
 	slices.Sort(page)
 	slices.Sort(service)
-	if page = slices.Compact(page); len(page) == 0 || !slices.Equal(page, slices.Compact(service)) {
+	page = slices.Compact(page)
+	if len(page) == 0 || !slices.Equal(page, slices.Compact(service)) {
 		t.Errorf("%s: the page has\n%q\nand the service\n%q", what, page, service)
 	}
 }

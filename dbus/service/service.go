@@ -25,9 +25,9 @@ const (
 	lastPause  = 2 * time.Second
 	// busTimeout limits questions that the bus answers by itself.
 	busTimeout = 10 * time.Second
-	// farewell is how long a stop waits for calls in progress. The engine has been told to
+	// stopTimeout is how long a stop waits for calls in progress. The engine has been told to
 	// stop by then, so they only have to reply.
-	farewell = 3 * time.Second
+	stopTimeout = 3 * time.Second
 )
 
 // Engine does the work. Its errors carry a volume.Kind.
@@ -119,7 +119,9 @@ func (s *Service) Run(ctx context.Context, ready func()) error {
 		if err == nil {
 			s.log.Info("serving on the system bus", "name", api.BusName)
 			link.serve(ctx)
-			pause, complaint, err = firstPause, "", errors.New("the connection was lost")
+			pause = firstPause
+			complaint = ""
+			err = errors.New("the connection was lost")
 		}
 		if ctx.Err() == nil && err.Error() != complaint {
 			complaint = err.Error()
@@ -216,6 +218,6 @@ func (l *link) serve(ctx context.Context) {
 	}()
 	select {
 	case <-quiet:
-	case <-time.After(farewell):
+	case <-time.After(stopTimeout):
 	}
 }

@@ -29,16 +29,19 @@ func parseCapability(given *spec.VolumeCapability) (capability, error) {
 		return capability{}, status.Error(codes.InvalidArgument, "volume_capability is missing, or lacks its access type or mode")
 	}
 	c := capability{block: given.GetBlock() != nil, fs: given.GetMount().GetFsType(), options: given.GetMount().GetMountFlags()}
-	switch mode := given.GetAccessMode().GetMode(); mode {
+	mode := given.GetAccessMode().GetMode()
+	switch mode {
 	case spec.VolumeCapability_AccessMode_SINGLE_NODE_MULTI_WRITER:
 	case spec.VolumeCapability_AccessMode_SINGLE_NODE_WRITER, spec.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER:
 		c.oneTarget = true
 	case spec.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY:
-		c.sharing, c.oneTarget = pv.Readers, true
+		c.sharing = pv.Readers
+		c.oneTarget = true
 	case spec.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY:
 		c.sharing = pv.Readers
 	case spec.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER:
-		if c.sharing = pv.ManyWriters; !c.block {
+		c.sharing = pv.ManyWriters
+		if !c.block {
 			return c, precondition("ReadWriteMany needs volumeMode Block: two nodes that mount ext4 or XFS destroy it")
 		}
 	default:

@@ -30,7 +30,8 @@ func (n *node) NodeExpandVolume(ctx context.Context, r *spec.NodeExpandVolumeReq
 		}
 		return translate(err)
 	})
-	switch wanted := r.GetCapacityRange().GetRequiredBytes(); {
+	wanted := r.GetCapacityRange().GetRequiredBytes()
+	switch {
 	case err != nil:
 		return nil, err
 	case int64(size) < wanted:

@@ -61,7 +61,8 @@ func (f *fixture) add(directory string, m client.MountSettings) {
 
 func (f *fixture) Attach(_ context.Context, name, target string, _ []string, _ uint64, o client.AttachOptions) (string, error) {
 	return "", f.change("Attach", func() {
-		if f.attached = o; f.volume == nil {
+		f.attached = o
+		if f.volume == nil {
 			f.volume = &client.Volume{Name: name, Target: target, Labels: o.Labels, State: client.StateAttached, Health: client.HealthHealthy, Size: 2048}
 		}
 		f.add(o.Directory, o.Mount)

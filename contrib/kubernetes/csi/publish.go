@@ -43,7 +43,7 @@ func (n *node) publish(ctx context.Context, r *spec.NodePublishVolumeRequest, c 
 	switch {
 	case isBlock(v) != c.block:
 		return precondition("it is staged for %s access", v.Labels[accessLabel])
-	case v.State == client.StateDormant || !c.block && !isStaged:
+	case v.State == client.StateDormant || (!c.block && !isStaged):
 		return precondition("it is not staged on %q", staging)
 	}
 	for _, m := range mounts {
@@ -64,7 +64,9 @@ func (n *node) publish(ctx context.Context, r *spec.NodePublishVolumeRequest, c 
 		return status.Error(codes.AlreadyExists, err.Error())
 	}
 	after, gone := n.aftermath(ctx, v.Name)
-	if _, left := mountAt(after.Mounts, target); gone || after.Name != "" && !left {
+	_, left := mountAt(after.Mounts, target)
+	unmounted := after.Name != "" && !left
+	if gone || unmounted {
 		return translate(err)
 	}
 	return unfinished(err)

@@ -55,12 +55,14 @@ func Listen(kubeletDir string, lund Lund, version string, log *slog.Logger) (*Se
 		return nil, err
 	}
 	var err error
-	if s.listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: s.socket}); err != nil {
+	s.listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: s.socket})
+	if err != nil {
 		return nil, err
 	}
 	// If it went, kubelet would take the node's id out of the API, and lund-failover needs that after a shutdown too.
 	s.listener.SetUnlinkOnClose(false)
-	if err = os.Chmod(s.socket, 0o600); err == nil {
+	err = os.Chmod(s.socket, 0o600)
+	if err == nil {
 		s.file, err = os.Stat(s.socket)
 	}
 	return s, err

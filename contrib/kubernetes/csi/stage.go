@@ -50,7 +50,8 @@ func (n *node) stage(ctx context.Context, handle, path string, source pv.Source,
 		return translate(err)
 	}
 	_, err = n.lund.Attach(ctx, handle, v.Target, v.Portals, v.LUN, options)
-	switch kind := client.KindOf(err); {
+	kind := client.KindOf(err)
+	switch {
 	case err == nil:
 		return nil
 	case kind == client.Conflict && exists:
@@ -100,7 +101,8 @@ func (n *node) unstage(ctx context.Context, handle, path string) error {
 	} else if err != nil {
 		return err
 	}
-	if path, err = kubevolume.Resolve(path); err != nil {
+	path, err = kubevolume.Resolve(path)
+	if err != nil {
 		return translate(err)
 	}
 	_, staged := mountAt(v.Mounts, path)

@@ -102,7 +102,8 @@ func (c *cluster) renew(ctx context.Context) {
 		case <-tick:
 		}
 		var silent bool
-		if c.set(func() { silent = c.silent }); !silent {
+		c.set(func() { silent = c.silent })
+		if !silent {
 			c.ok(c.kube.Tracker().Update(coordination.SchemeGroupVersion.WithResource("leases"), renewed(), core.NamespaceNodeLease))
 		}
 	}
@@ -134,7 +135,8 @@ func (c lund) Fence(ctx context.Context, disks []client.Disk, o client.FenceOpti
 	}
 	c.note(fmt.Sprintf("fence %s from %s, force %t", strings.Join(luns, "+"), o.ExpectedHolder, o.Force))
 	c.set(func() {
-		if err = c.answer; c.unable == c.host {
+		err = c.answer
+		if c.unable == c.host {
 			err = &client.Error{Kind: client.Unreachable}
 		}
 	})

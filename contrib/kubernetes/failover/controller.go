@@ -109,7 +109,8 @@ func (c *Controller) stand(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if elector.Run(term); term.Err() != nil {
+	elector.Run(term)
+	if term.Err() != nil {
 		sleep(ctx, retryAfter) // it has resigned, and gives the others their turn
 	}
 	return nil
@@ -165,12 +166,14 @@ func (c *Controller) tend(ctx context.Context, node string, resign func()) {
 		_, tainted, _ := c.tainted.GetByKey(node) // a store has no errors
 		switch {
 		case slices.Contains(c.leases.stale(), node):
-			err, pause = r.run(ctx), retryAfter
+			err = r.run(ctx)
+			pause = retryAfter
 		case !tainted:
 			c.rescues.Delete(node)
 			return
 		case c.leases.steady(node):
-			err, pause = r.untaint(ctx), retryAfter/3
+			err = r.untaint(ctx)
+			pause = retryAfter / 3
 		}
 		if errors.Is(err, errUnable) {
 			resign() // another host may reach the array

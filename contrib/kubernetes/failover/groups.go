@@ -55,7 +55,8 @@ func (g *group) absorb(other *group) bool {
 
 func (g *group) add(name string, disk client.Disk) {
 	if !slices.Contains(g.names, name) {
-		g.names, g.disks = append(g.names, name), append(g.disks, disk)
+		g.names = append(g.names, name)
+		g.disks = append(g.disks, disk)
 	}
 }
 

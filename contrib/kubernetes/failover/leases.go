@@ -33,7 +33,8 @@ func (l *leases) see(lease *coordination.Lease) {
 	if lease.Spec.RenewTime != nil {
 		now.renewal = lease.Spec.RenewTime.Time
 	}
-	switch old, known := l.byNode[lease.Name]; {
+	old, known := l.byNode[lease.Name]
+	switch {
 	case !known:
 	case old.renewal.Equal(now.renewal):
 		return

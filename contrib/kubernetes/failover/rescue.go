@@ -63,7 +63,8 @@ func (r *rescue) survey(ctx context.Context) (groups []*group, holder string, _ 
 	if err != nil {
 		return nil, "", err
 	}
-	if r.leases.see(lease); !slices.Contains(r.leases.stale(), r.node) {
+	r.leases.see(lease)
+	if !slices.Contains(r.leases.stale(), r.node) {
 		return nil, "", nil
 	}
 	list, err := r.Kube.CoreV1().Pods("").List(ctx, meta.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", r.node).String()})
@@ -74,7 +75,8 @@ func (r *rescue) survey(ctx context.Context) (groups []*group, holder string, _ 
 	if !slices.ContainsFunc(pods, func(p core.Pod) bool { return optedIn(&p) }) {
 		return nil, "", nil
 	}
-	if groups, err = gather(ctx, r.Kube, pods); err != nil {
+	groups, err = gather(ctx, r.Kube, pods)
+	if err != nil {
 		return nil, "", err
 	}
 	info, err := r.Kube.StorageV1().CSINodes().Get(ctx, r.node, meta.GetOptions{})
@@ -113,7 +115,8 @@ func (r *rescue) move(ctx context.Context, g *group, holder string) error {
 	// even if the node returns. So from here on the end of this term, or of this process, has to wait.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), moveTimeout)
 	defer cancel()
-	switch err := r.Lund.Fence(ctx, g.disks, client.FenceOptions{ExpectedHolder: holder, Timeout: new(fenceTimeout)}); {
+	err := r.Lund.Fence(ctx, g.disks, client.FenceOptions{ExpectedHolder: holder, Timeout: new(fenceTimeout)})
+	switch {
 	case err == nil:
 	case client.KindOf(err) == client.Reserved:
 		r.tell(g, core.EventTypeWarning, "FailoverRefused", "Node %s is silent, but the pod stays: %v", r.node, err)
@@ -140,9 +143,10 @@ func (r *rescue) evict(ctx context.Context, g *group) error {
 		return err
 	}
 	for _, pod := range g.pods {
-		switch err := r.Kube.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, meta.DeleteOptions{
+		err := r.Kube.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, meta.DeleteOptions{
 			GracePeriodSeconds: new(int64(0)), Preconditions: meta.NewUIDPreconditions(string(pod.UID)),
-		}); {
+		})
+		switch {
 		case apierrors.IsNotFound(err), apierrors.IsConflict(err): // the name has passed to its replacement
 		case err != nil:
 			return err

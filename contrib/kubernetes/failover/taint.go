@@ -65,7 +65,8 @@ func marking(node *core.Node, fenced bool) ([]byte, error) {
 			Taints []core.Taint `json:"taints"`
 		} `json:"spec"`
 	}
-	patch.Metadata.ResourceVersion, patch.Metadata.Labels = node.ResourceVersion, map[string]*string{Fenced: nil}
+	patch.Metadata.ResourceVersion = node.ResourceVersion
+	patch.Metadata.Labels = map[string]*string{Fenced: nil}
 	patch.Spec.Taints = slices.DeleteFunc(slices.Clone(node.Spec.Taints), ours)
 	if fenced {
 		patch.Metadata.Labels[Fenced] = new("true")

@@ -29,7 +29,8 @@ func examine(ctx context.Context, kube kubernetes.Interface, pod *core.Pod, v co
 	case v.EmptyDir != nil, v.ConfigMap != nil, v.Secret != nil, v.Projected != nil, v.DownwardAPI != nil, v.Image != nil:
 		return finding{}, nil // these end with the pod
 	case v.PersistentVolumeClaim != nil:
-		claim, writable = v.PersistentVolumeClaim.ClaimName, writable && !v.PersistentVolumeClaim.ReadOnly
+		claim = v.PersistentVolumeClaim.ClaimName
+		writable = writable && !v.PersistentVolumeClaim.ReadOnly
 	case v.Ephemeral != nil:
 		claim = pod.Name + "-" + v.Name
 	case writable:
@@ -91,7 +92,8 @@ func examineOurs(ctx context.Context, kube kubernetes.Interface, volume *core.Pe
 	var denied error
 	if ref := volume.Spec.CSI.NodeStageSecretRef; ref != nil && movable {
 		var secret *core.Secret
-		if secret, denied = kube.CoreV1().Secrets(ref.Namespace).Get(ctx, ref.Name, meta.GetOptions{}); denied == nil {
+		secret, denied = kube.CoreV1().Secrets(ref.Namespace).Get(ctx, ref.Name, meta.GetOptions{})
+		if denied == nil {
 			source.Secret = map[string]string{}
 			for key, value := range secret.Data {
 				source.Secret[key] = string(value)
@@ -122,7 +124,8 @@ func examineOurs(ctx context.Context, kube kubernetes.Interface, volume *core.Pe
 
 // sharingOf goes by the first access mode, as kubelet does.
 func sharingOf(volume *core.PersistentVolume) pv.Sharing {
-	switch modes := volume.Spec.AccessModes; {
+	modes := volume.Spec.AccessModes
+	switch {
 	case len(modes) > 0 && modes[0] == core.ReadOnlyMany:
 		return pv.Readers
 	case len(modes) > 0 && modes[0] == core.ReadWriteMany:

@@ -76,7 +76,8 @@ func (r *Reporter) Run(ctx context.Context, watch iter.Seq[client.Event]) {
 func (r *Reporter) note(event client.Event) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	switch v := event.Volume; {
+	v := event.Volume
+	switch {
 	case event.Type == client.Removed:
 		delete(r.volumes, v.Name)
 	case r.volumes[v.Name] == nil:
@@ -89,7 +90,8 @@ func (r *Reporter) note(event client.Event) {
 func (r *Reporter) look(name string) (t *tracked, v client.Volume) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if t = r.volumes[name]; t != nil {
+	t = r.volumes[name]
+	if t != nil {
 		v = t.latest
 	}
 	return t, v
@@ -120,7 +122,8 @@ func (r *Reporter) report(ctx context.Context, name string) error {
 // news returns the type and reason of the Event that is due, if one is.
 func news(told *condition, v client.Volume) (kind, reason string) {
 	wasHealthy := told == nil || told.health == client.HealthHealthy
-	switch healthy := v.Health == client.HealthHealthy; {
+	healthy := v.Health == client.HealthHealthy
+	switch {
 	case v.State != client.StateAttached || v.PathsWanted == 0: // the latter until a new lund has looked
 		return "", ""
 	case healthy && wasHealthy, !wasHealthy && *told == condition{v.Health, v.PathsUp}:

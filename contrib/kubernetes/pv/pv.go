@@ -54,7 +54,8 @@ func (s Source) Parse() (Volume, error) {
 		case key == "discovery": // csi-driver-iscsi's way to make node records, which lund does without
 		case key == "sessionCHAPAuth" || key == "discoveryCHAPAuth":
 			// In csi-driver-iscsi "true" does not insist on credentials, and all else turns them off.
-			if prefix := chapKeys[key]; value != "true" {
+			prefix := chapKeys[key]
+			if value != "true" {
 				maps.DeleteFunc(secret, func(key, _ string) bool { return strings.HasPrefix(key, prefix) })
 			}
 		case key == "secret":
@@ -64,7 +65,8 @@ func (s Source) Parse() (Volume, error) {
 			v.FS = value
 		case key == "readOnly":
 			var err error
-			if v.ReadOnly, err = strconv.ParseBool(value); err != nil {
+			v.ReadOnly, err = strconv.ParseBool(value)
+			if err != nil {
 				bad = invalid("option readOnly: expected true or false")
 			}
 		default:
@@ -75,7 +77,9 @@ func (s Source) Parse() (Volume, error) {
 	v.Volume, err = kubevolume.Parse(options, secret, "readOnly", "fsType", "sessionCHAPAuth", "discoveryCHAPAuth", "secret", "discovery")
 	v.MountOptions = append(v.MountOptions, s.MountOptions...)
 	v.ReadOnly = v.ReadOnly || s.Sharing == Readers || slices.Contains(v.MountOptions, "ro")
-	if _, asked := options["exclusive"]; err == nil && asked && v.Exclusive && s.Sharing == ManyWriters {
+	_, given := options["exclusive"]
+	askedExclusive := given && v.Exclusive
+	if err == nil && askedExclusive && s.Sharing == ManyWriters {
 		err = invalid("option exclusive is true, but the access mode is ReadWriteMany")
 	}
 	v.Exclusive = v.Exclusive && !v.ReadOnly && s.Sharing == OneWriter

@@ -58,12 +58,14 @@ func run() error {
 	go server.Serve(listener) //nolint:errcheck // the specs fail if it does
 
 	config.Address = "unix://" + listener.Addr().String()
-	config.TargetPath, config.StagingPath = filepath.Join(dir, "pod"), filepath.Join(dir, "staging")
+	config.TargetPath = filepath.Join(dir, "pod")
+	config.StagingPath = filepath.Join(dir, "staging")
 	config.TestVolumeSize = config.TestVolumeExpandSize / 2
 	defer sanity.GinkgoTest(&config).Finalize()
 	gomega.RegisterFailHandler(ginkgo.Fail)
 	suite, reporter := ginkgo.GinkgoConfiguration()
-	suite.SkipStrings, reporter.NoColor = []string{`\[Controller Server\]`, `\[GroupController `}, true
+	suite.SkipStrings = []string{`\[Controller Server\]`, `\[GroupController `}
+	reporter.NoColor = true
 	ginkgo.RunSpecs(exit{}, "csi-sanity", suite, reporter)
 	return nil
 }

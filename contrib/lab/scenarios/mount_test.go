@@ -18,7 +18,7 @@ func fromBlankToGrown(t *testing.T, fs, ownOption string) {
 	db, disk := array.blank("db", fs)
 	data, view := place+"/not/yet/made", place+"/view"
 	u.attach(db)
-	refused(t, u.tryMount("db", data, "--fs", fs), "Failed", "format")
+	refused(t, u.tryMount("db", data, "--fs", fs), "Failed", "--format")
 
 	flags := []string{"--fs", fs, "--format", "-o", "noatime,nosuid," + ownOption}
 	u.mount("db", data, flags...)
@@ -80,7 +80,7 @@ func TestAttachThatCannotMountLeavesNothing(t *testing.T) {
 	array := newShelf(s)
 	db, _ := array.blank("db", "ext4")
 
-	refused(t, u.tryAttach(db, "--directory", u.newPlace(), "--auto-detach"), "Failed", "format")
+	refused(t, u.tryAttach(db, "--directory", u.newPlace(), "--auto-detach"), "Failed", "--format")
 
 	u.CheckClean(array)
 }

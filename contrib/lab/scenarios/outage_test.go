@@ -31,7 +31,7 @@ func TestEachVolumeRidesOutAnOutageItsOwnWay(t *testing.T) {
 
 	u.waitOutage("hasty", "I/O is held")
 	// It is Busy too, if the outage has caught udev in a probe.
-	contains(t, "the refusal", u.Run("lunctl", "detach", "idle").Stderr, "no path can flush it", "force")
+	contains(t, "the refusal", u.Run("lunctl", "detach", "idle").Stderr, "no path can flush it", "--force")
 	equal(t, "the volume that could not be flushed", u.status("idle").State, "attached")
 
 	s.Until("the short ride-out to end", func() bool { return hastyWriter.Stats().Errors > 0 })

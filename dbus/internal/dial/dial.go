@@ -52,7 +52,8 @@ func Bus(ctx context.Context, address string, options ...dbus.ConnOption) (*Conn
 		return nil, err
 	}
 	conn := &Conn{inner, socket}
-	if err = conn.Auth(nil); err == nil {
+	err = conn.Auth(nil)
+	if err == nil {
 		err = conn.Hello()
 	}
 	if !keep() {
@@ -76,7 +77,7 @@ func open(ctx context.Context, address string) (net.Conn, error) {
 		for pair := range strings.SplitSeq(keys, ",") {
 			key, value, _ := strings.Cut(pair, "=")
 			path, err := dbus.UnescapeBusAddressValue(value)
-			if err != nil || key != "path" && key != "abstract" {
+			if err != nil || (key != "path" && key != "abstract") {
 				continue
 			}
 			if key == "abstract" {

@@ -32,7 +32,8 @@ func Connect(kubeconfig string, log *slog.Logger) (kubernetes.Interface, error) 
 		return nil, fmt.Errorf("cannot use %s: %w", kubeconfig, err)
 	}
 	// A node has up to 110 pods, and client-go's 5 requests a second would add a minute to their move.
-	config.QPS, config.Burst = 100, 200
+	config.QPS = 100
+	config.Burst = 200
 	return kubernetes.NewForConfig(config)
 }
 

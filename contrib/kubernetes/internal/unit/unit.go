@@ -36,7 +36,8 @@ func Main(version, about string, run func(context.Context, *slog.Logger) error) 
 	log := journal.New(slog.LevelInfo)
 	ctx, release := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 	err := run(ctx, log)
-	if release(); err != nil {
+	release()
+	if err != nil {
 		log.Error("cannot run", "error", err)
 		os.Exit(1)
 	}
