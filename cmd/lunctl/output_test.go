@@ -43,7 +43,7 @@ func TestFailuresNameTheirKind(t *testing.T) {
 	f := start(t)
 	f.expect("detach db --force", result{stderr: "lunctl: warning: detaching db by force; writes may be lost\n"})
 	f.do(func() error { return volume.Errorf(volume.Busy, "held by\nsomeone\x1b[2J") })
-	f.expect("detach db", result{status: 1, stderr: "lunctl: Busy: held by someone?[2J\n"})
+	f.expect("detach db", result{status: 1, stderr: "lunctl: Busy: held by someone\\x1b[2J\n"})
 	f.expect("status db", result{status: 1, stderr: "lunctl: NotFound: there is no volume \"db\"\n"})
 
 	for _, step := range []struct {
@@ -119,7 +119,7 @@ func TestOutsideTextCannotDriveTheTerminal(t *testing.T) {
 	f.find(volume.Finding{Check: controls, Verdict: controls, Detail: controls})
 	for _, command := range []string{"qualify" + lun3, "list", "status db", "status", "leaks", "discover 192.0.2.17", attachDB} {
 		for _, flag := range []string{"", " --json"} {
-			if got := f.run(command + flag); got.status != 0 && got.status != exitWarning || strings.ContainsAny(got.stdout+got.stderr, controls) {
+			if got := f.run(command + flag); (got.status != 0 && got.status != exitWarning) || strings.ContainsAny(got.stdout+got.stderr, controls) {
 				t.Errorf("lunctl %s%s: %#v", command, flag, got)
 			}
 		}

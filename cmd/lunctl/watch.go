@@ -26,7 +26,7 @@ through restarts of lund. With --json, each line is a whole volume, with "event"
 			return a.watch(cmd.Context(), strings.Join(args, ""), asJSON)
 		},
 	}
-	jsonFlag(cmd.Flags(), &asJSON)
+	jsonFlag(cmd, &asJSON)
 	return cmd
 }
 
@@ -36,7 +36,8 @@ func (a *app) watch(ctx context.Context, name string, asJSON bool) error {
 	synced := false
 	for event := range a.lund.Watch(ctx) {
 		var err error
-		switch v := event.Volume; {
+		v := event.Volume
+		switch {
 		case event.Type == client.Lost && !synced:
 			err = event.Err
 		case event.Type == client.Lost:

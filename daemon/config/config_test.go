@@ -38,7 +38,8 @@ func TestShippedFileShowsTheRealDefaults(t *testing.T) {
 	if err != nil || len(got.Replacements) != 1 {
 		t.Fatalf("got %+v, %v", got, err)
 	}
-	if got.Replacements = nil; !reflect.DeepEqual(got, Default()) {
+	got.Replacements = nil
+	if !reflect.DeepEqual(got, Default()) {
 		t.Errorf("got %+v, want %+v", got, Default())
 	}
 }
@@ -65,7 +66,7 @@ func TestBadSettingsNameTheirCause(t *testing.T) {
 	for content, want := range map[string]string{
 		"\nretry = 1":                                    `lund.toml:2: unknown key "retry"`,
 		"[defaults]\ntimeout = 'soon'":                   `"soon" is not a duration`,
-		"[defaults]\ntimeout = 0":                        "timeout must be more than 0",
+		"[defaults]\ntimeout = 0":                        "lund.toml:2: timeout: it must be more than 0",
 		"[defaults]\nmin_paths = 0":                      "min_paths",
 		"[defaults]\nmin_paths = true":                   "lund.toml:2",
 		"check_interval = '1ms'":                         "check_interval must be at least 1s",

@@ -77,7 +77,7 @@ type method struct {
 var methods = map[string]method{
 	api.Manager + ".Attach":                  {run: attach, action: "attach", about: aboutAttach},
 	api.Manager + ".Detach":                  {run: detach, action: "detach", about: aboutDetach},
-	api.Manager + ".Update":                  {run: update, action: "update", about: aboutVolume},
+	api.Manager + ".Update":                  {run: update, action: "update", about: aboutUpdate},
 	api.Manager + ".Repair":                  {run: repair, action: "repair", about: aboutVolume},
 	api.Manager + ".Resize":                  {run: resize, action: "resize", about: aboutVolume},
 	api.Manager + ".Mount":                   {run: mount, action: mountAction, about: aboutMount},
@@ -102,7 +102,8 @@ var methods = map[string]method{
 
 // handle runs in a goroutine of its own for each call.
 func (l *link) handle(ctx context.Context, msg *dbus.Message) {
-	if <-l.started; l.conn == nil {
+	<-l.started
+	if l.conn == nil {
 		return
 	}
 	c := &call{link: l, msg: msg, path: header[dbus.ObjectPath](msg, dbus.FieldPath)}
@@ -134,8 +135,8 @@ func (l *link) handle(ctx context.Context, msg *dbus.Message) {
 }
 
 func (c *call) change(ctx context.Context, m method) ([]any, error) {
-	about := m.about(c)
-	if err := c.authorize(ctx, m.action, about); err != nil {
+	about, err := c.authorize(ctx, m)
+	if err != nil {
 		return nil, err
 	}
 	began := time.Now()
@@ -145,6 +146,9 @@ func (c *call) change(ctx context.Context, m method) ([]any, error) {
 	}
 	if about.volume != "" {
 		c.Changed(about.volume)
+	}
+	for _, name := range about.neighbours {
+		c.Changed(name)
 	}
 	c.flush()
 	return results, err
@@ -214,7 +218,8 @@ func (c *call) replyMessage(results []any, err error) *dbus.Message {
 	}}
 	if err != nil {
 		name, text := describe(err)
-		msg.Type, msg.Body = dbus.TypeError, []any{sendable(text)}
+		msg.Type = dbus.TypeError
+		msg.Body = []any{sendable(text)}
 		msg.Headers[dbus.FieldErrorName] = dbus.MakeVariant(name)
 	}
 	if len(msg.Body) > 0 {
@@ -239,7 +244,8 @@ func standardError(kind, format string, args ...any) error {
 // describe returns the name and the message under which err goes on the bus.
 func describe(err error) (name, text string) {
 	var standard *dbus.Error
-	switch kind := volume.KindOf(err); {
+	kind := volume.KindOf(err)
+	switch {
 	case errors.As(err, &standard):
 		return standard.Name, err.Error()
 	case kind == volume.InvalidArgs:
