@@ -48,7 +48,7 @@ func TestSecondHostIsRefusedUntilTheFirstUnmounts(t *testing.T) {
 		a.attach(withDirectory(0, "/a"))
 		a.ok(a.mount("v0", on("/second")))
 
-		b.fails(b.try(withDirectory(0, "/a"), atLeast(1)), volume.Busy, "another host", "--assume-unmounted")
+		b.fails(b.try(withDirectory(0, "/a"), atLeast(1)), volume.Busy, "another host", "assume_unmounted")
 		b.clean()
 		b.attach(spec(0, p1))
 		b.fails(b.mount("v0", on("/a")), volume.Busy, "another host")

@@ -31,7 +31,7 @@ func TestFencingHealsUnderIO(t *testing.T) {
 	u.Link(2).Cut()
 	u.waitOutage("db", "I/O is held")
 	target.StartPortal(lab.Portal3)
-	u.waitStatus("db", "unable to admit a path", func(s status) bool { return strings.Contains(s.Reason, "cannot be admitted") })
+	u.waitStatus("db", "unable to register a path", func(s status) bool { return strings.Contains(s.Reason, "cannot be registered") })
 	equal(t, "the reservation while writes are queued", disk.Reservation(), before)
 
 	u.Link(1).Heal()
