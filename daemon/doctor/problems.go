@@ -86,7 +86,7 @@ var (
 		"attach the volume again to take it back under care, or forget it with lunctl detach --force")
 	unreadRecord = define("unread-record", Error, "the record %s is not loaded: %v", "check the disk that holds it; lund keeps trying")
 	newerRecord  = define("newer-record", Error, "the record %s is from a newer lund", "install that version again")
-	stateFull    = define("state-full", Error, "the filesystem of %s is full or read-only, so lund cannot attach, mount or update", "free some space there")
+	stateFull    = define("state-full", Error, "the filesystem of %s is full or read-only, so lund cannot attach, mount or update", "free some space there, or remount it writable")
 
 	portalDown = define("portal-down", Warning, "%s, a portal of %s: %v", "mend the way to it, or take it out with lunctl update")
 	noPortal   = define("no-portal", Error, "no portal of %s answers", "see to the network and the array; I/O is held only for ride_out")

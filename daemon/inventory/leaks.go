@@ -2,6 +2,7 @@ package inventory
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -21,6 +22,8 @@ type item struct {
 	disk    *sessionDisk     // of a disk
 	session *host.Session    // of a session or a disk
 	node    *host.NodeRecord // of a node record
+	// isOrphan marks a session that iscsid died in making, which only the kernel can remove.
+	isOrphan bool
 }
 
 // Leaks lists the maps, disks, sessions and node records that no volume has and nothing uses.
@@ -69,7 +72,19 @@ func (inv *Inventory) items(ctx context.Context) ([]item, error) {
 	for _, record := range nodeRecords {
 		nodes = append(nodes, nodeItem(record, sessions))
 	}
-	return slices.Concat(maps, disks, sessions, nodes), err
+	orphans, orphansErr := inv.host.Inventory.ForeignOrphans()
+	for _, session := range orphans {
+		sessions = append(sessions, orphanItem(session))
+	}
+	return slices.Concat(maps, disks, sessions, nodes), errors.Join(err, orphansErr)
+}
+
+func orphanItem(session host.Session) item {
+	leak := volume.Leak{ID: volume.LeakedSession.ID(strconv.Itoa(session.ID)), Target: session.Target, Detail: "half made by an iscsid that died"}
+	if session.Portal != (volume.Portal{}) {
+		leak.Portal = session.Portal.String()
+	}
+	return item{Leak: leak, session: &session, isOrphan: true}
 }
 
 // checkUnowned returns Busy if a LUN is, or may be, a volume.

@@ -128,6 +128,9 @@ func (inv *Inventory) remove(ctx context.Context, it item) error {
 	case volume.LeakedDisk:
 		return inv.removeDisk(ctx, *it.disk)
 	case volume.LeakedSession:
+		if it.isOrphan {
+			return inv.host.Inventory.RemoveForeignOrphan(ctx, it.session.ID)
+		}
 		return inv.removeSession(ctx, *it.session)
 	default:
 		return inv.host.Inventory.RemoveNodeRecord(*it.node)

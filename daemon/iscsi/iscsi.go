@@ -41,6 +41,8 @@ type Initiator struct {
 	mu       sync.Mutex
 	known    map[int]host.Session // what never changes, of sessions that have logged in
 	listedAt uint64               // the kernel's count of uevents when known was last complete
+	// leftByLogins are the unfinished sessions that appeared during logins of this process which failed.
+	leftByLogins []int
 }
 
 var _ driver.Initiator = (*Initiator)(nil)

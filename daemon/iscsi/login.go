@@ -26,12 +26,18 @@ const (
 )
 
 // Login implements driver.Initiator.
-func (i *Initiator) Login(ctx context.Context, login host.Login) error {
+func (i *Initiator) Login(ctx context.Context, login host.Login) (err error) {
 	release, err := i.slots.Lock(ctx, login.Address.String())
 	if err != nil {
 		return err
 	}
 	defer release()
+	_, unfinished, _ := i.list("")
+	defer func() {
+		if err != nil {
+			i.noteFailedLogin(login.Target, unfinished)
+		}
+	}()
 	err = i.login(ctx, login)
 	// Names ignore case by the standard, but targets compare them with their lower-case form.
 	unknown := volume.KindOf(err) == volume.NoSuchTarget || errors.Is(err, errNotTaken)

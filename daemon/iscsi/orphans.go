@@ -14,35 +14,91 @@ import (
 	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/sysfs"
+	"github.com/lund-storage/lund/daemon/volume"
 )
 
 // iscsid makes and ends a session in several requests to the kernel. If it dies between two, it may leave
 // an orphaned session: one that is half described, or whose connection is stopped for good or gone.
 // No later iscsid (2.1.8) can mend one, and iscsiadm cannot remove it.
+//
+// lund removes its own. The iface name shows that, but iscsid sets it late, so a session that appears
+// during a login of lund's which fails counts too. Any other is only listed, for the administrator to remove.
 
 // RemoveOrphanedSessions implements driver.Initiator.
 func (i *Initiator) RemoveOrphanedSessions(ctx context.Context) (removed []int, err error) {
 	_, pending, err := i.list("")
-	sessions, _ := sysfs.List(i.sys, "class/iscsi_session")
-	for _, name := range sessions {
-		id, ok := sysfs.Numbered(name, "session")
-		if !ok {
-			continue
-		}
+	for _, id := range i.sessionIDs() {
 		stillOrphaned := func() bool { return slices.Contains(pending, id) && i.abandoned(id) }
-		ownWithoutConnection := !i.hasConnection(id) && host.OwnIface(sysfs.Text(sysfs.SessionDir(i.sys, id), "ifacename"))
-		if ownWithoutConnection && i.halfEnded(ctx, id) {
+		switch {
+		case !i.isOwn(id):
+			continue
+		case i.hasOwnIface(id) && !i.hasConnection(id) && i.halfEnded(ctx, id):
 			stillOrphaned = always
-		} else if !stillOrphaned() {
+		case !stillOrphaned():
 			continue
 		}
-		if failure := i.removeOrphan(ctx, id, stillOrphaned); failure != nil {
-			err = errors.Join(err, failure)
-		} else {
+		failure := i.removeOrphan(ctx, id, stillOrphaned)
+		if failure == nil {
 			removed = append(removed, id)
 		}
+		err = errors.Join(err, failure)
 	}
 	return removed, err
+}
+
+// ForeignOrphans implements driver.Inventory.
+func (i *Initiator) ForeignOrphans() (orphans []host.Session, _ error) {
+	_, pending, err := i.list("")
+	slices.Sort(pending)
+	for _, id := range pending {
+		if !i.isOwn(id) && i.abandoned(id) {
+			session, _ := i.describe(id)
+			orphans = append(orphans, session)
+		}
+	}
+	return orphans, err
+}
+
+// RemoveForeignOrphan implements driver.Inventory.
+func (i *Initiator) RemoveForeignOrphan(ctx context.Context, id int) error {
+	return i.removeOrphan(ctx, id, func() bool { return i.abandoned(id) })
+}
+
+func (i *Initiator) sessionIDs() (ids []int) {
+	names, _ := sysfs.List(i.sys, "class/iscsi_session") // list reports a failure
+	for _, name := range names {
+		id, ok := sysfs.Numbered(name, "session")
+		if ok {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
+func (i *Initiator) hasOwnIface(id int) bool {
+	return host.OwnIface(sysfs.Text(sysfs.SessionDir(i.sys, id), "ifacename"))
+}
+
+func (i *Initiator) isOwn(id int) bool {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	return slices.Contains(i.leftByLogins, id) || i.hasOwnIface(id)
+}
+
+// noteFailedLogin remembers the sessions that a login to the target may have left. earlier were unfinished before it began.
+func (i *Initiator) noteFailedLogin(target string, earlier []int) {
+	_, pending, _ := i.list("")
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	i.leftByLogins = slices.DeleteFunc(i.leftByLogins, i.gone)
+	for _, id := range pending {
+		named := sysfs.Text(sysfs.SessionDir(i.sys, id), "targetname")
+		fits := named == "" || volume.SameTarget(named, target)
+		// One whose creator lives is someone else's login, which is still under way.
+		if fits && !slices.Contains(earlier, id) && i.creatorIsDead(id) {
+			i.leftByLogins = append(i.leftByLogins, id)
+		}
+	}
 }
 
 func always() bool { return true }
@@ -121,7 +177,8 @@ func (i *Initiator) destroySession(id int) error {
 	binary.NativeEndian.PutUint32(event[32:], stopForGood) // which the other requests do not read
 	for _, request := range requests {
 		binary.NativeEndian.PutUint32(event, uint32(request))
-		if err := i.tellKernel(request, event); err != nil {
+		err := i.tellKernel(request, event)
+		if err != nil {
 			return err
 		}
 	}

@@ -86,11 +86,35 @@ func TestOnlyALoginThatNobodyCanFinishIsRemoved(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			m := withSession5(t, c.sockets, c.attributes)
-			m.Put("class/iscsi_session/session5", files{"state": "FREE\n", "max_burst_len": "0\n"})
+			m.Put("class/iscsi_session/session5", files{"state": "FREE\n", "max_burst_len": "0\n", "ifacename": "(null)\n"})
 			if c.change != nil {
 				c.change(m)
 			}
+			m.wantRemoved(t, false) // nothing shows whose it is
+			orphans, err := m.ForeignOrphans()
+			if err != nil || (len(orphans) == 1) != c.removed {
+				t.Errorf("listed %+v, with %v", orphans, err)
+			}
+			m.noteFailedLogin(target, nil)
 			m.wantRemoved(t, c.removed)
+		})
+	}
+}
+
+func TestAFailedLoginClaimsOnlyWhatItMayHaveLeft(t *testing.T) {
+	halfNamed := files{"initiatorname": "(null)", "ifacename": "(null)", "state": "FREE", "max_burst_len": "0"}
+	for name, login := range map[string]func(*machine){
+		"one that was there before": func(m *machine) { m.noteFailedLogin(target, []int{5}) },
+		"one to another target":     func(m *machine) { m.noteFailedLogin(target+"-other", nil) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			m := withSession5(t, noIscsid, halfNamed)
+			login(m)
+			m.wantRemoved(t, false)
+			err := m.RemoveForeignOrphan(t.Context(), 5)
+			if err != nil || !m.gone(5) {
+				t.Errorf("the administrator cannot remove it: %v", err)
+			}
 		})
 	}
 }
@@ -229,6 +253,7 @@ func (m *machine) startIscsidDuringAnotherRemoval(t *testing.T) {
 func TestAnOrphanedSessionIsSparedIfIscsidStartsWhileLundWaitsForItsTurn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := withSession5(t, noIscsid, files{"initiatorname": "(null)", "state": "FREE", "max_burst_len": "0"})
+		m.noteFailedLogin(target, nil)
 		m.startIscsidDuringAnotherRemoval(t)
 		if removed, err := m.RemoveOrphanedSessions(t.Context()); removed != nil || err == nil || m.gone(5) {
 			t.Errorf("removed %v, with %v", removed, err)

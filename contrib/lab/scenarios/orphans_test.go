@@ -4,6 +4,7 @@ package scenarios
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -83,7 +84,7 @@ func TestIscsidThatDiesInALogoutLeavesNothing(t *testing.T) {
 	dieAtEach(t, func(n int) int { return n + 1 }, attachIt, detachIt, nothing)
 }
 
-func TestOrphanedSessionOfAnotherLoginIsRemoved(t *testing.T) {
+func TestOrphanedSessionOfAnotherLoginIsALeak(t *testing.T) {
 	s, u := begin(t)
 	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1}})
 	other := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal2}})
@@ -97,7 +98,8 @@ func TestOrphanedSessionOfAnotherLoginIsRemoved(t *testing.T) {
 
 	u.Must("systemctl", "start", "lund")
 
-	s.Until("the orphaned session to be gone", func() bool { return len(u.Sessions("")) == 1 })
+	u.removeOrphan()
+	equal(t, "sessions", len(u.Sessions("")), 1)
 	equal(t, "the session that stays", u.Sessions("")[0].ID, its)
 	writer.WaitForProgress()
 	writer.Finish()
@@ -122,7 +124,7 @@ func TestLogoutThatANewIscsidRefusesEndsWhenItIsStopped(t *testing.T) {
 	u.detach("db")
 }
 
-func TestLoginThatANewIscsidRetriesForEverGoesWhenItIsStopped(t *testing.T) {
+func TestLoginThatANewIscsidRetriesForEverIsALeakOnceItIsStopped(t *testing.T) {
 	s, u := begin(t)
 	u.Must("systemctl", "stop", "lund")
 	u.dieInLogin(5, s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1}})) // once the target is named
@@ -131,9 +133,18 @@ func TestLoginThatANewIscsidRetriesForEverGoesWhenItIsStopped(t *testing.T) {
 	equal(t, "sessions", len(u.Sessions("")), 1)
 
 	u.stopIscsid()
-	u.Must("lunctl", "repair")
+	u.removeOrphan()
 
-	s.Until("the orphaned session to be gone", func() bool { return len(u.Sessions("")) == 0 })
+	equal(t, "sessions", len(u.Sessions("")), 0)
+}
+
+// removeOrphan removes the one leak, which lund has to list and to have left alone.
+func (u user) removeOrphan() {
+	u.t.Helper()
+	u.Must("lunctl", "repair")
+	leaks := u.Must("lunctl", "leaks")
+	contains(u.t, "the leaks", leaks, "half made by an iscsid that died")
+	u.Must("lunctl", "leaks", "--remove", regexp.MustCompile(`session:\d+`).FindString(leaks))
 }
 
 func (u user) stopIscsid() {

@@ -12,6 +12,11 @@ type Inventory interface {
 	// DisksOf lists a session's disks by LUN, and reports whether it also has a tape drive or
 	// the like, whose use cannot be seen.
 	DisksOf(session host.Session) (disks []host.Disk, others bool, err error)
+	// ForeignOrphans lists the sessions that iscsid died in making, and that cannot be shown to be lund's.
+	// Their target and portal may be unknown.
+	ForeignOrphans() ([]host.Session, error)
+	// RemoveForeignOrphan has the kernel destroy one of those.
+	RemoveForeignOrphan(ctx context.Context, id int) error
 	// AllMaps lists every multipath map.
 	AllMaps() ([]host.Map, error)
 	// DeviceAt returns the block device that a path leads to, or "".

@@ -14,7 +14,7 @@ type Initiator interface {
 	Sessions(target string) ([]host.Session, error)
 	// PendingLogins lists the kernel's sessions whose first login has not ended. A very new one has no target yet.
 	PendingLogins() []host.Session
-	// RemoveOrphanedSessions removes the sessions that iscsid died in making or ending, and that no later one can mend.
+	// RemoveOrphanedSessions removes those of lund's sessions that iscsid died in making or ending, and that no later one can mend.
 	RemoveOrphanedSessions(ctx context.Context) (removed []int, _ error)
 	// IscsidRunning reports whether iscsid is running. It says yes when in doubt.
 	IscsidRunning() bool

@@ -100,3 +100,9 @@ func (p *Process) RemoveNodeRecord(record host.NodeRecord) error {
 func (f *Fake) AddFibreChannelPath(wwid string) {
 	f.do(func() { f.maps[wwid].Paths["sdfc"] = host.MapPath{Active: true} })
 }
+
+// ForeignOrphans implements driver.Inventory. This iscsid leaves none.
+func (*Process) ForeignOrphans() ([]host.Session, error) { return nil, nil }
+
+// RemoveForeignOrphan implements driver.Inventory.
+func (*Process) RemoveForeignOrphan(context.Context, int) error { return nil }

@@ -62,7 +62,7 @@ type Layer struct {
 	mapWatch mapWatch
 	failsIO  bool // that has been logged
 
-	seen  lunplan.State  // only what the host has
+	seen  lunplan.State  // only what Observe fills in
 	state *lunplan.State // never changed once made, so steps may read it
 }
 
@@ -178,13 +178,11 @@ func (l *Layer) Assess(in layer.Input, _ layer.Verifier) (layer.Device, layer.Ve
 	}
 	s := l.seen
 	s.Now, s.Record, s.Settings, s.Intent = in.Now, in.Record, in.Settings, in.Intent
-	s.Wanted = lunplan.WantedPaths(in.Record, in.Settings, l.resolved, l.shared.IfaceKey)
 	s.Stopped.Multipathd, s.Stopped.Iscsid = l.shared.Stopped()
 	s.Defence = l.defence.summary()
 	s.Memory, s.Steps = l.memory, l.steps.History()
 	s.Paths = slices.Clone(s.Paths)
 	for i, p := range s.Paths {
-		s.Paths[i].Wanted = slices.ContainsFunc(s.Wanted, p.Record.SameAs)
 		s.Paths[i].Memory = *l.memoryOf(p.ID)
 	}
 	s.Diagnose()
@@ -212,11 +210,6 @@ func (l *Layer) Act(stage layer.Stage) {
 	if stage == layer.HandOver {
 		l.steps.Start(s.Now, steps)
 		return
-	}
-	for _, p := range s.Paths {
-		if p.Wanted && s.GoingUp() {
-			l.claimSession(p.Record)
-		}
 	}
 	l.steps.Hurry(s.Now, func(key reconcile.Key, _ error) bool { return s.AwaitsSession(key) })
 	l.steps.Start(s.Now, steps)

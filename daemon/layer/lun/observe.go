@@ -48,9 +48,15 @@ func (r pathReader) read(entry records.Path) (p lunplan.Path, err error) {
 
 // Observe implements layer.Layer. A path that cannot be read is left out.
 func (l *Layer) Observe(in layer.Input) error {
-	l.seen = lunplan.State{Now: in.Now}
+	l.seen = lunplan.State{Now: in.Now, Wanted: lunplan.WantedPaths(in.Record, in.Settings, l.resolved, l.shared.IfaceKey)}
 	if in.Intent.Goal == layer.Off {
 		return nil
+	}
+	// A session that is claimed before it is seen cannot be logged out under the plan that relies on it.
+	for _, entry := range in.Record.Presence.Paths {
+		if in.Intent.Goal == layer.Up && slices.ContainsFunc(l.seen.Wanted, entry.SameAs) {
+			l.claimSession(entry)
+		}
 	}
 	mapErr := l.observeMap(in)
 	var barrierErr, pathErr error
@@ -64,6 +70,7 @@ func (l *Layer) Observe(in layer.Input) error {
 			pathErr = err
 			continue
 		}
+		p.Wanted = slices.ContainsFunc(l.seen.Wanted, entry.SameAs)
 		// If the map cannot be read, the path would wrongly be remembered as outside it.
 		if mapErr == nil {
 			memory := l.memoryOf(p.ID)
