@@ -23,7 +23,7 @@ func (e *Engine) adopt(ctx context.Context, a volume.Adoption) (volume.Status, e
 	if err != nil {
 		return volume.Status{}, err
 	}
-	found, err := e.Find(a.Device)
+	found, err := e.inventory.Find(a.Device)
 	if err != nil {
 		return volume.Status{}, err
 	}
@@ -43,7 +43,7 @@ func (e *Engine) adopt(ctx context.Context, a volume.Adoption) (volume.Status, e
 }
 
 func (e *Engine) adoptionRequest(ctx context.Context, a volume.Adoption, found *inventory.LUN) (attachRequest, error) {
-	spec, err := e.SpecOf(found, e.currentSettings())
+	spec, err := e.inventory.SpecOf(found, e.currentSettings())
 	if err != nil {
 		return attachRequest{}, err
 	}
@@ -56,7 +56,7 @@ func (e *Engine) adoptionRequest(ctx context.Context, a volume.Adoption, found *
 	request.adopted = found.Sessions()
 	ctx, cancel := context.WithTimeout(ctx, a.Timeout)
 	defer cancel()
-	mayHaveMap, err := e.MayHaveMap(ctx, found)
+	mayHaveMap, err := e.inventory.MayHaveMap(ctx, found)
 	request.multipathdRuns = request.multipathdRuns && mayHaveMap
 	return request, err
 }

@@ -79,7 +79,7 @@ func (e *Engine) hashOf(spec volume.Spec) (string, error) {
 func awaitReplies(ctx context.Context, calls []*call) {
 	for _, c := range calls {
 		select {
-		case <-c.reply:
+		case <-c.reply: //nolint:errcheck // see above
 		case <-ctx.Done():
 		}
 	}

@@ -37,10 +37,6 @@ type Store interface {
 
 // Engine may be used from any goroutine.
 type Engine struct {
-	// These answer the calls that concern no volume.
-	*probe.Prober
-	*inventory.Inventory
-
 	host     driver.Host
 	store    Store
 	log      *slog.Logger
@@ -56,6 +52,8 @@ type Engine struct {
 	mountPoints *mountpoints.Keeper
 	catalog     *catalog.Catalog
 	daemons     *daemons.Monitor
+	prober      *probe.Prober
+	inventory   *inventory.Inventory
 	workers     workers
 
 	shutdownGraceExpired atomic.Bool
@@ -130,22 +128,4 @@ func (e *Engine) Repair(name string) error {
 		return volume.Cannot("repair", name, errNotFound)
 	}
 	return nil
-}
-
-// Discover lists the targets that a portal offers.
-func (e *Engine) Discover(ctx context.Context, d volume.Discovery) ([]volume.Target, error) {
-	err := d.Check()
-	if err == nil && d.Interface != "" {
-		err = e.host.Initiator.CheckInterface(d.Interface)
-	}
-	if err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, d.Timeout)
-	defer cancel()
-	targets, err := e.luns.Sessions.Discover(ctx, d, e.currentSettings())
-	if err != nil {
-		return nil, volume.Errorf(volume.KindOf(err), "cannot discover targets at %s: %w", d.Portal, err)
-	}
-	return targets, nil
 }

@@ -38,7 +38,7 @@ func (c *resizeCall) guard(w *worker) error {
 	}
 	rec := w.at.record()
 	if rec.Phase != records.Attached {
-		return volume.Errorf(volume.Busy, "it is %s, not attached", stateOf(rec.Phase))
+		return volume.Errorf(volume.Busy, "it is %s, not attached", rec.Phase.State())
 	}
 	return lunplan.CheckNotFenced(rec)
 }

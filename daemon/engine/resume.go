@@ -18,13 +18,13 @@ func (e *Engine) endlessWait() volume.Wait {
 
 // resumeAll takes up the stored records, and returns the goroutines to run for them.
 func (e *Engine) resumeAll(loaded []records.Record, unreadable []records.Unreadable) (runs []func()) {
-	for _, rec := range e.inUseFirst(loaded) {
+	for _, rec := range lifecycle.InUseFirst(loaded, e.host.Machine.BootID()) {
 		started, failure := e.claimStored(rec)
 		switch {
 		case failure != nil:
 			unreadable = append(unreadable, *failure)
 		case rec.Probe:
-			runs = append(runs, e.Resume(started))
+			runs = append(runs, e.prober.Resume(started))
 		default:
 			w := e.newWorker(rec.Spec.Name)
 			w.resume(started)
@@ -38,22 +38,6 @@ func (e *Engine) resumeAll(loaded []records.Record, unreadable []records.Unreada
 		e.log.Error(status.Reason, "volume", status.Name)
 	}
 	return runs
-}
-
-// inUseFirst orders records so that, of two with one LUN, the one that has been in use, or else will be, keeps it.
-func (e *Engine) inUseFirst(all []records.Record) []records.Record {
-	rank := func(rec records.Record) int {
-		switch {
-		case rec.Probe:
-			return 3
-		case rec.Boot == e.host.Machine.BootID():
-			return 0
-		case rec.Spec.Persistent || rec.Declared:
-			return 1
-		}
-		return 2
-	}
-	return slices.SortedStableFunc(slices.Values(all), func(a, b records.Record) int { return rank(a) - rank(b) })
 }
 
 // claimStored returns what a stored record means now. That need not be saved yet: it is saved with the first
@@ -81,7 +65,7 @@ func (w *worker) resume(rec records.Record) {
 	if rec.Phase == records.Attaching {
 		w.at.addRecordedTerms()
 	}
-	status := outline(rec)
+	status := rec.Outline()
 	status.Health, status.Reason = volume.Down, "lund has just started"
 	w.e.catalog.Set(status)
 }
@@ -124,7 +108,7 @@ func (e *Engine) resumeLate(stored records.Record) *records.Unreadable {
 	case failure != nil:
 		return failure
 	case rec.Probe:
-		e.running.Go(e.Resume(rec))
+		e.running.Go(e.prober.Resume(rec))
 		return nil
 	}
 	// If lund is stopping, the next process takes it up.

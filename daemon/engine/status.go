@@ -2,39 +2,16 @@ package engine
 
 import (
 	"reflect"
-	"slices"
 
 	"github.com/lund-storage/lund/daemon/layer"
 	"github.com/lund-storage/lund/daemon/records"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
-func stateOf(phase records.Phase) volume.State {
-	if phase == records.Undoing || phase == records.Releasing {
-		return volume.Detaching
-	}
-	return volume.State(phase)
-}
-
-// outline is the part of a status that the record alone gives.
-func outline(rec records.Record) volume.Status {
-	spec := rec.Spec
-	status := volume.Status{
-		Name: spec.Name, Target: spec.Target, LUN: spec.LUN, Portals: spec.Portals, Discover: spec.Discover, WWID: rec.LUN.WWID,
-		Size: rec.LUN.Size, ReadOnly: spec.ReadOnly, Exclusive: spec.Exclusive, Persistent: spec.Persistent, Labels: spec.Labels,
-		RideOut: spec.RideOut, State: stateOf(rec.Phase), AutoDetach: spec.AutoDetach, UnmountedFrom: rec.UnmountedFrom,
-		Adopted: slices.ContainsFunc(rec.Presence.Paths, func(p records.Path) bool { return p.Adopted != 0 }),
-	}
-	for _, m := range rec.Mounts {
-		status.Mounts = append(status.Mounts, volume.MountStatus{Directory: m.Directory, ReadOnly: m.IsReadOnly(), Block: m.Block, State: volume.Mounting})
-	}
-	return status
-}
-
 // status is the volume as the latest pass has seen it.
 func (w *worker) status() volume.Status {
 	at, rec := w.at, w.at.record()
-	status := outline(rec)
+	status := rec.Outline()
 	status.Health = volume.Down
 	switch {
 	case rec.Phase == records.Dormant:
@@ -48,7 +25,7 @@ func (w *worker) status() volume.Status {
 	}
 	err := at.stack.Describe(&status)
 	if err != nil {
-		status = outline(rec)
+		status = rec.Outline()
 		status.Health, status.Reason = volume.HealthFailed, err.Error()
 		return status
 	}

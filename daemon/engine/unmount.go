@@ -4,11 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"time"
 
-	"github.com/lund-storage/lund/daemon/claims"
 	"github.com/lund-storage/lund/daemon/layer"
 	"github.com/lund-storage/lund/daemon/lifecycle"
 	"github.com/lund-storage/lund/daemon/records"
@@ -33,47 +30,13 @@ func (e *Engine) Unmount(ctx context.Context, directory string, options volume.U
 		e.mountPoints.Apply(directory) // the worker does not wait for this if the volume is dormant
 	}
 	if err == nil {
-		err = e.checkNoForeignMount(directory)
+		err = e.mountPoints.CheckNoForeignMount(directory)
 	}
 	if err == nil && len(owners) == 0 {
-		err = e.checkNoMountBehind(ctx, directory, options.Timeout)
+		isListed := func(directory string) bool { return len(e.catalog.MountedOn(directory)) > 0 }
+		err = e.mountPoints.CheckNoMountBehind(ctx, directory, options.Timeout, isListed)
 	}
 	return volume.Cannot("unmount", directory, err)
-}
-
-// checkNoForeignMount refuses a directory that has a mount which lund did not make.
-func (e *Engine) checkNoForeignMount(directory string) error {
-	there, err := e.host.Mounter.MountsAt(directory)
-	isMountedAnew := e.stacks.Claims.IsClaimed(claims.Directory(directory))
-	if err != nil || len(there) == 0 || isMountedAnew {
-		return err
-	}
-	top := there[len(there)-1]
-	if top.Device != "" && e.catalog.HasUnreadable() {
-		return volume.Errorf(volume.Failed, "the mount there may be that of a volume whose record cannot be read; see lunctl list")
-	}
-	return volume.Errorf(volume.Conflict, "%s is mounted there, but not by lund; use umount", top.Source)
-}
-
-// checkNoMountBehind refuses a path that stands for a mount without being its directory. Such a
-// path is not followed, since the caller has been authorized for the directory that it named.
-func (e *Engine) checkNoMountBehind(ctx context.Context, path string, timeout time.Duration) error {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	to, err := e.host.Mounter.FollowLinks(ctx, path)
-	switch {
-	case err != nil:
-		return fmt.Errorf("cannot tell where it leads: %w", err)
-	case to.BlockDevice:
-		return volume.Errorf(volume.InvalidArgs, "it is a device; give the directory that it is mounted on, which lunctl status shows")
-	case to.Path == path:
-		return nil
-	}
-	there, err := e.host.Mounter.MountsAt(to.Path)
-	if len(there) > 0 || len(e.catalog.MountedOn(to.Path)) > 0 {
-		return volume.Errorf(volume.InvalidArgs, "it leads through a symbolic link to the mount on %s; give that directory", volume.Quote(to.Path))
-	}
-	return err
 }
 
 type unmountCall struct {

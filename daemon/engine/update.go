@@ -81,7 +81,7 @@ func (c *updateCall) edit(w *worker) error {
 		return errDetaching
 	case rec.LUN.Fenced != "":
 		return lunplan.CheckNotFenced(rec)
-	case c.leader != nil && !sharesSession(rec, *c.leader):
+	case c.leader != nil && !records.ShareSession(rec, *c.leader):
 		return errDone
 	case at.updating() || attachMayFail:
 		return layer.NotYet(volume.Errorf(volume.Busy, "an attach or another update of it has not finished"))
@@ -110,16 +110,6 @@ func (c *updateCall) awaitTrial(*worker) error {
 		return layer.NotYet(nil)
 	}
 	return c.trial.err
-}
-
-// sharesSession reports whether two volumes log in to a portal by the same account.
-func sharesSession(a, b records.Record) bool {
-	sameAccount := volume.SameTarget(a.Spec.InitiatorName, b.Spec.InitiatorName) && a.Spec.CHAP.User == b.Spec.CHAP.User
-	return sameAccount && slices.ContainsFunc(a.Presence.Paths, func(x records.Path) bool {
-		return slices.ContainsFunc(b.Presence.Paths, func(y records.Path) bool {
-			return x.Address == y.Address && x.Interface == y.Interface && volume.SameTarget(x.Target, y.Target)
-		})
-	})
 }
 
 // movesPaths reports whether a new spec asks for other paths, or may once discovery has answered.

@@ -47,9 +47,9 @@ func (e *Engine) connect(metrics volume.Metrics) {
 	}
 	mountPointsHost := mountpoints.Host{MountPoints: h.MountPoints, Mounter: h.Mounter, Units: h.VolumeUnits}
 	e.mountPoints = mountpoints.New(life, mountPointsHost, registry, e.catalog.HasUnreadable, e.log)
-	e.Prober = probe.New(e.stacks, e.luns, h.Machine)
+	e.prober = probe.New(e.stacks, e.luns, h.Machine)
 	inventoryHost := inventory.Host{Initiator: h.Initiator, Disks: h.Disks, Maps: h.Maps, Devices: h.Devices, Inventory: h.Inventory}
-	e.Inventory = inventory.New(inventoryHost, registry, pool, e.catalog.HasUnreadable, e.log)
+	e.inventory = inventory.New(inventoryHost, registry, pool, e.catalog.HasUnreadable, e.log)
 }
 
 // newAttachment stacks the layers of one volume. resumed says that an earlier process wrote the record.

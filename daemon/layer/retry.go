@@ -13,7 +13,7 @@ const (
 	// StepTimeout outlasts the 15 s or so in which the kernel gives up on a dead connection.
 	StepTimeout = 30 * time.Second
 
-	// The first QuickTries come quickly, because most faults are a link or a daemon that is still starting.
+	// QuickTries is how many tries come quickly, because most faults are a link or a daemon that is still starting.
 	QuickTries = 4
 	// FirstPause follows the first try, and doubles with each of the quick ones.
 	FirstPause = 250 * time.Millisecond

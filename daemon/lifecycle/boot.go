@@ -81,3 +81,19 @@ func restoreDormantMounts(rec *records.Record) {
 		}
 	}
 }
+
+// InUseFirst orders records so that, of two with one LUN, the one that has been in use, or else will be, keeps it.
+func InUseFirst(all []records.Record, boot string) []records.Record {
+	rank := func(rec records.Record) int {
+		switch {
+		case rec.Probe:
+			return 3
+		case rec.Boot == boot:
+			return 0
+		case rec.Spec.Persistent || rec.Declared:
+			return 1
+		}
+		return 2
+	}
+	return slices.SortedStableFunc(slices.Values(all), func(a, b records.Record) int { return rank(a) - rank(b) })
+}

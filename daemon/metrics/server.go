@@ -37,7 +37,8 @@ func (m *Metrics) Listen(ctx context.Context, address string) error {
 		_ = m.server.listener.Close() // the server may not have it yet
 		_ = m.server.http.Close()
 	}
-	if m.server = (server{}); address == "" {
+	m.server = (server{})
+	if address == "" {
 		return nil
 	}
 	// At boot, the address may not be on its interface yet.

@@ -97,9 +97,6 @@ type Previous struct {
 // Settings returns what TakeBack needs to return to the record's present settings.
 func (r Record) Settings() *Previous { return &Previous{Spec: r.Spec, Discovered: r.LUN.Discovered} }
 
-// Establish notes that an attach has succeeded.
-func (r *Record) Establish() { r.Phase, r.Established, r.Previous = Attached, true, nil }
-
 // TakeBack returns to the previous settings, if the new ones have not proved themselves.
 func (r *Record) TakeBack() {
 	if r.Previous != nil {

@@ -70,3 +70,13 @@ func (r Path) MayBorrow(s host.Session, spec volume.Spec) bool {
 	sameInitiator := volume.SameTarget(initiator, s.Initiator) || initiator == "" && (s.HostInitiator || r.Interface == s.Iface)
 	return !host.OwnIface(s.Iface) && volume.SameTarget(s.Target, r.Target) && samePortal && sameInterface && sameInitiator
 }
+
+// ShareSession reports whether two volumes log in to a portal by the same account.
+func ShareSession(a, b Record) bool {
+	sameAccount := volume.SameTarget(a.Spec.InitiatorName, b.Spec.InitiatorName) && a.Spec.CHAP.User == b.Spec.CHAP.User
+	return sameAccount && slices.ContainsFunc(a.Presence.Paths, func(x Path) bool {
+		return slices.ContainsFunc(b.Presence.Paths, func(y Path) bool {
+			return x.Address == y.Address && x.Interface == y.Interface && volume.SameTarget(x.Target, y.Target)
+		})
+	})
+}

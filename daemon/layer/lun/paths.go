@@ -13,9 +13,9 @@ import (
 
 // The steps that bring paths up and put them in the map.
 
-// MappedRecoveryTimeout is multipathd's own fast_io_fail_tmo. The map holds the I/O, so a session should
+// mappedRecoveryTimeout is multipathd's own fast_io_fail_tmo. The map holds the I/O, so a session should
 // fail over quickly from the start. The host shortens it to nothing once the map's ride-out is in force.
-const MappedRecoveryTimeout = volume.RideOut(5 * time.Second)
+const mappedRecoveryTimeout = volume.RideOut(5 * time.Second)
 
 func (j job) resolve(ctx context.Context) (result, error) {
 	path := j.path.Record
@@ -31,7 +31,7 @@ func (j job) login(ctx context.Context) error {
 		RecoveryTimeout: rec.Spec.RideOut, Timeout: j.state.Settings.LoginTimeout,
 	}
 	if rec.LUN.Mapped {
-		login.RecoveryTimeout = MappedRecoveryTimeout
+		login.RecoveryTimeout = mappedRecoveryTimeout
 	}
 	return j.shared.Sessions.Login(ctx, path.SessionKey(), login, j.attempt.Since)
 }
