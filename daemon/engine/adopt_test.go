@@ -138,8 +138,11 @@ func TestRefusedAdoptionChangesNothing(t *testing.T) {
 		kind    volume.Kind
 		prepare func(*world) string
 	}{
-		"neither an iSCSI disk": {volume.NotFound, func(w *world) string { w.byHand(p1); return "/dev/vda" }},
-		"neither one to each":   {volume.Unsupported, func(w *world) string { return w.byHand(p1, p1) }},
+		"neither an iSCSI disk": {volume.NotFound, func(w *world) string {
+			w.byHand(p1)
+			return "/dev/vda"
+		}},
+		"neither one to each": {volume.Unsupported, func(w *world) string { return w.byHand(p1, p1) }},
 		"not iSCSI": {volume.Unsupported, func(w *world) string {
 			defer w.AddFibreChannelPath(disk(0).WWID)
 			return w.byHand(p1)

@@ -45,7 +45,10 @@ func TestRefusalsFailAtOnceAndLeaveNothing(t *testing.T) {
 		stage func(*world, *volume.Spec)
 		want  volume.Kind
 	}{
-		"wrong secret":      {func(w *world, s *volume.Spec) { w.SetCHAP(iqn, newCHAP); s.CHAP = oldCHAP }, volume.AuthenticationFailed},
+		"wrong secret": {func(w *world, s *volume.Spec) {
+			w.SetCHAP(iqn, newCHAP)
+			s.CHAP = oldCHAP
+		}, volume.AuthenticationFailed},
 		"unknown target":    {func(_ *world, s *volume.Spec) { s.Target += "x" }, volume.NoSuchTarget},
 		"missing LUN":       {func(_ *world, s *volume.Spec) { s.LUN = 9 }, volume.NoSuchLun},
 		"nothing listening": {func(w *world, _ *volume.Spec) { w.setAll(hosttest.Refusing) }, volume.Unreachable},
@@ -114,8 +117,11 @@ func TestAttachWaitsForASilentArray(t *testing.T) {
 func TestPathThatIsDownAtAnyLayerIsUnreachable(t *testing.T) {
 	for says, harm := range map[string]func(*world){
 		"the connection is lost": func(w *world) { w.SetPortal(p1, hosttest.Silent) },
-		"offline":                func(w *world) { w.Lag("SetRunning", time.Hour); w.Offline("sd0") },
-		"multipathd has failed":  func(w *world) { w.ok(w.eye.FailPath(context.Background(), w.diskAt(p1, 0))) },
+		"offline": func(w *world) {
+			w.Lag("SetRunning", time.Hour)
+			w.Offline("sd0")
+		},
+		"multipathd has failed": func(w *world) { w.ok(w.eye.FailPath(context.Background(), w.diskAt(p1, 0))) },
 	} {
 		inWorld(t, func(w *world) {
 			w.attach(spec(0, p1))

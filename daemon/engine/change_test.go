@@ -133,7 +133,7 @@ func TestNewCredentialsLeaveABorrowedSessionsDisk(t *testing.T) {
 		w.AdminLogin(iqn, p1)
 		w.attach(spec(0, p1))
 		w.ok(w.underIO(1, func() error { return w.update("v0", volume.Change{CHAP: &newCHAP}) }, 0))
-		w.check(w.Count("RemoveDisk") == 0, "removed the disk that both routes share")
+		w.check(w.Count("RemoveDisk") == 0, "removed the disk that both paths share")
 	})
 }
 

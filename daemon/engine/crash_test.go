@@ -44,7 +44,8 @@ func killEverywhere(t *testing.T, stage func(*world), call func(*world) error, a
 			n := occurrences(all[:i+1], change)
 			inWorld(t, func(w *world) {
 				w.t.Logf("killed before %s number %d; reboot: %t", change, n, reboot)
-				if run(w, func(changes []string) bool { return occurrences(changes, change) == n }); reboot {
+				run(w, func(changes []string) bool { return occurrences(changes, change) == n })
+				if reboot {
 					w.Reboot()
 				}
 				w.survivors = w.stored()
@@ -78,7 +79,7 @@ func (w *world) endsAsRecorded(rebooted bool) {
 		}
 		s, listed := w.lund.Volume(rec.Spec.Name)
 		switch {
-		case rec.Phase == records.Detaching || !rec.Established && (rec.Phase == records.Undoing || rebooted && !rec.Spec.Persistent):
+		case rec.Phase == records.Detaching || (!rec.Established && (rec.Phase == records.Undoing || (rebooted && !rec.Spec.Persistent))):
 			w.check(!listed, "%s was going, but is %s", rec.Spec.Name, s.State)
 		case rebooted && !rec.Spec.Persistent:
 			w.check(s.State == volume.Dormant, "%s is %s after a reboot", rec.Spec.Name, s.State)
@@ -125,7 +126,10 @@ func TestCrashAtEveryStepOfDetach(t *testing.T) {
 }
 
 func TestCrashAtEveryStepOfAForcedDetach(t *testing.T) {
-	crashEverywhere(t, func(w *world) { attached(w); w.setAll(hosttest.Silent) }, func(w *world) error { return w.force("v0") },
+	crashEverywhere(t, func(w *world) {
+		attached(w)
+		w.setAll(hosttest.Silent)
+	}, func(w *world) error { return w.force("v0") },
 		"StopQueueing", "Unmount", "RemoveMap", "Logout", "Delete")
 }
 

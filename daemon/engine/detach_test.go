@@ -32,7 +32,8 @@ func TestVolumeOpenedAtAnyMomentOfADetachIsKeptWhole(t *testing.T) {
 		inWorld(t, func(w *world) {
 			w.attach(spec(0, p1, p2))
 			result := w.meanwhile(func() error { return w.detach("v0") })
-			if time.Sleep(delay); w.device("v0") == "" {
+			time.Sleep(delay)
+			if w.device("v0") == "" {
 				w.ok(<-result)
 				return
 			}
@@ -151,8 +152,14 @@ func TestWhatTheAdministratorMadeStays(t *testing.T) {
 	for name, stage := range map[string]func(*world){
 		"a session":             func(w *world) { w.AdminLogin(iqn, p1) },
 		"a session and the LUN": func(w *world) { w.AdminLogin(iqn, p1, 0, 1) },
-		"a map":                 func(w *world) { w.AdminLogin(iqn, p1, 0); w.AdminMap(disk(0).WWID) },
-		"a map on other portal": func(w *world) { w.AdminLogin(iqn, p3, 0); w.AdminMap(disk(0).WWID) },
+		"a map": func(w *world) {
+			w.AdminLogin(iqn, p1, 0)
+			w.AdminMap(disk(0).WWID)
+		},
+		"a map on other portal": func(w *world) {
+			w.AdminLogin(iqn, p3, 0)
+			w.AdminMap(disk(0).WWID)
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inWorld(t, func(w *world) {
@@ -217,7 +224,7 @@ func TestDetachWithAFullStateDiskTouchesNothing(t *testing.T) {
 	})
 }
 
-func TestDetachHandsBackAHeldDiskThatWasNotLunds(t *testing.T) {
+func TestDetachHandsBackAFailedPathThatWasNotLunds(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.byHand(p1, p2)
 		w.ok(w.try(spec(0, p1, p2, p3), atLeast(3)))
@@ -235,6 +242,6 @@ func TestDetachHandsBackAHeldDiskThatWasNotLunds(t *testing.T) {
 		time.Sleep(time.Minute)
 		theirs := w.diskAt(p1, 0)
 		w.check(theirs.State == host.DiskRunning, "its state is %v", theirs.State)
-		w.check(w.mapOf(0).Paths[theirs.Name].Active, "it is still held")
+		w.check(w.mapOf(0).Paths[theirs.Name].Active, "it is still failed")
 	})
 }

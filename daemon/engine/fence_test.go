@@ -151,7 +151,11 @@ func TestALiveHolderIsNeverEvicted(t *testing.T) {
 		finish := a.keepWriting()
 		a.locked(func() { a.diskFull = true }) // defending needs no record
 		for _, disturb := range []func(){
-			func() {}, a.restart, func() { a.stop(); time.Sleep(10 * time.Second); a.start() },
+			func() {}, a.restart, func() {
+				a.stop()
+				time.Sleep(10 * time.Second)
+				a.start()
+			},
 			func() { a.SetPortal(p1, hosttest.Silent) },
 		} {
 			result := b.meanwhile(func() error { return b.try(exclusive(0, p1), taking(volume.IfDead)) })
@@ -320,7 +324,8 @@ func TestAnEvictedHostDoesNotRepairItsWayBack(t *testing.T) {
 			a.attach(exclusive(0, p1, p2))
 			a.SetPortal(p1, hosttest.Silent)
 			a.write()
-			if b.ok(b.try(exclusive(0, p1), taking(volume.IfDead))); leaves {
+			b.ok(b.try(exclusive(0, p1), taking(volume.IfDead)))
+			if leaves {
 				b.ok(b.detach("v0"))
 			}
 			a.SetPortal(p2, hosttest.Serving)

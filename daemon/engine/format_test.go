@@ -58,7 +58,8 @@ func TestUnfinishedFormatIsResumedOnlyOverItsOwnWork(t *testing.T) {
 			inWorld(t, func(w *world) {
 				w.meanwhile(func() error { return w.try(pod(0, "/a"), atLeast(1)) })
 				time.Sleep(hosttest.FormatTime)
-				if w.powerCut(); c.meanwhile != nil {
+				w.powerCut()
+				if c.meanwhile != nil {
 					w.SetContent(disk(0).WWID, *c.meanwhile)
 				}
 				err := w.try(pod(0, "/a"), atLeast(1))
@@ -164,7 +165,7 @@ func TestDeviceNameThatPassesToAnotherDiskMisleadsNoMount(t *testing.T) {
 			err := <-mounted
 			w.check(w.Content(disk(1).WWID).Blank, "after %d ms: the other disk was formatted", moment)
 			there, _ := w.eye.MountsAt("/a")
-			w.check(err != nil && len(there) == 0 || there[0].Device == w.device("v0"), "after %d ms: %v, and %+v is mounted", moment, err, there)
+			w.check((err != nil && len(there) == 0) || there[0].Device == w.device("v0"), "after %d ms: %v, and %+v is mounted", moment, err, there)
 		})
 	}
 }

@@ -67,7 +67,7 @@ func TestADeviceThatTheKernelHasReadOnlyIsNotHealthy(t *testing.T) {
 	})
 }
 
-func TestAReservationFailsAPlainVolumeUnlessItAdmitsThisHost(t *testing.T) {
+func TestAReservationFailsAPlainVolumeUnlessThisHostIsRegistered(t *testing.T) {
 	const writeExclusive, otherSoftware, lundKey = 1, 7, 0x6c40123456789abc
 	for name, c := range map[string]struct {
 		key        uint64

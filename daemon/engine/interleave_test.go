@@ -61,13 +61,14 @@ func interleave(t *testing.T, seed uint64, quirks hosttest.Quirks) (harm []strin
 		array.SetQuirks(calm)
 		var writers int
 		for _, w := range hosts {
-			if w.setAll(hosttest.Serving); w.frozen() {
+			w.setAll(hosttest.Serving)
+			if w.frozen() {
 				w.thaw()
 			}
 		}
 		time.Sleep(5 * time.Minute)
 		for _, w := range hosts {
-			if s, _ := w.lund.Volume("v0"); s.State == volume.Attached && s.Health != volume.HealthFenced && !calm.NoGate && !calm.NoParking {
+			if s, _ := w.lund.Volume("v0"); s.State == volume.Attached && s.Health != volume.HealthFenced && !calm.NoBarrier && !calm.NoParking {
 				writers++
 				w.check(s.PathsUp == 3 && writers == 1, "seed %d: writer %d is %+v", seed, writers, s)
 				w.writes()
@@ -113,7 +114,7 @@ func (w *world) stir(r *rand.Rand) {
 	}
 }
 
-// brawl keeps a holder admitting paths, and the others taking its LUN.
+// brawl keeps a holder registering paths, and the others taking its LUN.
 func (w *world) brawl(r *rand.Rand) {
 	switch s, listed := w.lund.Volume("v0"); {
 	case !listed:
@@ -167,7 +168,7 @@ func TestNoInterleavingLetsAnEvictedHostWrite(t *testing.T) {
 }
 
 func TestInterleavingsFindAProtocolThatLacksAPart(t *testing.T) {
-	for part, quirks := range map[string]hosttest.Quirks{"the gate": {NoGate: true}, "the parked key": {NoParking: true}} {
+	for part, quirks := range map[string]hosttest.Quirks{"the write barrier": {NoBarrier: true}, "the parked key": {NoParking: true}} {
 		t.Run(part, func(t *testing.T) {
 			for seed := range uint64(1000) {
 				if slices.ContainsFunc(interleave(t, seed, quirks), func(harm string) bool { return strings.HasPrefix(harm, "let a write") }) {

@@ -66,8 +66,11 @@ func TestLeaksGoOneByOneOrAllAtOnce(t *testing.T) {
 
 func TestWhatIsInUseIsNoLeakAndStopsTheWholeRemoval(t *testing.T) {
 	for words, use := range map[string]func(*world){
-		"a database":      func(w *world) { w.Use(w.mapByHand(), "a database") },
-		"not iSCSI":       func(w *world) { w.mapByHand(); w.AddFibreChannelPath(disk(0).WWID) },
+		"a database": func(w *world) { w.Use(w.mapByHand(), "a database") },
+		"not iSCSI": func(w *world) {
+			w.mapByHand()
+			w.AddFibreChannelPath(disk(0).WWID)
+		},
 		"ZFS":             func(w *world) { w.Claim(w.diskAt(p1, 0).Name) },
 		`volume "v0"`:     func(w *world) { w.attach(spec(0, p1)) },
 		"a volume needs":  func(w *world) { w.awaitMissingLUN() },
@@ -100,7 +103,12 @@ func TestDiskThatComesIntoUseDuringARemovalStays(t *testing.T) {
 		w.AdminLogin(iqn, p1, 0, 1)
 		time.Sleep(time.Second)
 		late := w.diskAt(p1, 1).Name
-		w.locked(func() { w.killAt = func([]string) bool { w.Use(late, "a latecomer"); return false } })
+		w.locked(func() {
+			w.killAt = func([]string) bool {
+				w.Use(late, "a latecomer")
+				return false
+			}
+		})
 		w.fails(w.removeLeaks(w.sessionID(0)), volume.Busy, "a latecomer")
 		w.check(w.diskAt(p1, 1).Name == late, "the host has %v", w.Contents())
 	})
@@ -118,7 +126,8 @@ func TestAttachDuringARemovalLosesNothing(t *testing.T) {
 				for _, err := range []error{err, <-removal} {
 					w.check(err == nil || volume.KindOf(err) == volume.Busy || volume.KindOf(err) == volume.Conflict, "after %s: %v", delay, err)
 				}
-				if w.settleDown(); err == nil {
+				w.settleDown()
+				if err == nil {
 					path := w.becomes(0, spec(lun).Name, volume.Healthy, 1).Paths[0]
 					w.check(path.LastError == "" && w.Count("Scan") <= 1, "after %s, LUN %d took %d scans: %+v", delay, lun, w.Count("Scan"), path)
 				}

@@ -146,7 +146,7 @@ func TestPodsAfterAReboot(t *testing.T) {
 	})
 }
 
-func TestDeadFilesystemIsFailedUntilMountedAgain(t *testing.T) {
+func TestShutDownFilesystemIsFailedUntilMountedAgain(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.attach(spec(0, p1, p2))
 		w.ok(w.mount("v0", on("/a")))
@@ -155,7 +155,7 @@ func TestDeadFilesystemIsFailedUntilMountedAgain(t *testing.T) {
 		w.KillFilesystem(w.device("v0"))
 		w.setAll(hosttest.Serving)
 		for range 200 {
-			w.check(w.status("v0").Health != volume.Healthy, "a dead filesystem was called healthy")
+			w.check(w.status("v0").Health != volume.Healthy, "a failed filesystem was called healthy")
 			time.Sleep(5 * time.Millisecond)
 		}
 		w.restart()
@@ -185,9 +185,12 @@ func TestMountRemovedByHandComesBackUnlessADetachFollows(t *testing.T) {
 
 func TestMountWithOnceComesBackOnlyIfAsked(t *testing.T) {
 	for name, meanwhile := range map[string]func(*world){
-		"at once":              func(*world) {},
-		"across a restart":     (*world).restart,
-		"on a full state disk": func(w *world) { time.Sleep(time.Minute); w.locked(func() { w.diskFull = false }) },
+		"at once":          func(*world) {},
+		"across a restart": (*world).restart,
+		"on a full state disk": func(w *world) {
+			time.Sleep(time.Minute)
+			w.locked(func() { w.diskFull = false })
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inWorld(t, func(w *world) {

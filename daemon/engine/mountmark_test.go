@@ -62,7 +62,7 @@ func TestSecondHostIsRefusedUntilTheFirstUnmounts(t *testing.T) {
 	})
 }
 
-func TestHostThatMountsDuringTheCheckIsNoticed(t *testing.T) {
+func TestHostThatMountsDuringTheCheckIsDetected(t *testing.T) {
 	onSharedFilesystem(t, func(a, _ *world) {
 		a.attach(spec(0, p1))
 		a.Lag("MountMark", time.Second)
@@ -190,7 +190,7 @@ func TestMarkIsClearedByACleanUnmountOnly(t *testing.T) {
 		a.KillFilesystem(a.device("v0"))
 		a.ok(a.unmount("/a"))
 		a.settle()
-		a.check(a.recordedMark() != "", "the mark of a dead filesystem was cleared")
+		a.check(a.recordedMark() != "", "the mark of a failed filesystem was cleared")
 		a.ok(a.mount("v0", on("/a")))
 
 		a.ok(a.unmount("/a"))

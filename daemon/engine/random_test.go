@@ -89,7 +89,10 @@ func (r *run) actions() map[string]func(*rapid.T) {
 			lun := anyLUN.Draw(t, "lun")
 			r.sizes[lun] += gib
 			r.SetLUN(iqn, lun, hosttest.LUN{WWID: disk(lun).WWID, Size: gib + r.sizes[lun]})
-			r.meanwhile(func() error { _, err := r.resize(spec(lun).Name); return err })
+			r.meanwhile(func() error {
+				_, err := r.resize(spec(lun).Name)
+				return err
+			})
 		},
 		"open": func(t *rapid.T) {
 			name := anyName(t)
@@ -132,16 +135,26 @@ func (r *run) actions() map[string]func(*rapid.T) {
 			time.Sleep(anyPause.Draw(t, "away"))
 			r.SetMultipathd(true, rapid.Bool().Draw(t, "greedy"))
 		},
-		"full disk": func(t *rapid.T) { full := rapid.Bool().Draw(t, "full"); r.locked(func() { r.diskFull = full }) },
-		"notice of other LUNs": func(*rapid.T) {
+		"full disk": func(t *rapid.T) {
+			full := rapid.Bool().Draw(t, "full")
+			r.locked(func() { r.diskFull = full })
+		},
+		"unit attention about other LUNs": func(*rapid.T) {
 			for _, id := range r.sessions() {
 				r.Emit(host.Event{Kind: host.LUNsChanged, Session: id})
 			}
 		},
 		"lost events": func(*rapid.T) { r.Emit(host.Event{Kind: host.Lost}) },
 		"crash":       func(*rapid.T) { r.restart() },
-		"restart":     func(*rapid.T) { r.stop(); r.start() },
-		"power cut":   func(*rapid.T) { r.powerCut(); r.theirs = nil; clear(r.open) },
+		"restart": func(*rapid.T) {
+			r.stop()
+			r.start()
+		},
+		"power cut": func(*rapid.T) {
+			r.powerCut()
+			r.theirs = nil
+			clear(r.open)
+		},
 	}
 }
 
@@ -179,7 +192,7 @@ func (r *run) finish() {
 	for _, s := range r.lund.Volumes() {
 		r.close(s.Name)
 		for _, m := range s.Mounts {
-			r.check(m.State == volume.MountDormant || m.State == volume.Mounted && r.mounted(m.Directory), "%s has %+v", s.Name, m)
+			r.check(m.State == volume.MountDormant || (m.State == volume.Mounted && r.mounted(m.Directory)), "%s has %+v", s.Name, m)
 			r.ok(r.unmount(m.Directory))
 		}
 		r.ok(r.detach(s.Name))

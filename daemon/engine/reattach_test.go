@@ -153,7 +153,11 @@ func TestAnEarlierMapsEntryDoesNotEndTheWaitForUdev(t *testing.T) {
 		time.Sleep(time.Minute)
 	}
 	seen := func(w *world) { w.RemakeMap(disk(0).WWID) }
-	unseen := func(w *world) { w.kill(); seen(w); w.start() }
+	unseen := func(w *world) {
+		w.kill()
+		seen(w)
+		w.start()
+	}
 	for _, remove := range []func(*world){byLund, byMultipathd} {
 		for _, replace := range []func(*world){seen, unseen} {
 			inWorld(t, func(w *world) {

@@ -79,12 +79,19 @@ func TestEachLayerIsMendedByItself(t *testing.T) {
 		fault  func(*world)
 		logins int
 	}{
-		"no session":   {func(w *world) { w.AdminLogout(w.sessions()[0]) }, 1},
-		"no sessions":  {func(w *world) { ids := w.sessions(); w.AdminLogout(ids[0]); w.AdminLogout(ids[1]) }, 2},
+		"no session": {func(w *world) { w.AdminLogout(w.sessions()[0]) }, 1},
+		"no sessions": {func(w *world) {
+			ids := w.sessions()
+			w.AdminLogout(ids[0])
+			w.AdminLogout(ids[1])
+		}, 2},
 		"no disk":      {func(w *world) { w.AdminDelete("sd0") }, 0},
 		"disk offline": {func(w *world) { w.Offline("sd0") }, 0},
 		"map gone":     {func(w *world) { w.AdminFlush(disk(0).WWID) }, 0},
-		"no link":      {func(w *world) { w.ok(w.eye.Unlink("v0")); w.ok(w.lund.Repair("")) }, 0},
+		"no link": {func(w *world) {
+			w.ok(w.eye.Unlink("v0"))
+			w.ok(w.lund.Repair(""))
+		}, 0},
 		"multipathd away": {func(w *world) {
 			w.SetMultipathd(false, false)
 			w.AdminDelete("sd0")
@@ -150,7 +157,7 @@ func TestPathsReturnWhileLundIsStopped(t *testing.T) {
 		w.setAll(hosttest.Serving)
 		time.Sleep(time.Minute)
 		for name, path := range w.mapOf(0).Paths {
-			w.check(path.Active, "%s is still held", name)
+			w.check(path.Active, "%s is still failed", name)
 		}
 	})
 }
@@ -244,7 +251,7 @@ func TestRemovingOneWrongPathPutsNoOtherInUse(t *testing.T) {
 	})
 }
 
-func TestNoReloadPutsInUseAHeldPathThatWillNotSayWhereItLeads(t *testing.T) {
+func TestNoReloadPutsInUseAFailedPathThatWillNotSayWhereItLeads(t *testing.T) {
 	for reload, cause := range map[string]func(*world){
 		"AddPaths": func(w *world) { // a multipathd that is running needs no asking
 			w.SetMultipathd(false, false)
@@ -297,7 +304,7 @@ func TestALastPathThatTheKernelHasRenamedLeavesTheMap(t *testing.T) {
 			}
 			w.attach(spec(0, p1))
 			w.Use(w.device("v0"), "postgres")
-			w.Offline(w.diskAt(p1, 0).Name) // first, or the array's notice could get there before the rescan
+			w.Offline(w.diskAt(p1, 0).Name) // first, or the array's unit attention could get there before the rescan
 			w.SetLUN(iqn, 0, disk(7))
 			time.Sleep(time.Minute)
 			w.check(len(w.mapOf(0).Paths) == 0, "the map has %v", w.mapOf(0).Paths)
@@ -345,7 +352,7 @@ func TestNoDiskIsForgottenWhileItMayYetBeAdded(t *testing.T) {
 	})
 }
 
-func TestIscsidIsRousedOnlyWhileASessionIsDown(t *testing.T) {
+func TestIscsidIsActivatedOnlyWhileASessionIsDown(t *testing.T) {
 	inWorld(t, func(w *world) {
 		rousedInAMinute := func() bool {
 			w.settle()
@@ -384,7 +391,8 @@ func TestARoutineCheckCostsOnePassUnlessItBringsNews(t *testing.T) {
 		w.check(passes >= checks && passes < checks*3/2, "%d passes", passes) // jitter brings checks forward
 
 		w.SetLUN(iqn, 0, disk(7))
-		for before = w.looks.Load(); w.looks.Load() == before; {
+		before = w.looks.Load()
+		for w.looks.Load() == before {
 			time.Sleep(10 * time.Millisecond)
 		}
 		w.becomes(time.Second, "v0", volume.HealthFailed, 0)

@@ -55,7 +55,7 @@ func benchmarkReconciler(b *testing.B, n uint64) {
 	drivers := w.Process().Drivers()
 	machine := &watched{Maps: drivers.Maps, wwid: disk(0).WWID, looked: make(chan struct{}, 1)}
 	drivers.Maps = machine
-	w.lund = engine.New(drivers, store{w, func(string) bool { return true }}, settings, slog.New(slog.DiscardHandler), tally{w})
+	w.lund = engine.New(drivers, store{w, func(string) bool { return true }}, settings, slog.New(slog.DiscardHandler), countingMetrics{w})
 	w.ok(w.lund.Start(b.Context(), volume.Declarations{}, func(string) {}))
 	defer w.lund.Stop(context.Background())
 

@@ -22,8 +22,11 @@ func TestTwoTargetsWithOneWWIDAreRefused(t *testing.T) {
 		first func(*world)
 		want  volume.Kind
 	}{
-		"lund's":              {func(w *world) { w.attach(spec(0, p1)) }, volume.Conflict},
-		"the administrator's": {func(w *world) { w.AdminLogin(iqn, p1, 0); w.AdminMap(disk(0).WWID) }, volume.WrongDisk},
+		"lund's": {func(w *world) { w.attach(spec(0, p1)) }, volume.Conflict},
+		"the administrator's": {func(w *world) {
+			w.AdminLogin(iqn, p1, 0)
+			w.AdminMap(disk(0).WWID)
+		}, volume.WrongDisk},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inWorld(t, func(w *world) {

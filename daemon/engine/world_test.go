@@ -156,7 +156,7 @@ func (w *world) start() {
 	}
 	process := w.Process()
 	process.Alive = alive
-	w.lund = engine.New(recorded{process, w}.drivers(), store{w, alive}, w.settings, slog.New(slog.NewTextHandler(w, nil)), tally{w})
+	w.lund = engine.New(recorded{process, w}.drivers(), store{w, alive}, w.settings, slog.New(slog.NewTextHandler(w, nil)), countingMetrics{w})
 	if err := w.lund.Start(context.Background(), w.declared, func(string) {}); err != nil {
 		w.t.Fatalf("start: %v", err)
 	}
@@ -180,9 +180,16 @@ func (w *world) kill() {
 	time.Sleep(time.Millisecond)
 }
 
-func (w *world) restart() { w.kill(); w.start() }
+func (w *world) restart() {
+	w.kill()
+	w.start()
+}
 
-func (w *world) powerCut() { w.kill(); w.Reboot(); w.start() }
+func (w *world) powerCut() {
+	w.kill()
+	w.Reboot()
+	w.start()
+}
 
 // restartUnableToRead restarts lund, which finds one record unreadable.
 func (w *world) restartUnableToRead(record records.Unreadable) {
@@ -197,7 +204,7 @@ func (w *world) configure(change func(*volume.Settings)) {
 	w.lund.Configure(w.settings)
 }
 
-// recorded checks the first promise at each login: the record already has that route.
+// recorded checks the first promise at each login: the record already has that path.
 type recorded struct {
 	*hosttest.Process
 	w *world
@@ -285,7 +292,10 @@ func (s store) Save(rec records.Record) error {
 }
 
 func (s store) Delete(name string) error {
-	return s.change("Delete", func() error { delete(s.w.records, name); return nil })
+	return s.change("Delete", func() error {
+		delete(s.w.records, name)
+		return nil
+	})
 }
 
 func (s store) Forget(file string) error {

@@ -95,7 +95,8 @@ func Challenge(ctx context.Context, p Path, terms Terms) (*Claim, error) {
 	if err != nil {
 		return nil, err
 	}
-	if c.Holder, err = p.Holder(ctx); err != nil {
+	c.Holder, err = p.Holder(ctx)
+	if err != nil {
 		return nil, err
 	}
 	if err := terms.check(c.Holder, p.Self); err != nil {
@@ -186,7 +187,8 @@ func (p Path) checkSupport(ctx context.Context) error {
 	unsupported := func(why string) error {
 		return volume.Errorf(volume.Unsupported, "the target cannot fence: %s", why)
 	}
-	switch can, err := p.Host.Capabilities(ctx, p.Disk); {
+	can, err := p.Host.Capabilities(ctx, p.Disk)
+	switch {
 	case volume.KindOf(err) == volume.Unsupported:
 		return unsupported("it has no SCSI-3 persistent reservations, or does not report what they can do")
 	case err != nil:
@@ -198,7 +200,7 @@ func (p Path) checkSupport(ctx context.Context) error {
 	}
 	// No path has this key, so the answer is a conflict wherever the command is known.
 	unknown := randomKey()
-	err := p.try(ctx, host.PreemptAndAbort, unknown, unknown)
+	err = p.try(ctx, host.PreemptAndAbort, unknown, unknown)
 	if volume.KindOf(err) == volume.Unsupported {
 		return unsupported("it cannot abort an evicted host's writes (no PREEMPT AND ABORT)")
 	}
@@ -220,7 +222,7 @@ func (c *Claim) outlast(ctx context.Context) error {
 		case err != nil:
 			last = time.Time{}
 		case !slices.Contains(keys, c.Key) || !slices.Contains(keys, Key(c.Holder.Key)):
-			return c.rebuffed(ctx)
+			return c.explainLoss(ctx)
 		case now.Sub(last) > longestGap:
 			since, last, answered = now, now, now
 		case asked.Sub(since) >= Window:
@@ -234,8 +236,10 @@ func (c *Claim) outlast(ctx context.Context) error {
 	}
 }
 
-func (c *Claim) rebuffed(ctx context.Context) error {
-	switch holder, err := c.path.Holder(ctx); {
+// explainLoss reads the reservation to tell why a key has gone from the LUN.
+func (c *Claim) explainLoss(ctx context.Context) error {
+	holder, err := c.path.Holder(ctx)
+	switch {
 	case err != nil:
 		return err
 	case holder.LundKey() == c.Key:
@@ -287,7 +291,7 @@ func (c *Claim) seize(ctx context.Context) error {
 		if lost, ok := errors.AsType[*LostError](failed); ok && lost.Holder != c.Holder {
 			return p.changed(lost.Holder)
 		} else if ok && err == nil {
-			return c.rebuffed(ctx)
+			return c.explainLoss(ctx)
 		} else if failed != nil || err != nil {
 			return cmp.Or(err, failed)
 		}

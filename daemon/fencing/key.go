@@ -1,6 +1,7 @@
 // Package fencing gives a LUN one writer, by SCSI-3 persistent reservations. docs/fencing.md has
 // the protocol. Its safety rests on the order of commands and on two rules for the caller, and on
-// no timer: register only while the volume's gate is shut, and run one sequence on a path at a time.
+// no timer: register only while the volume's write barrier is suspended, and run one
+// sequence on a path at a time.
 package fencing
 
 import (

@@ -82,7 +82,8 @@ func (t *trial) run(ctx context.Context) ([]volume.Finding, error) {
 		} else if err := check.run(ctx); errors.Is(err, errUntestable) {
 			f.Verdict, f.Detail = volume.CheckSkipped, err.Error()
 		} else if err != nil {
-			f.Verdict, f.Detail, reserved = volume.CheckFailed, err.Error(), check.name != "reserve"
+			f.Verdict, f.Detail = volume.CheckFailed, err.Error()
+			reserved = check.name != "reserve"
 		}
 		findings = append(findings, f)
 	}
@@ -133,7 +134,8 @@ func (t *trial) reserve(ctx context.Context) error {
 
 // writes returns an error unless the path can write exactly if it should.
 func (p Path) writes(ctx context.Context, should bool) error {
-	switch err := p.Host.Rewrite(ctx, p.Disk); {
+	err := p.Host.Rewrite(ctx, p.Disk)
+	switch {
 	case err == nil && !should:
 		return errWroteUnregistered
 	case err != nil && (should || !errors.Is(err, host.ErrConflict)):

@@ -50,7 +50,7 @@ func sameJSON[T any](a, b T) bool {
 	return errX == nil && errY == nil && bytes.Equal(x, y)
 }
 
-// mayWait reports whether a record can do without the state directory for now. A visit's never outlasts its process.
+// mayWait reports whether a record can do without the state directory for now. A probe's never outlasts its process.
 func mayWait(old *Record, next Record) bool {
 	return next.Probe || old != nil && !needsDisk(*old, next)
 }

@@ -62,7 +62,7 @@ type Record struct {
 
 	// Probe marks a record that only reaches a LUN, for one call. It does not outlast its process.
 	Probe bool `json:"visit,omitempty"`
-	// SecondInitiator is a name under which a visit logs in to each portal as well.
+	// SecondInitiator is a name under which a probe logs in to each portal as well.
 	SecondInitiator string `json:"second_initiator,omitempty"`
 
 	Presence Presence `json:"presence,omitzero"`
@@ -109,7 +109,7 @@ func (r *Record) TakeBack() {
 
 // Presence is what a volume may have on the host. A reboot empties it.
 type Presence struct {
-	// Paths holds every route that may have a session or a disk, wanted or no longer.
+	// Paths holds every path that may have a session or a disk, wanted or no longer.
 	Paths []Path `json:"routes,omitempty"`
 	// IdentityConfirmed is set once the disk's identity is known and the two fields below are filled.
 	// Until then lund has made no map.
@@ -137,14 +137,14 @@ type Path struct {
 	Iface     string         `json:"label"` // the iface name of lund's own session
 	// Initiator, if set, takes the place of the volume's initiator name.
 	Initiator string `json:"initiator,omitempty"`
-	// ExtraSession tells apart the routes that differ in nothing else. It is 0 for the first.
+	// ExtraSession tells apart the paths that differ in nothing else. It is 0 for the first.
 	ExtraSession int `json:"extra_session,omitempty"`
 
 	// Found marks a disk that was there before lund came.
 	Found bool `json:"found,omitempty"`
 	// Adopted is the number of a foreign session that has been given to lund, with its disk.
 	Adopted int `json:"adopted,omitempty"`
-	// Incoming marks a new route that must work before any old one is drained.
+	// Incoming marks a new path that must work before any old one is drained.
 	Incoming bool `json:"incoming,omitempty"`
 
 	// RegisteredOn is the number of the session that has the key. The target knows a path by that
@@ -154,10 +154,10 @@ type Path struct {
 	Registering bool `json:"registering,omitempty"`
 }
 
-// HasKeyOn reports whether the target has confirmed the route's reservation key for this session.
+// HasKeyOn reports whether the target has confirmed the path's reservation key for this session.
 func (r Path) HasKeyOn(session int) bool { return r.RegisteredOn == session && !r.Registering }
 
-// Clone returns a copy whose routes and lists can be changed freely.
+// Clone returns a copy whose paths and lists can be changed freely.
 func (r Record) Clone() Record {
 	r.Spec.Labels = maps.Clone(r.Spec.Labels)
 	r.Mounts = slices.Clone(r.Mounts)
@@ -176,8 +176,8 @@ func (r Record) check() error {
 			return err
 		}
 	}
-	for _, route := range r.Presence.Paths {
-		if err := volume.CheckISCSIName("target name", route.Target); err != nil {
+	for _, path := range r.Presence.Paths {
+		if err := volume.CheckISCSIName("target name", path.Target); err != nil {
 			return err
 		}
 	}

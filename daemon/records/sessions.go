@@ -41,10 +41,10 @@ func (r *Record) EditPath(path Path, edit func(*Path)) {
 // Isolated reports whether the record has sessions of its own, and a map that is hidden from udev.
 func (r Record) Isolated() bool { return r.Spec.Exclusive || r.Probe }
 
-// SessionAmong finds the session that the route runs on: an adopted one, lund's own, or else one to borrow.
+// SessionAmong finds the session that the path runs on: an adopted one, lund's own, or else one to borrow.
 // An exclusive volume borrows none, since one that scans by itself would bring in paths with no key.
 // Nor does an extra session, which would get the same one as the first.
-// The sessions must be those of the route's target.
+// The sessions must be those of the path's target.
 func (r Path) SessionAmong(sessions []host.Session, rec Record) *host.Session {
 	if !r.Address.IsValid() {
 		return nil
@@ -61,7 +61,7 @@ func (r Path) SessionAmong(sessions []host.Session, rec Record) *host.Session {
 	return nil
 }
 
-// MayBorrow reports whether a session is a foreign one that would do for the route.
+// MayBorrow reports whether a session is a foreign one that would do for the path.
 func (r Path) MayBorrow(s host.Session, spec volume.Spec) bool {
 	initiator := spec.InitiatorName
 	samePortal := s.Portal == r.Portal || r.Address.IsValid() && s.Portal.Address() == r.Address

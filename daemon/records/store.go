@@ -92,7 +92,7 @@ func (s *Store) claim() error {
 	return nil
 }
 
-// prepare makes the directory ready for records. Their session labels are made from the key, so that goes to disk first.
+// prepare makes the directory ready for records. Their iface names are made from the key, so that goes to disk first.
 func (s *Store) prepare() error {
 	s.prepareMu.Lock()
 	defer s.prepareMu.Unlock()

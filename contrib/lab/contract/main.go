@@ -12,23 +12,23 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/lund-storage/lund/daemon/host/hosttest"
+	"github.com/lund-storage/lund/daemon/host/hosttest/contract"
 	"github.com/lund-storage/lund/daemon/linux"
 )
 
 func main() {
-	var stage hosttest.Stage
+	var stage contract.Stage
 	must(json.NewDecoder(os.Stdin).Decode(&stage))
 	done := make(chan os.Signal, 1)
 	signal.Notify(done, syscall.SIGUSR1)
-	stage.Do = func(act hosttest.Act) {
+	stage.Do = func(act contract.Act) {
 		fmt.Println(act)
 		<-done
 	}
 	stage.Open = open
 	machine, err := linux.New(slog.Default())
 	must(err)
-	hosttest.Contract(machine.Drivers(), stage, must)
+	contract.Run(machine.Drivers(), stage, must)
 }
 
 // open leaves the device to a child, because the drivers do not count their own process as a user.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/lund-storage/lund/contrib/lab"
 	"github.com/lund-storage/lund/daemon/host/hosttest"
+	"github.com/lund-storage/lund/daemon/host/hosttest/contract"
 	spec "github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -29,7 +30,7 @@ func TestRealHostKeepsTheContract(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	stage, err := json.Marshal(hosttest.Stage{
+	stage, err := json.Marshal(contract.Stage{
 		Target: target.IQN, Portals: [2]spec.Portal(portals), Closed: spec.Portal{Host: portals[0].Host, Port: 1},
 		CHAP: spec.CHAP{User: chap.User, Secret: spec.Secret(chap.Secret)},
 		LUN:  hosttest.LUN{WWID: disk.WWID, Size: lab.DefaultSize},
@@ -38,37 +39,37 @@ func TestRealHostKeepsTheContract(t *testing.T) {
 		t.Fatal(err)
 	}
 	size := disk.Size
-	acts := map[hosttest.Act]func(){
-		hosttest.Cut: func() {
+	acts := map[contract.Act]func(){
+		contract.Cut: func() {
 			u.Link(1).Down()
 			u.Link(2).Down()
 		},
-		hosttest.Heal: func() {
+		contract.Heal: func() {
 			u.Link(1).Up()
 			u.Link(2).Up()
 		},
-		hosttest.Grow: func() {
+		contract.Grow: func() {
 			size *= 2
 			disk.Resize(size)
 		},
-		hosttest.Unmap:   func() { target.Unmap(0) },
-		hosttest.Replace: func() { target.Map(0, s.NewDisk(lab.DiskSpec{})) },
-		hosttest.Restore: func() { target.Map(0, disk) },
+		contract.Unmap:   func() { target.Unmap(0) },
+		contract.Replace: func() { target.Map(0, s.NewDisk(lab.DiskSpec{})) },
+		contract.Restore: func() { target.Map(0, disk) },
 	}
 
-	contract := u.StartCommand(lab.Command{Args: []string{"contract"}, Stdin: string(stage)})
+	command := u.StartCommand(lab.Command{Args: []string{"contract"}, Stdin: string(stage)})
 	for done := 0; ; done++ {
 		var r lab.Result
 		s.Until("the contract's next act, or its end", func() bool {
-			r = contract.Peek()
+			r = command.Peek()
 			return r.Exited || strings.Count(r.Stdout, "\n") > done
 		})
 		if r.Exited {
 			succeeded(t, r)
 			break
 		}
-		acts[hosttest.Act(strings.Fields(r.Stdout)[done])]()
-		contract.Signal(syscall.SIGUSR1)
+		acts[contract.Act(strings.Fields(r.Stdout)[done])]()
+		command.Signal(syscall.SIGUSR1)
 	}
 	u.CheckClean(target)
 }

@@ -1,17 +1,85 @@
 package hosttest
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"slices"
-	"time"
 
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
-// Users implements driver.Machine.
+// deviceState is who has the block devices open.
+type deviceState struct {
+	users map[string]string // by device
+	kept  map[string]int    // by device, the calls of HoldOpen that are in force
+
+	lostWrites bool
+}
+
+func (s *deviceState) reset() {
+	s.users = map[string]string{}
+	s.kept = map[string]int{}
+}
+
+// Use has someone open a device, or close it if user is "".
+func (f *Fake) Use(device, user string) {
+	f.do(func() {
+		if user != "" {
+			f.devices.users[device] = user
+			return
+		}
+		delete(f.devices.users, device)
+		f.finishDeferredRemoval(device)
+	})
+}
+
+func (f *Fake) finishDeferredRemoval(device string) {
+	if b := f.barrierOf(device); b != nil && b.deferred && !f.isOpen(device) {
+		f.dropBarrier(b)
+	}
+	if m := f.mapOf(device); m != nil && m.Failed && !f.isOpen(device) {
+		f.dropMap(m.WWID)
+	}
+}
+
+// userOf names something that holds a device open, or "".
+func (f *Fake) userOf(device string) string { return f.holder(device, true) }
+
+func (f *Fake) isOpen(device string) bool {
+	return f.userOf(device) != "" || f.devices.kept[device] > 0
+}
+
+// holder with opens unset also counts a bind of the device itself.
+func (f *Fake) holder(device string, opens bool) string {
+	for directory, there := range f.filesystems.mounts {
+		if device != "" && slices.ContainsFunc(there, func(m host.Mounted) bool { return m.Device == device && (m.FS != "" || !opens) }) {
+			return "mounted on " + directory
+		}
+	}
+	if m := f.mapOf(device); opens && m != nil && f.top(m) != device {
+		return "its write barrier"
+	}
+	return f.devices.users[device]
+}
+
+// behindDevice returns the disk that I/O to a device reaches, and the device as the kernel has it.
+func (f *Fake) behindDevice(device string) (lun LUN, readOnly bool, err error) {
+	if b := f.barrierOf(device); b != nil && !b.Failed {
+		lun, _, err := f.behindDevice(f.maps.byWWID[b.wwid].Device)
+		return LUN{WWID: lun.WWID, Size: b.Size}, b.ReadOnly, err
+	}
+	for _, d := range f.disks.byName {
+		m := f.maps.byWWID[d.MapWWID]
+		if _, lun, err := f.ask(d.Disk); err == nil && d.Name == device {
+			return lun, d.ReadOnly, nil
+		} else if err == nil && m != nil && m.Device == device && m.Paths[d.Name].Active {
+			return LUN{WWID: lun.WWID, Size: m.Size}, m.ReadOnly, nil
+		}
+	}
+	return LUN{}, false, volume.Errorf(volume.Failed, "input/output error")
+}
+
+// Users implements driver.Devices.
 func (p *Process) Users(ctx context.Context, devices []string) (users []string, _ error) {
 	if err := sleep(ctx, commandTime); err != nil {
 		return nil, err
@@ -19,8 +87,8 @@ func (p *Process) Users(ctx context.Context, devices []string) (users []string, 
 	p.look(func(f *Fake) {
 		for _, device := range devices {
 			users = append(users, f.holder(device, false))
-			if d := f.disks[device]; d != nil && d.MapWWID != "" {
-				device = f.maps[d.MapWWID].Device
+			if d := f.disks.byName[device]; d != nil && d.MapWWID != "" {
+				device = f.maps.byWWID[d.MapWWID].Device
 			}
 			if m := f.mapOf(device); m != nil {
 				users = append(users, f.holder(m.Device, false), f.holder(f.top(m), false))
@@ -31,23 +99,23 @@ func (p *Process) Users(ctx context.Context, devices []string) (users []string, 
 }
 
 // LoseWrites has the next flush report a write that failed before it.
-func (f *Fake) LoseWrites() { f.do(func() { f.lostWrites = true }) }
+func (f *Fake) LoseWrites() { f.do(func() { f.devices.lostWrites = true }) }
 
-// Flush implements driver.Machine. It waits for as long as the map holds I/O.
+// Flush implements driver.Devices. It waits for as long as the map holds I/O.
 func (p *Process) Flush(ctx context.Context, device string) error {
 	for {
 		var held bool
 		err := p.change(ctx, "Flush", func(f *Fake) error {
 			_, _, err := f.behindDevice(device)
-			m, g := f.mapOf(device), f.gateOf(device)
-			if g != nil && !g.Failed {
-				m = f.maps[g.wwid]
+			m, b := f.mapOf(device), f.barrierOf(device)
+			if b != nil && !b.Failed {
+				m = f.maps.byWWID[b.wwid]
 			}
-			if err == nil && f.lostWrites {
-				f.lostWrites = false
+			if err == nil && f.devices.lostWrites {
+				f.devices.lostWrites = false
 				return host.ErrEarlierWritesLost
 			}
-			held = err != nil && m != nil && m.Queueing || g != nil && (g.Suspended || len(g.below) > 0)
+			held = (err != nil && m != nil && m.Queueing) || (b != nil && (b.Suspended || len(b.below) > 0))
 			return err
 		})
 		if !held {
@@ -59,10 +127,10 @@ func (p *Process) Flush(ctx context.Context, device string) error {
 	}
 }
 
-// Unmount implements driver.Machine.
+// Unmount implements driver.Devices.
 func (p *Process) Unmount(ctx context.Context, device string) error {
 	return p.change(ctx, "Unmount", func(f *Fake) error {
-		for directory, there := range f.mounts {
+		for directory, there := range f.filesystems.mounts {
 			if there[len(there)-1].Device == device {
 				f.dropMount(directory)
 			}
@@ -71,108 +139,16 @@ func (p *Process) Unmount(ctx context.Context, device string) error {
 	})
 }
 
-// SetReadOnly implements driver.Machine.
+// SetReadOnly implements driver.Devices.
 func (p *Process) SetReadOnly(device string, on bool) error {
 	return p.changeNow("SetReadOnly", func(f *Fake) error {
 		if m := f.mapOf(device); m != nil {
 			m.ReadOnly = on
-		} else if g := f.gateOf(device); g != nil {
-			g.ReadOnly = on
-		} else if d := f.disks[device]; d != nil {
+		} else if b := f.barrierOf(device); b != nil {
+			b.ReadOnly = on
+		} else if d := f.disks.byName[device]; d != nil {
 			d.ReadOnly = on
 		}
 		return nil
 	})
-}
-
-// TriggerUdev implements driver.Machine. The fake's udev misses nothing.
-func (p *Process) TriggerUdev(device string) error {
-	return p.changeNow("TriggerUdev", func(f *Fake) error {
-		if f.removalsLost {
-			delete(f.unheard, device) // an idle udev now makes the entry that of the device which has the number
-		}
-		return nil
-	})
-}
-
-// LinkPath implements driver.Machine.
-func (*Process) LinkPath(name string) string { return "/dev/lund/" + volume.FileName(name) }
-
-// Linked implements driver.Machine.
-func (p *Process) Linked(name string) (device string) {
-	p.look(func(f *Fake) {
-		l, ok := f.links[name]
-		if m := f.maps[l.wwid]; ok && l.top == host.MultipathMap && m != nil && m.linked && f.veils[l.wwid] == "" {
-			device = m.Device
-		}
-		if g := f.gates[l.wwid]; ok && l.top == host.WriteBarrier && g != nil && g.linked {
-			device = g.Device
-		}
-		for _, d := range f.disksOf[l.wwid] {
-			if ok && l.top == host.PlainDisk && d.Settled {
-				device = max(device, d.Name)
-			}
-		}
-	})
-	return device
-}
-
-// Link implements driver.Machine.
-func (p *Process) Link(name, wwid string, top host.DeviceKind) error {
-	return p.changeNow("Link", func(f *Fake) error {
-		f.links[name] = link{wwid, top}
-		return nil
-	})
-}
-
-// Unlink implements driver.Machine.
-func (p *Process) Unlink(name string) error {
-	return p.changeNow("Unlink", func(f *Fake) error {
-		delete(f.links, name)
-		return nil
-	})
-}
-
-// UdevEntry implements driver.Machine.
-func (p *Process) UdevEntry(device string) (entry host.UdevEntry) {
-	p.look(func(f *Fake) {
-		if m := cmp.Or(f.unheard[device], f.mapOf(device)); m != nil {
-			entry = host.UdevEntry{Number: device, Since: fmt.Sprint(m.Instance)}
-		}
-	})
-	return entry
-}
-
-// UdevLags implements driver.Machine. The fake's udev holds up only the maps of the same WWID.
-func (p *Process) UdevLags(device string) (lags bool) {
-	p.look(func(f *Fake) {
-		old, now := f.unheard[device], f.mapOf(device)
-		lags = old != nil && now != nil && old.WWID == now.WWID
-	})
-	return lags
-}
-
-// HoldRemovals keeps udev busy, and from hearing of any later removal of a map. It hears of the earlier ones.
-func (f *Fake) HoldRemovals(held bool) {
-	f.do(func() {
-		if f.unheard = nil; held {
-			f.unheard = map[string]*mpMap{}
-		}
-	})
-}
-
-// LoseRemovals makes udev idle without its ever hearing of the removals that are held.
-func (f *Fake) LoseRemovals() { f.do(func() { f.removalsLost = true }) }
-
-// AwaitRemoval implements driver.Machine.
-func (p *Process) AwaitRemoval(ctx context.Context, wwid string, entry host.UdevEntry, limit time.Duration) bool {
-	var held bool
-	p.look(func(f *Fake) {
-		heard := entry != host.UdevEntry{} && f.unheard[entry.Number] == nil && f.maps[wwid] == nil
-		held = f.unheard != nil && !f.removalsLost && !heard
-	})
-	if held {
-		_ = sleep(ctx, limit)
-	}
-	return !held
 }

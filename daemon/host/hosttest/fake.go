@@ -1,5 +1,5 @@
-// Package hosttest is for tests only. It has a fake machine with its storage array, and the
-// contract that holds the fake and the real machine to the same behaviour.
+// Package hosttest is for tests only. It has a fake machine with its storage array. Package
+// contract holds the fake and the real machine to the same behaviour.
 //
 // The fake takes time, as the real stack does, so run it under testing/synctest.
 package hosttest
@@ -8,142 +8,100 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"net/netip"
 	"reflect"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/driver"
+	"github.com/lund-storage/lund/daemon/host/hosttest/array"
+	"github.com/lund-storage/lund/daemon/host/hosttest/reservation"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
 // How long things take. Only their order matters: udev is slower than lund, and multipathd's
-// checker is slower than the poll that notices a lost session.
+// checker is slower than the poll that detects a lost session.
 const (
 	commandTime = 10 * time.Millisecond
 	loginTime   = 200 * time.Millisecond
 	scanTime    = 40 * time.Millisecond
 	udevTime    = 500 * time.Millisecond
-	udevWait    = time.Minute // for a withheld disk
+	udevWait    = time.Minute // for a disk that is held from udev
 	probeTime   = 3 * time.Second
 	checkerTime = 50 * time.Millisecond
 
 	reconfigureTime = 300 * time.Millisecond
 )
 
-// Fake is a machine and an array. Its own methods are the test's hands; lund gets a Process.
+// Fake is a machine and an array. A test calls its methods; lund gets a Process.
+//
+// Each part keeps its state in a struct, in the file that implements its driver. The part's reset
+// forgets what a reboot would, and Reboot calls it.
 type Fake struct {
-	mu *sync.Mutex // one for all the machines on an array
-	*shared
-	machine int
+	cluster *cluster
 
-	// The array and the network.
-	targets  map[string]*target
-	portals  map[netip.AddrPort]PortalState
-	names    map[string][]netip.Addr
-	contents map[string]host.Content // by WWID
-	marks    *mountMarks
+	machine      machineState
+	array        *array.Array
+	sessions     sessionState
+	disks        diskState
+	maps         mapState
+	reservations reservationState
+	barriers     barrierState
+	devices      deviceState
+	udev         udevState
+	filesystems  filesystemState
+	mountPoints  mountPointState
 
-	// The machine.
-	nodes        []host.NodeRecord
-	nrSessions   int
-	givenUp      bool // the administrator no longer minds a logout
-	boot         int
-	serial       int
-	sessions     map[int]*session
-	logins       map[host.Login]chan error // under way in iscsid
-	disks        map[string]*disk
-	disksAt      map[diskPlace]*disk
-	disksOf      map[string][]*disk // by WWID
-	maps         map[string]*mpMap
-	gates        map[string]*gate  // by WWID
-	veils        map[string]string // by WWID
-	lastKeys     map[string]uint64 // by WWID
-	isids        int
-	written      Writes
-	links        map[string]link
-	rideOuts     map[string]volume.RideOut
-	users        map[string]string         // by device
-	mounts       map[string][]host.Mounted // by directory
-	occupied     map[string]bool           // by directory
-	kept         map[string]int            // by device
-	deadFS       map[string]bool           // by device
-	failFormat   func()
-	noMultipathd bool
-	lostWrites   bool
-	noIscsid     bool
-	lags         map[string]time.Duration // by change
-	greedy       bool                     // multipathd makes a map of every disk
-	unheard      map[string]*mpMap        // by device, the removed maps that udev still knows; nil while it keeps up
-	removalsLost bool
-	shuttingDown bool
-	calm         bool
-	mountPointState
-
-	rideOutOverride *volume.RideOut
-
+	instance int // the last number that was given to a session, disk, map, mount or write
+	calm     bool
+	lags     map[string]time.Duration // by change
 	watchers map[*Process]func(host.Event)
-	counts   map[string]int
+	counts   map[string]int // by change
 	harm     []string
 }
 
-type session struct {
-	host.Session
-	chap volume.CHAP
-	isid int
-	tape bool
-
-	unbound bool
-}
-
-type disk struct {
-	host.Disk
-	held     bool
-	claimed  bool
-	checking bool // multipathd is about to look at it
-}
-
-type mpMap struct {
-	host.Map
-	linked bool // udev has made its link
-}
-
-type link struct {
-	wwid string
-	top  host.DeviceKind
+// cluster is what the machines on one array have in common. Its lock covers all their state.
+type cluster struct {
+	mu           sync.Mutex
+	machines     int
+	reservations *reservation.Table
+	marks        *array.Marks
 }
 
 // New returns an empty machine with multipathd running, and an array with no targets.
-func New() *Fake { return newMachine(new(sync.Mutex), &shared{reserved: map[string]*reserved{}}) }
+func New() *Fake {
+	return newMachine(&cluster{reservations: reservation.NewTable(), marks: array.NewMarks()})
+}
 
 // Neighbour returns another machine, on networks of its own. The disks that have the same WWID
 // on both have the same reservations and mount marks.
-func (f *Fake) Neighbour() *Fake {
-	neighbour := newMachine(f.mu, f.shared)
-	neighbour.marks = f.marks
-	return neighbour
-}
+func (f *Fake) Neighbour() *Fake { return newMachine(f.cluster) }
 
-func newMachine(mu *sync.Mutex, array *shared) *Fake {
+func newMachine(c *cluster) *Fake {
 	f := &Fake{
-		mu: mu, shared: array,
-		targets: map[string]*target{}, portals: map[netip.AddrPort]PortalState{}, names: map[string][]netip.Addr{},
-		rideOuts: map[string]volume.RideOut{}, watchers: map[*Process]func(host.Event){}, counts: map[string]int{},
-		contents: map[string]host.Content{}, marks: newMountMarks(),
+		cluster:      c,
+		array:        array.New(),
+		maps:         mapState{rideOuts: map[string]volume.RideOut{}},
+		reservations: reservationState{table: c.reservations},
+		filesystems:  filesystemState{contents: array.Contents{}, marks: c.marks},
+		mountPoints:  mountPointState{immutable: map[string]bool{}, units: map[string]VolumeUnit{}},
+		watchers:     map[*Process]func(host.Event){},
+		counts:       map[string]int{},
 	}
-	f.do(func() { f.machines++; f.machine = f.machines })
+	f.do(func() {
+		c.machines++
+		f.machine = machineState{number: c.machines, id: c.machines}
+	})
 	f.Reboot()
 	return f
 }
 
 // do runs change under the lock, and then lets iscsid and the kernel react to it.
 func (f *Fake) do(change func()) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
+	f.cluster.mu.Lock()
+	defer f.cluster.mu.Unlock()
 	change()
 	if f.calm {
 		return
@@ -154,10 +112,10 @@ func (f *Fake) do(change func()) {
 
 // later is do, after a while and within the same boot.
 func (f *Fake) later(d time.Duration, change func()) {
-	boot := f.boot
+	boot := f.machine.boot
 	time.AfterFunc(d, func() {
 		f.do(func() {
-			if boot == f.boot {
+			if boot == f.machine.boot {
 				change()
 			}
 		})
@@ -177,27 +135,23 @@ func (f *Fake) harmed(format string, args ...any) {
 // Reboot forgets all that a real machine would.
 func (f *Fake) Reboot() {
 	f.do(func() {
-		f.boot++
-		f.sessions, f.logins, f.disks = map[int]*session{}, map[host.Login]chan error{}, map[string]*disk{}
-		f.maps, f.links, f.users = map[string]*mpMap{}, map[string]link{}, map[string]string{}
-		f.kept, f.disksAt, f.disksOf = map[string]int{}, map[diskPlace]*disk{}, map[string][]*disk{}
-		f.mounts, f.occupied, f.deadFS = map[string][]host.Mounted{}, map[string]bool{}, map[string]bool{}
-		f.gates, f.veils, f.lastKeys = map[string]*gate{}, map[string]string{}, map[string]uint64{}
-		f.shuttingDown, f.isids = false, 0
+		f.machine.reset()
+		f.array.Reset()
+		f.sessions.reset()
+		f.disks.reset()
+		f.maps.reset()
+		f.reservations.reset()
+		f.barriers.reset()
+		f.devices.reset()
+		f.udev.reset()
+		f.filesystems.reset()
+		f.mountPoints.reset()
 	})
 }
 
 // Calm promises that no fault will come. Nothing then watches for one and no name is reused,
 // so that an attach costs the fake the same however many disks it has.
 func (f *Fake) Calm() { f.do(func() { f.calm = true }) }
-
-// BeginShutdown makes the machine say that it is going down.
-func (f *Fake) BeginShutdown() { f.do(func() { f.shuttingDown = true }) }
-
-// SetMultipathd starts or stops multipathd. Greedy, it makes a map of every disk by itself.
-func (f *Fake) SetMultipathd(running, greedy bool) {
-	f.do(func() { f.noMultipathd, f.greedy = !running, greedy })
-}
 
 // Lag makes one kind of change take longer.
 func (f *Fake) Lag(change string, by time.Duration) {
@@ -207,27 +161,6 @@ func (f *Fake) Lag(change string, by time.Duration) {
 
 // Emit sends an event to lund.
 func (f *Fake) Emit(event host.Event) { f.do(func() { f.emit(event) }) }
-
-// Use has someone open a device, or close it if user is "".
-func (f *Fake) Use(device, user string) {
-	f.do(func() {
-		if user != "" {
-			f.users[device] = user
-			return
-		}
-		delete(f.users, device)
-		f.reapDeadMap(device)
-	})
-}
-
-func (f *Fake) reapDeadMap(device string) {
-	if g := f.gateOf(device); g != nil && g.doomed && !f.isOpen(device) {
-		f.dropGate(g)
-	}
-	if m := f.mapOf(device); m != nil && m.Failed && !f.isOpen(device) {
-		f.dropMap(m.WWID)
-	}
-}
 
 // Harm lists what lund did that it has promised never to do.
 func (f *Fake) Harm() (harm []string) {
@@ -254,31 +187,31 @@ func mustBeKnown(change string) {
 // Contents lists everything on the machine, for comparing with an earlier list.
 func (f *Fake) Contents() (things []string) {
 	f.do(func() {
-		for _, s := range f.sessions {
+		for _, s := range f.sessions.byID {
 			things = append(things, fmt.Sprintf("session %d to %s at %s", s.ID, s.Target, s.Portal))
 		}
-		for _, d := range f.disks {
+		for _, d := range f.disks.byName {
 			things = append(things, fmt.Sprintf("disk %s of %s, read-only %t", d.Name, d.WWID, d.ReadOnly))
 		}
-		for _, m := range f.maps {
+		for _, m := range f.maps.byWWID {
 			things = append(things, fmt.Sprintf("map %s of %v, read-only %t", m.WWID, slices.Sorted(maps.Keys(m.Paths)), m.ReadOnly))
 		}
-		for directory, there := range f.mounts {
+		for directory, there := range f.filesystems.mounts {
 			things = append(things, fmt.Sprintf("%d mounts on %s", len(there), directory))
 		}
-		for _, record := range f.nodes {
+		for _, record := range f.sessions.nodes {
 			things = append(things, "node record "+record.Path)
 		}
-		for wwid := range f.gates {
-			things = append(things, "gate "+wwid)
+		for wwid := range f.barriers.byWWID {
+			things = append(things, "write barrier "+wwid)
 		}
-		for wwid := range f.veils {
-			things = append(things, "veil "+wwid)
+		for wwid := range f.barriers.hiddenMaps {
+			things = append(things, "hidden map "+wwid)
 		}
-		for name := range f.links {
+		for name := range f.udev.links {
 			things = append(things, "link "+name)
 		}
-		for wwid := range f.rideOuts {
+		for wwid := range f.maps.rideOuts {
 			things = append(things, "ride-out "+wwid)
 		}
 	})
@@ -339,38 +272,7 @@ func (p *Process) changeNow(name string, do func(f *Fake) error) (err error) {
 }
 
 func (p *Process) look(do func(f *Fake)) {
-	p.f.mu.Lock()
-	defer p.f.mu.Unlock()
+	p.f.cluster.mu.Lock()
+	defer p.f.cluster.mu.Unlock()
 	do(p.f)
-}
-
-// HostID implements driver.Machine.
-func (p *Process) HostID() string { return fmt.Sprintf("%04x%028x", p.f.machine, 0) }
-
-// BootID implements driver.Machine.
-func (p *Process) BootID() (id string) {
-	p.look(func(f *Fake) { id = strconv.Itoa(f.boot) })
-	return id
-}
-
-// ShuttingDown implements driver.Machine.
-func (p *Process) ShuttingDown(context.Context) (yes bool) {
-	p.look(func(f *Fake) { yes = f.shuttingDown })
-	return yes
-}
-
-// Watch implements driver.Machine.
-func (p *Process) Watch(ctx context.Context, notify func(host.Event)) {
-	// Events are handed over outside the lock, as by a socket.
-	queue := make(chan host.Event, 1<<12)
-	p.look(func(f *Fake) { f.watchers[p] = func(event host.Event) { queue <- event } })
-	defer p.look(func(f *Fake) { delete(f.watchers, p) })
-	for notify(host.Event{Kind: host.Lost}); ; {
-		select {
-		case event := <-queue:
-			notify(event)
-		case <-ctx.Done():
-			return
-		}
-	}
 }

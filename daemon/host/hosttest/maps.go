@@ -8,12 +8,34 @@ import (
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
+// mapState is multipathd, its configuration and its maps.
+type mapState struct {
+	byWWID map[string]*mpMap
+
+	rideOuts        map[string]volume.RideOut // by WWID
+	rideOutOverride *volume.RideOut
+	noMultipathd    bool
+	greedy          bool // multipathd makes a map of every disk
+}
+
+func (s *mapState) reset() { s.byWWID = map[string]*mpMap{} }
+
+type mpMap struct {
+	host.Map
+	linked bool // udev has made its link
+}
+
+// SetMultipathd starts or stops multipathd. Greedy, it makes a map of every disk by itself.
+func (f *Fake) SetMultipathd(running, greedy bool) {
+	f.do(func() { f.maps.noMultipathd, f.maps.greedy = !running, greedy })
+}
+
 var errNoMultipathd = volume.Errorf(volume.HostNotReady, "multipathd is not running")
 
 // AdminMap makes a map of every disk with a WWID, as "multipath" would.
 func (f *Fake) AdminMap(wwid string) {
 	f.do(func() {
-		for _, d := range f.disks {
+		for _, d := range f.disks.byName {
 			if d.WWID == wwid {
 				f.addPath(d)
 			}
@@ -24,7 +46,7 @@ func (f *Fake) AdminMap(wwid string) {
 // AdminFlush removes an unused map behind lund's back, as "multipath -f" would.
 func (f *Fake) AdminFlush(wwid string) {
 	f.do(func() {
-		if m := f.maps[wwid]; m != nil && !f.isOpen(m.Device) {
+		if m := f.maps.byWWID[wwid]; m != nil && !f.isOpen(m.Device) {
 			f.dropMap(wwid)
 		}
 	})
@@ -34,7 +56,7 @@ func (f *Fake) AdminFlush(wwid string) {
 func (f *Fake) RemakeMap(wwid string) {
 	f.do(func() {
 		f.dropMap(wwid)
-		for _, d := range f.disksOf[wwid] {
+		for _, d := range f.disks.byWWID[wwid] {
 			f.addPath(d)
 		}
 	})
@@ -43,9 +65,9 @@ func (f *Fake) RemakeMap(wwid string) {
 // Astray lists the active paths that lead to another disk than their map's.
 func (f *Fake) Astray() (paths []string) {
 	f.do(func() {
-		for _, m := range f.maps {
+		for _, m := range f.maps.byWWID {
 			for name, path := range m.Paths {
-				if _, lun, err := f.ask(f.disks[name].Disk); err == nil && path.Active && lun.WWID != m.WWID {
+				if _, lun, err := f.ask(f.disks.byName[name].Disk); err == nil && path.Active && lun.WWID != m.WWID {
 					paths = append(paths, name)
 				}
 			}
@@ -57,26 +79,31 @@ func (f *Fake) Astray() (paths []string) {
 func (f *Fake) mapChanged(wwid string) { f.emit(host.Event{Kind: host.MapChanged, WWID: wwid}) }
 
 func (f *Fake) addPath(d *disk) {
-	m := f.maps[d.WWID]
+	m := f.maps.byWWID[d.WWID]
 	if m == nil {
 		m = &mpMap{Map: host.Map{WWID: d.WWID, Name: d.WWID, Size: d.Size, Queueing: true, Paths: map[string]host.MapPath{}}}
-		f.serial++
-		m.Device, m.Instance = f.freeMapperName(), uint64(f.serial) //nolint:gosec // counts up from 0
-		f.maps[d.WWID] = m
+		f.instance++
+		m.Device, m.Instance = f.freeMapperName(), uint64(f.instance) //nolint:gosec // counts up from 0
+		f.maps.byWWID[d.WWID] = m
 		f.applyRideOut(d.WWID)
-		f.later(udevTime, func() { m.linked = true; f.mapChanged(m.WWID) })
+		f.later(udevTime, func() {
+			m.linked = true
+			f.mapChanged(m.WWID)
+		})
 	}
 	if m.Failed {
-		f.harmed("let multipathd see disk %s, with which it would bring dead %s back to life", d.Name, m.Device)
+		f.harmed("let multipathd see disk %s, with which it would bring failed %s back to life", d.Name, m.Device)
 	}
 	if _, in := m.Paths[d.Name]; !in && m.Size == d.Size && !m.Failed && (f.calm || f.userOf(d.Name) == "") {
-		m.Paths[d.Name], d.MapWWID, d.held = host.MapPath{Active: true}, m.WWID, false
+		m.Paths[d.Name] = host.MapPath{Active: true}
+		d.MapWWID = m.WWID
+		d.keptFailed = false
 		f.mapChanged(m.WWID)
 	}
 }
 
 func (f *Fake) mapOf(device string) *mpMap {
-	for _, m := range f.maps {
+	for _, m := range f.maps.byWWID {
 		if m.Device == device {
 			return m
 		}
@@ -86,23 +113,24 @@ func (f *Fake) mapOf(device string) *mpMap {
 
 func (f *Fake) emptyMap(m *mpMap) {
 	for name := range m.Paths {
-		f.disks[name].MapWWID, f.disks[name].held = "", false
+		f.disks.byName[name].MapWWID = ""
+		f.disks.byName[name].keptFailed = false
 	}
 	clear(m.Paths)
 	f.mapChanged(m.WWID)
 }
 
 func (f *Fake) dropMap(wwid string) {
-	f.emptyMap(f.maps[wwid])
-	f.orphan(f.maps[wwid].Device)
-	if m := f.maps[wwid]; f.unheard != nil && f.unheard[m.Device] == nil {
-		f.unheard[m.Device] = m
+	f.emptyMap(f.maps.byWWID[wwid])
+	f.orphan(f.maps.byWWID[wwid].Device)
+	if m := f.maps.byWWID[wwid]; f.udev.unheard != nil && f.udev.unheard[m.Device] == nil {
+		f.udev.unheard[m.Device] = m
 	}
-	delete(f.maps, wwid)
+	delete(f.maps.byWWID, wwid)
 }
 
 func (f *Fake) orphan(device string) {
-	for _, there := range f.mounts {
+	for _, there := range f.filesystems.mounts {
 		for i := range there {
 			if there[i].Device == device {
 				there[i].Device, there[i].Orphan = "", true
@@ -112,12 +140,13 @@ func (f *Fake) orphan(device string) {
 }
 
 func (f *Fake) setActive(d *disk, active bool) {
-	m := f.maps[d.MapWWID]
+	m := f.maps.byWWID[d.MapWWID]
 	if m == nil || m.Paths[d.Name].Active == active {
 		return
 	}
 	path := m.Paths[d.Name]
-	if path.Active = active; !active {
+	path.Active = active
+	if !active {
 		path.Failures++
 	}
 	m.Paths[d.Name] = path
@@ -128,10 +157,10 @@ func (f *Fake) setActive(d *disk, active bool) {
 func (f *Fake) checkPaths() {
 	verdict := func(d *disk) (answers, differs bool) {
 		_, _, err := f.ask(d.Disk)
-		m := f.maps[d.MapWWID]
-		return err == nil, m != nil && !d.held && !f.noMultipathd && f.live(d.Disk) != nil && m.Paths[d.Name].Active != (err == nil)
+		m := f.maps.byWWID[d.MapWWID]
+		return err == nil, m != nil && !d.keptFailed && !f.maps.noMultipathd && f.live(d.Disk) != nil && m.Paths[d.Name].Active != (err == nil)
 	}
-	for _, d := range f.disks {
+	for _, d := range f.disks.byName {
 		if _, differs := verdict(d); differs && !d.checking {
 			d.checking = true
 			f.later(checkerTime, func() {
@@ -144,16 +173,16 @@ func (f *Fake) checkPaths() {
 	}
 }
 
-// MultipathdRunning implements driver.Machine.
+// MultipathdRunning implements driver.Maps.
 func (p *Process) MultipathdRunning(context.Context) (yes bool) {
-	p.look(func(f *Fake) { yes = !f.noMultipathd })
+	p.look(func(f *Fake) { yes = !f.maps.noMultipathd })
 	return yes
 }
 
-// Map implements driver.Machine.
+// Map implements driver.Maps.
 func (p *Process) Map(wwid string) (found *host.Map, _ error) {
 	p.look(func(f *Fake) {
-		if m := f.maps[wwid]; m != nil {
+		if m := f.maps.byWWID[wwid]; m != nil {
 			found = new(m.Map)
 			found.Paths = maps.Clone(m.Paths)
 		}
@@ -164,14 +193,14 @@ func (p *Process) Map(wwid string) (found *host.Map, _ error) {
 // command is a change that needs multipathd.
 func (p *Process) command(ctx context.Context, name string, do func(f *Fake) error) error {
 	return p.change(ctx, name, func(f *Fake) error {
-		if f.noMultipathd {
+		if f.maps.noMultipathd {
 			return errNoMultipathd
 		}
 		return do(f)
 	})
 }
 
-// AddPaths implements driver.Machine.
+// AddPaths implements driver.Maps.
 func (p *Process) AddPaths(ctx context.Context, wwid string, disks []host.Disk) error {
 	return p.command(ctx, "AddPaths", func(f *Fake) error {
 		for _, asked := range disks {
@@ -181,23 +210,23 @@ func (p *Process) AddPaths(ctx context.Context, wwid string, disks []host.Disk) 
 				f.addPath(d)
 			}
 		}
-		f.reload(f.maps[wwid])
+		f.reload(f.maps.byWWID[wwid])
 		return nil
 	})
 }
 
-func (p *Process) hold(ctx context.Context, name string, asked host.Disk, held bool) error {
+func (p *Process) setPathFailed(ctx context.Context, name string, asked host.Disk, failed bool) error {
 	return p.change(ctx, name, func(f *Fake) error {
 		d := f.live(asked)
-		if held && d != nil && f.sessionKeepsIO(d) {
+		if failed && d != nil && f.sessionKeepsIO(d) {
 			f.dropDisk(d)
 			return nil
 		}
-		if d != nil && (!f.noMultipathd || asked.MapWWID != "") {
-			d.held = held
-			f.setActive(d, !held)
+		if d != nil && (!f.maps.noMultipathd || asked.MapWWID != "") {
+			d.keptFailed = failed
+			f.setActive(d, !failed)
 		}
-		if f.noMultipathd && held {
+		if f.maps.noMultipathd && failed {
 			return errNoMultipathd
 		}
 		return nil
@@ -206,11 +235,11 @@ func (p *Process) hold(ctx context.Context, name string, asked host.Disk, held b
 
 // sessionKeepsIO reports whether a path of an open map is down, on a session that also serves a disk outside any map.
 func (f *Fake) sessionKeepsIO(d *disk) bool {
-	m := f.maps[d.MapWWID]
-	if m == nil || !m.Queueing || !f.isOpen(m.Device) || f.sessions[d.Session].Up {
+	m := f.maps.byWWID[d.MapWWID]
+	if m == nil || !m.Queueing || !f.isOpen(m.Device) || f.sessions.byID[d.Session].Up {
 		return false
 	}
-	for _, other := range f.disks {
+	for _, other := range f.disks.byName {
 		if other.Session == d.Session && other.MapWWID == "" && !other.HeldFromUdev {
 			return true
 		}
@@ -218,33 +247,33 @@ func (f *Fake) sessionKeepsIO(d *disk) bool {
 	return false
 }
 
-// FailPath implements driver.Machine.
+// FailPath implements driver.Maps.
 func (p *Process) FailPath(ctx context.Context, d host.Disk) error {
-	return p.hold(ctx, "FailPath", d, true)
+	return p.setPathFailed(ctx, "FailPath", d, true)
 }
 
-// ReinstatePath implements driver.Machine.
+// ReinstatePath implements driver.Maps.
 func (p *Process) ReinstatePath(ctx context.Context, d host.Disk) error {
-	return p.hold(ctx, "ReinstatePath", d, false)
+	return p.setPathFailed(ctx, "ReinstatePath", d, false)
 }
 
-// ForgetPath implements driver.Machine. This multipathd keeps nothing about a disk that is in no map.
+// ForgetPath implements driver.Maps. This multipathd keeps nothing about a disk that is in no map.
 func (p *Process) ForgetPath(ctx context.Context, asked host.Disk) error {
 	return p.change(ctx, "ForgetPath", func(f *Fake) error {
-		f.reload(f.maps[asked.WWID]) // as multipathd does if it has tried the disk in a table
+		f.reload(f.maps.byWWID[asked.WWID]) // as multipathd does if it has tried the disk in a table
 		return nil
 	})
 }
 
-// ResizeMap implements driver.Machine.
+// ResizeMap implements driver.Maps.
 func (p *Process) ResizeMap(ctx context.Context, asked host.Map, size uint64) error {
 	return p.command(ctx, "ResizeMap", func(f *Fake) error {
-		m := f.maps[asked.WWID]
+		m := f.maps.byWWID[asked.WWID]
 		if m == nil {
 			return nil
 		}
 		for name := range m.Paths {
-			if f.disks[name].Size != size {
+			if f.disks.byName[name].Size != size {
 				return volume.Errorf(volume.Failed, "%s has another size", name)
 			}
 		}
@@ -261,14 +290,14 @@ func (p *Process) ResizeMap(ctx context.Context, asked host.Map, size uint64) er
 // onMap is a change to a map that succeeds if the map is gone.
 func (p *Process) onMap(ctx context.Context, name string, asked host.Map, do func(*Fake, *mpMap) error) error {
 	return p.change(ctx, name, func(f *Fake) error {
-		if m := f.maps[asked.WWID]; m != nil {
+		if m := f.maps.byWWID[asked.WWID]; m != nil {
 			return do(f, m)
 		}
 		return nil
 	})
 }
 
-// RemoveMap implements driver.Machine.
+// RemoveMap implements driver.Maps.
 func (p *Process) RemoveMap(ctx context.Context, asked host.Map) error {
 	return p.onMap(ctx, "RemoveMap", asked, func(f *Fake, m *mpMap) error {
 		if f.isOpen(m.Device) {
@@ -279,7 +308,7 @@ func (p *Process) RemoveMap(ctx context.Context, asked host.Map) error {
 	})
 }
 
-// StopQueueing implements driver.Machine.
+// StopQueueing implements driver.Maps.
 func (p *Process) StopQueueing(ctx context.Context, asked host.Map) error {
 	return p.onMap(ctx, "StopQueueing", asked, func(_ *Fake, m *mpMap) error {
 		m.Queueing = false
@@ -287,21 +316,22 @@ func (p *Process) StopQueueing(ctx context.Context, asked host.Map) error {
 	})
 }
 
-// FailMap implements driver.Machine.
+// FailMap implements driver.Maps.
 func (p *Process) FailMap(ctx context.Context, asked host.Map) error {
 	return p.onMap(ctx, "FailMap", asked, func(f *Fake, m *mpMap) error {
 		m.Failed, m.Queueing = true, false
-		if f.emptyMap(m); !f.isOpen(m.Device) {
+		f.emptyMap(m)
+		if !f.isOpen(m.Device) {
 			f.dropMap(m.WWID)
 		}
 		return nil
 	})
 }
 
-// SetRideOut implements driver.Machine.
+// SetRideOut implements driver.Maps.
 func (p *Process) SetRideOut(wwid string, d volume.RideOut) {
 	_ = p.changeNow("SetRideOut", func(f *Fake) error { // a dead process asks for nothing
-		f.rideOuts[wwid] = d
+		f.maps.rideOuts[wwid] = d
 		f.applyRideOut(wwid)
 		return nil
 	})
@@ -309,27 +339,27 @@ func (p *Process) SetRideOut(wwid string, d volume.RideOut) {
 
 // applyRideOut has multipathd take up the ride-out of a map, if both exist.
 func (f *Fake) applyRideOut(wwid string) {
-	m := f.maps[wwid]
-	_, asked := f.rideOuts[wwid]
+	m := f.maps.byWWID[wwid]
+	_, asked := f.maps.rideOuts[wwid]
 	if m == nil || !asked {
 		return
 	}
 	f.later(reconfigureTime+f.lags["SetRideOut"], func() {
-		m.RideOut = &host.AppliedRideOut{Asked: f.rideOuts[wwid], InForce: f.rideOuts[wwid]}
-		if f.rideOutOverride != nil {
-			m.RideOut.InForce = *f.rideOutOverride
+		m.RideOut = &host.AppliedRideOut{Asked: f.maps.rideOuts[wwid], InForce: f.maps.rideOuts[wwid]}
+		if f.maps.rideOutOverride != nil {
+			m.RideOut.InForce = *f.maps.rideOutOverride
 		}
 		f.mapChanged(wwid)
 	})
 }
 
 // OverrideRideOut has the administrator's configuration decide every later ride-out.
-func (f *Fake) OverrideRideOut(d volume.RideOut) { f.do(func() { f.rideOutOverride = &d }) }
+func (f *Fake) OverrideRideOut(d volume.RideOut) { f.do(func() { f.maps.rideOutOverride = &d }) }
 
-// ClearRideOut implements driver.Machine.
+// ClearRideOut implements driver.Maps.
 func (p *Process) ClearRideOut(wwid string) {
 	_ = p.changeNow("ClearRideOut", func(f *Fake) error {
-		delete(f.rideOuts, wwid)
+		delete(f.maps.rideOuts, wwid)
 		return nil
 	})
 }

@@ -33,7 +33,7 @@ func TestAnExclusiveVolumeHealsMovesAndGrowsUnderIO(t *testing.T) {
 	})
 }
 
-func TestAPathThatTheTargetHasForgottenIsAdmittedAgain(t *testing.T) {
+func TestAPathThatTheTargetHasForgottenIsRegisteredAgain(t *testing.T) {
 	inWorld(t, func(w *world) {
 		// The reservation would go with the registration of the path that took it.
 		w.SetPortal(p2, hosttest.Refusing)
@@ -52,7 +52,7 @@ func TestAPathThatTheTargetHasForgottenIsAdmittedAgain(t *testing.T) {
 }
 
 // The other disk's reservation must not be read as the volume's, which would make the volume look fenced.
-func TestANewPathThatLeadsToAnotherDiskIsNotAdmitted(t *testing.T) {
+func TestANewPathThatLeadsToAnotherDiskIsNotRegistered(t *testing.T) {
 	inWorld(t, func(w *world) {
 		const anotherKey = 0x1234
 		w.SetPortal(p2, hosttest.Refusing)
@@ -73,7 +73,7 @@ func TestANewPathThatLeadsToAnotherDiskIsNotAdmitted(t *testing.T) {
 	})
 }
 
-func TestACrashAtEveryStepOfAnAdmission(t *testing.T) {
+func TestACrashAtEveryStepOfARegistration(t *testing.T) {
 	for step, crashed := 1, true; crashed; step++ {
 		inWorld(t, func(w *world) {
 			w.SetPortal(p2, hosttest.Refusing)
@@ -88,7 +88,7 @@ func TestACrashAtEveryStepOfAnAdmission(t *testing.T) {
 			w.becomes(10*time.Second, "v0", volume.Healthy, 2)
 			w.reservedBy(false, 2)
 			finish()
-			w.check(crashed || step > 7, "an admission has only %d steps", step)
+			w.check(crashed || step > 7, "a registration has only %d steps", step)
 		})
 	}
 }
@@ -120,8 +120,8 @@ func TestACrashAtEveryStepOfAnExclusiveAttachAndDetach(t *testing.T) {
 	}
 }
 
-// admitUpTo has p2 come up, and calls then just before lund makes the named change.
-func (w *world) admitUpTo(change string, then func()) {
+// registerUpTo has p2 come up, and calls then just before lund makes the named change.
+func (w *world) registerUpTo(change string, then func()) {
 	w.SetPortal(p2, hosttest.Refusing)
 	w.attach(exclusive(0, p1, p2))
 	time.Sleep(time.Minute)
@@ -140,30 +140,36 @@ func (w *world) admitUpTo(change string, then func()) {
 	then()
 }
 
-func TestAnOrderlyStopFinishesAnAdmission(t *testing.T) {
+func TestAnOrderlyStopFinishesARegistration(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.admitUpTo("Scan", w.stop)
+		w.registerUpTo("Scan", w.stop)
 		w.writes()
 		w.reservedBy(false, 2)
 	})
 }
 
-func TestTheGateStaysShutUntilARegisteringPathAnswers(t *testing.T) {
+func TestTheWriteBarrierStaysSuspendedUntilARegisteringPathAnswers(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.admitUpTo("ReserveOut register", func() { time.Sleep(time.Millisecond); w.SetPortal(p2, hosttest.Silent) })
+		w.registerUpTo("ReserveOut register", func() {
+			time.Sleep(time.Millisecond)
+			w.SetPortal(p2, hosttest.Silent)
+		})
 		s := w.becomes(5*time.Second, "v0", volume.HealthFailed, 1)
 		w.check(strings.Contains(s.Reason, "I/O is paused until 192.0.2.2"), "reason: %s", s.Reason)
 		w.restart()
-		w.check(w.write() == hosttest.Writes{}, "a write got past the gate")
+		w.check(w.write() == hosttest.Writes{}, "a write got past the write barrier")
 		w.SetPortal(p2, hosttest.Serving)
 		w.becomes(5*time.Second, "v0", volume.Healthy, 2)
 		w.check(w.Writes() == hosttest.Writes{Landed: 6}, "writes: %+v", w.Writes())
 	})
 }
 
-func TestAForcedDetachGetsPastAShutGate(t *testing.T) {
+func TestAForcedDetachGetsPastASuspendedWriteBarrier(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.admitUpTo("ReserveOut register", func() { time.Sleep(time.Millisecond); w.SetPortal(p2, hosttest.Silent) })
+		w.registerUpTo("ReserveOut register", func() {
+			time.Sleep(time.Millisecond)
+			w.SetPortal(p2, hosttest.Silent)
+		})
 		device := w.device("v0")
 		w.Use(device, "a database")
 		w.write()
@@ -191,7 +197,7 @@ func TestAPathThatIsRefusedItsKeyDoesNotStopTheWriter(t *testing.T) {
 	})
 }
 
-func TestADiskThatComesBackIsAdmittedAgain(t *testing.T) {
+func TestADiskThatComesBackIsRegisteredAgain(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.SetPortal(p2, hosttest.Refusing)
 		w.attach(exclusive(0, p1, p2))
@@ -210,9 +216,12 @@ func TestADiskThatComesBackIsAdmittedAgain(t *testing.T) {
 	})
 }
 
-func TestAnAdmissionLeavesTheGateShutWhileAnotherDiskHasNoKey(t *testing.T) {
+func TestARegistrationLeavesTheWriteBarrierSuspendedWhileAnotherDiskHasNoKey(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.admitUpTo("ReserveOut register", func() { time.Sleep(time.Millisecond); w.SetPortal(p2, hosttest.Silent) })
+		w.registerUpTo("ReserveOut register", func() {
+			time.Sleep(time.Millisecond)
+			w.SetPortal(p2, hosttest.Silent)
+		})
 		w.becomes(5*time.Second, "v0", volume.HealthFailed, 1)
 		w.kill()
 		w.SetPortal(p2, hosttest.Serving)
@@ -222,7 +231,7 @@ func TestAnAdmissionLeavesTheGateShutWhileAnotherDiskHasNoKey(t *testing.T) {
 		w.SetMultipathd(false, false) // so lund cannot take that disk out of use
 		w.start()
 		time.Sleep(time.Minute)
-		w.check(w.write() == hosttest.Writes{}, "writes got past the gate: %+v", w.Writes())
+		w.check(w.write() == hosttest.Writes{}, "writes got past the write barrier: %+v", w.Writes())
 		w.SetMultipathd(true, true)
 		time.Sleep(time.Minute)
 		w.check(w.Writes() == hosttest.Writes{Landed: 6}, "writes: %+v", w.Writes())

@@ -11,6 +11,33 @@ import (
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
+// sessionState is iscsid, its configuration and its sessions.
+type sessionState struct {
+	byID   map[int]*session
+	logins map[host.Login]chan error // under way in iscsid
+	isids  int                       // how many have been given out in this boot
+
+	nodes     []host.NodeRecord
+	perPortal int // nr_sessions
+	noIscsid  bool
+	givenUp   bool // the administrator no longer minds a logout
+}
+
+func (s *sessionState) reset() {
+	s.byID = map[int]*session{}
+	s.logins = map[host.Login]chan error{}
+	s.isids = 0
+}
+
+type session struct {
+	host.Session
+	chap volume.CHAP
+	isid int
+	tape bool
+
+	unbound bool
+}
+
 const hostInitiator = "iqn.2026-01.org.example:host"
 
 // AdminLogin is an administrator logging in by hand, and scanning some LUNs.
@@ -21,7 +48,7 @@ func (f *Fake) AdminLogin(name string, portal volume.Portal, luns ...uint64) {
 // AdminLoginBy is AdminLogin by an iface.
 func (f *Fake) AdminLoginBy(iface, name string, portal volume.Portal, luns ...uint64) {
 	f.do(func() {
-		s := f.newSession(host.Login{Target: name, Address: portal.Address(), Iface: iface, CHAP: f.targets[strings.ToLower(name)].chap})
+		s := f.newSession(host.Login{Target: name, Address: portal.Address(), Iface: iface, CHAP: f.array.Target(name).CHAP})
 		for _, lun := range luns {
 			_ = f.scan(s, lun, false) // the test can see whether it is there
 		}
@@ -32,35 +59,52 @@ func (f *Fake) AdminLoginBy(iface, name string, portal volume.Portal, luns ...ui
 func (f *Fake) AdminLogout(id int) { f.do(func() { f.dropSession(id) }) }
 
 func (f *Fake) newSession(login host.Login) *session {
-	f.serial++
+	f.instance++
 	portal := volume.Portal{Host: login.Address.Addr().String(), Port: login.Address.Port()}
-	f.isids++
-	s := &session{chap: login.CHAP, isid: f.isids, Session: host.Session{
-		ID: f.serial, Target: login.Target, Portal: portal, Current: portal.String(), Iface: login.Iface,
+	f.sessions.isids++
+	s := &session{chap: login.CHAP, isid: f.sessions.isids, Session: host.Session{
+		ID: f.instance, Target: login.Target, Portal: portal, Current: portal.String(), Iface: login.Iface,
 		NetDevice: login.Interface, Initiator: login.Initiator, Up: true, RecoveryTimeout: login.RecoveryTimeout,
 	}}
 	if s.Initiator == "" {
 		s.Initiator, s.HostInitiator = hostInitiator, true
 	}
-	f.sessions[s.ID] = s
+	f.sessions.byID[s.ID] = s
 	f.emit(host.Event{Kind: host.SessionChanged, Session: s.ID})
 	return s
 }
 
 func (f *Fake) dropSession(id int) {
-	for _, d := range f.disks {
+	for _, d := range f.disks.byName {
 		if d.Session == id {
 			f.dropDisk(d)
 		}
 	}
-	delete(f.sessions, id)
+	delete(f.sessions.byID, id)
 	f.emit(host.Event{Kind: host.SessionChanged, Session: id})
 }
 
-// Sessions implements driver.Machine.
+// reconnect is iscsid: it detects lost connections and regains them, with the old credentials.
+func (f *Fake) reconnect() {
+	for _, s := range f.sessions.byID {
+		up := f.array.Answers(s.Portal.Address()) && (s.Up || f.array.Target(s.Target).Accepts(s.chap))
+		if up == s.Up {
+			continue
+		}
+		s.Up = up
+		s.Current = ""
+		if up {
+			s.Current = s.Portal.String()
+		}
+		f.emit(host.Event{Kind: host.SessionChanged, Session: s.ID})
+	}
+	f.checkPaths()
+}
+
+// Sessions implements driver.Initiator.
 func (p *Process) Sessions(target string) (found []host.Session, _ error) {
 	p.look(func(f *Fake) {
-		for _, s := range f.sessions {
+		for _, s := range f.sessions.byID {
 			if target == "" || volume.SameTarget(target, s.Target) {
 				found = append(found, s.Session)
 			}
@@ -70,10 +114,10 @@ func (p *Process) Sessions(target string) (found []host.Session, _ error) {
 	return found, nil
 }
 
-// PendingLogins implements driver.Machine.
+// PendingLogins implements driver.Initiator.
 func (p *Process) PendingLogins() (pending []host.Session) {
 	p.look(func(f *Fake) {
-		for login := range f.logins {
+		for login := range f.sessions.logins {
 			portal := volume.Portal{Host: login.Address.Addr().String(), Port: login.Address.Port()}
 			pending = append(pending, host.Session{Target: login.Target, Portal: portal, Iface: login.Iface})
 		}
@@ -82,26 +126,26 @@ func (p *Process) PendingLogins() (pending []host.Session) {
 }
 
 // SetIscsid changes what the machine says of iscsid. Logins and reconnections go on regardless.
-func (f *Fake) SetIscsid(running bool) { f.do(func() { f.noIscsid = !running }) }
+func (f *Fake) SetIscsid(running bool) { f.do(func() { f.sessions.noIscsid = !running }) }
 
-// IscsidRunning implements driver.Machine.
+// IscsidRunning implements driver.Initiator.
 func (p *Process) IscsidRunning() (yes bool) {
-	p.look(func(f *Fake) { yes = !f.noIscsid })
+	p.look(func(f *Fake) { yes = !f.sessions.noIscsid })
 	return yes
 }
 
-// ActivateIscsid implements driver.Machine. It only counts.
+// ActivateIscsid implements driver.Initiator. It only counts.
 func (p *Process) ActivateIscsid(context.Context) {
 	p.look(func(f *Fake) { f.counts["ActivateIscsid"]++ })
 }
 
-// RemoveOrphanedSessions implements driver.Machine. This iscsid leaves none.
+// RemoveOrphanedSessions implements driver.Initiator. This iscsid leaves none.
 func (*Process) RemoveOrphanedSessions(context.Context) ([]int, error) { return nil, nil }
 
 // RestartIscsid fails the callers of the logins that are under way. The new iscsid finishes those all the same.
 func (f *Fake) RestartIscsid() {
 	f.do(func() {
-		for _, result := range f.logins {
+		for _, result := range f.sessions.logins {
 			tell(result, volume.Errorf(volume.HostNotReady, "iscsid did not answer"))
 		}
 	})
@@ -116,15 +160,15 @@ func tell(result chan<- error, err error) {
 }
 
 // SetSessionsPerPortal sets nr_sessions in iscsid.conf.
-func (f *Fake) SetSessionsPerPortal(n int) { f.do(func() { f.nrSessions = n }) }
+func (f *Fake) SetSessionsPerPortal(n int) { f.do(func() { f.sessions.perPortal = n }) }
 
-// SessionsPerPortal implements driver.Machine.
+// SessionsPerPortal implements driver.Initiator.
 func (p *Process) SessionsPerPortal() (n int) {
-	p.look(func(f *Fake) { n = max(f.nrSessions, 1) })
+	p.look(func(f *Fake) { n = max(f.sessions.perPortal, 1) })
 	return n
 }
 
-// CheckInterface implements driver.Machine.
+// CheckInterface implements driver.Initiator.
 func (*Process) CheckInterface(name string) error {
 	if !strings.HasPrefix(name, "eth") {
 		return volume.Errorf(volume.InvalidArgs, "no interface is called %s", name)
@@ -132,18 +176,22 @@ func (*Process) CheckInterface(name string) error {
 	return nil
 }
 
-// Resolve implements driver.Machine.
+// Resolve implements driver.Initiator.
 func (p *Process) Resolve(_ context.Context, name string) (addrs []netip.Addr, _ error) {
-	if p.look(func(f *Fake) { addrs = f.names[name] }); len(addrs) == 0 {
+	p.look(func(f *Fake) { addrs = f.array.Names[name] })
+	if len(addrs) == 0 {
 		return nil, volume.Errorf(volume.Unreachable, "%w", host.ErrUnknownName)
 	}
 	return addrs, nil
 }
 
-// Reach implements driver.Machine.
+// Reach implements driver.Initiator.
 func (p *Process) Reach(ctx context.Context, address netip.AddrPort, _ string) error {
 	var state PortalState
-	p.look(func(f *Fake) { f.counts["Reach"]++; state = f.portals[address] })
+	p.look(func(f *Fake) {
+		f.counts["Reach"]++
+		state = f.array.Portals[address]
+	})
 	switch state {
 	case Refusing:
 		return volume.Errorf(volume.Unreachable, "%w", host.ErrRefused)
@@ -157,20 +205,20 @@ func (p *Process) Reach(ctx context.Context, address netip.AddrPort, _ string) e
 	}
 }
 
-// Login implements driver.Machine. Like iscsid, it carries on when its caller goes away.
+// Login implements driver.Initiator. Like iscsid, it carries on when its caller goes away.
 func (p *Process) Login(ctx context.Context, login host.Login) error {
 	result := make(chan error, 1)
 	if err := p.change(ctx, "Login", func(f *Fake) error {
-		if f.logins[login] != nil {
+		if f.sessions.logins[login] != nil {
 			return volume.Errorf(volume.Failed, "a login is already under way")
 		}
-		f.logins[login] = result
+		f.sessions.logins[login] = result
 		takes := loginTime
-		if f.portals[login.Address] == Stalling {
+		if f.array.Portals[login.Address] == Stalling {
 			takes = login.Timeout - time.Second
 		}
 		f.later(takes, func() {
-			delete(f.logins, login)
+			delete(f.sessions.logins, login)
 			tell(result, f.finishLogin(login))
 		})
 		return nil
@@ -189,16 +237,16 @@ func (p *Process) Login(ctx context.Context, login host.Login) error {
 }
 
 func (f *Fake) finishLogin(login host.Login) error {
-	t := f.targets[strings.ToLower(login.Target)]
+	t := f.array.Target(login.Target)
 	switch {
-	case !f.answers(login.Address):
+	case !f.array.Answers(login.Address):
 		return volume.Errorf(volume.Unreachable, "no answer")
 	case t == nil:
 		return volume.Errorf(volume.NoSuchTarget, "no such target")
-	case !t.accepts(login.CHAP), f.quirks.OwnNameOnly && login.Initiator != "":
+	case !t.Accepts(login.CHAP), f.quirks().OwnNameOnly && login.Initiator != "":
 		return volume.Errorf(volume.AuthenticationFailed, "credentials refused")
 	}
-	for _, s := range f.sessions {
+	for _, s := range f.sessions.byID {
 		if s.Iface == login.Iface && s.Portal.Address() == login.Address && volume.SameTarget(s.Target, login.Target) {
 			return nil
 		}
@@ -207,14 +255,14 @@ func (f *Fake) finishLogin(login host.Login) error {
 	return nil
 }
 
-// Logout implements driver.Machine.
+// Logout implements driver.Initiator.
 func (p *Process) Logout(ctx context.Context, s host.Session) error {
 	return p.change(ctx, "Logout", func(f *Fake) error {
-		if !strings.HasPrefix(s.Iface, "lund") && !f.givenUp {
+		if !strings.HasPrefix(s.Iface, "lund") && !f.sessions.givenUp {
 			f.harmed("logged out of the administrator's session %d", s.ID)
 		}
-		for _, d := range f.disks {
-			if d.Session == s.ID && !f.shuttingDown {
+		for _, d := range f.disks.byName {
+			if d.Session == s.ID && !f.machine.shuttingDown {
 				f.harmed("logged out of session %d, which had disk %s", s.ID, d.Name)
 			}
 		}
@@ -224,32 +272,30 @@ func (p *Process) Logout(ctx context.Context, s host.Session) error {
 }
 
 // Unbind leaves a session that has no disk as an iscsid does that dies in its logout.
-func (f *Fake) Unbind(id int) { f.do(func() { f.sessions[id].unbound = true }) }
+func (f *Fake) Unbind(id int) { f.do(func() { f.sessions.byID[id].unbound = true }) }
 
-// Unbound implements driver.Machine.
+// Unbound implements driver.Initiator.
 func (p *Process) Unbound(s host.Session) (yes bool) {
-	p.look(func(f *Fake) { yes = f.sessions[s.ID] != nil && f.sessions[s.ID].unbound })
+	p.look(func(f *Fake) { yes = f.sessions.byID[s.ID] != nil && f.sessions.byID[s.ID].unbound })
 	return yes
 }
 
-// Discover implements driver.Machine.
+// Discover implements driver.Initiator.
 func (p *Process) Discover(ctx context.Context, login host.Login) (targets []volume.Target, _ error) {
 	err := p.change(ctx, "Discover", func(f *Fake) error {
-		if !f.answers(login.Address) {
+		if !f.array.Answers(login.Address) {
 			return volume.Errorf(volume.Unreachable, "no answer")
 		}
-		for _, t := range f.targets {
-			targets = append(targets, volume.Target{Name: t.name, Portals: t.at})
-		}
+		targets = f.array.SendTargets()
 		return nil
 	})
 	return targets, err
 }
 
-// SetRecoveryTimeout implements driver.Machine.
+// SetRecoveryTimeout implements driver.Initiator.
 func (p *Process) SetRecoveryTimeout(s host.Session, d volume.RideOut) error {
 	return p.changeNow("SetRecoveryTimeout", func(f *Fake) error {
-		if live := f.sessions[s.ID]; live != nil {
+		if live := f.sessions.byID[s.ID]; live != nil {
 			live.RecoveryTimeout = d
 		}
 		return nil

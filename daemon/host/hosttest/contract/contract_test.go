@@ -1,18 +1,20 @@
-package hosttest
+package contract_test
 
 import (
 	"testing"
 	"testing/synctest"
 
+	"github.com/lund-storage/lund/daemon/host/hosttest"
+	"github.com/lund-storage/lund/daemon/host/hosttest/contract"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
 // The lab runs the same contract on the real stack.
 func TestFakeKeepsTheContract(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		f := New()
-		lun := LUN{WWID: "36001405000000001", Size: 1 << 20}
-		stage := Stage{
+		f := hosttest.New()
+		lun := hosttest.LUN{WWID: "36001405000000001", Size: 1 << 20}
+		stage := contract.Stage{
 			Target:  "iqn.2026-01.org.example:contract",
 			Portals: [2]volume.Portal{{Host: "192.0.2.1", Port: 3260}, {Host: "192.0.2.2", Port: 3260}},
 			Closed:  volume.Portal{Host: "192.0.2.1", Port: 1},
@@ -26,24 +28,24 @@ func TestFakeKeepsTheContract(t *testing.T) {
 			f.Use(device, "a process")
 			return func() { f.Use(device, "") }
 		}
-		stage.Do = func(act Act) {
+		stage.Do = func(act contract.Act) {
 			switch act {
-			case Cut, Heal:
+			case contract.Cut, contract.Heal:
 				for _, portal := range stage.Portals {
-					f.SetPortal(portal, map[Act]PortalState{Cut: Silent, Heal: Serving}[act])
+					f.SetPortal(portal, map[contract.Act]hosttest.PortalState{contract.Cut: hosttest.Silent, contract.Heal: hosttest.Serving}[act])
 				}
-			case Grow:
+			case contract.Grow:
 				lun.Size *= 2
 				f.SetLUN(stage.Target, 0, lun)
-			case Restore:
+			case contract.Restore:
 				f.SetLUN(stage.Target, 0, lun)
-			case Unmap:
-				f.SetLUN(stage.Target, 0, LUN{})
-			case Replace:
-				f.SetLUN(stage.Target, 0, LUN{WWID: "36001405000000002", Size: lun.Size})
+			case contract.Unmap:
+				f.SetLUN(stage.Target, 0, hosttest.LUN{})
+			case contract.Replace:
+				f.SetLUN(stage.Target, 0, hosttest.LUN{WWID: "36001405000000002", Size: lun.Size})
 			}
 		}
-		Contract(f.Process().Drivers(), stage, func(err error) { t.Fatal(err) })
+		contract.Run(f.Process().Drivers(), stage, func(err error) { t.Fatal(err) })
 		if left := f.Contents(); len(left) > 0 {
 			t.Errorf("left: %v", left)
 		}

@@ -18,72 +18,72 @@ func withDirectory(lun uint64, directory string) volume.Spec {
 	return s
 }
 
-// sealedAre fails unless exactly these directories are sealed. They are given in order.
-func (w *world) sealedAre(directories ...string) {
+// immutableAre fails unless exactly these directories are immutable. They are given in order.
+func (w *world) immutableAre(directories ...string) {
 	w.t.Helper()
-	sealed, _ := w.eye.ImmutablePaths()
-	w.check(strings.Join(sealed, " ") == strings.Join(directories, " "), "sealed: %q, want %q", sealed, directories)
+	immutable, _ := w.eye.ImmutablePaths()
+	w.check(strings.Join(immutable, " ") == strings.Join(directories, " "), "immutable: %q, want %q", immutable, directories)
 }
 
-func TestDirectoryIsSealedFromItsMountToItsUnmountOrDetach(t *testing.T) {
+func TestDirectoryIsImmutableFromItsMountToItsUnmountOrDetach(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.attach(withDirectory(0, "/a"))
 		w.ok(w.mount("v0", on("/b")))
 		w.fails(w.mount("v0", volume.Mount{Directory: "/refused", FS: volume.XFS}), volume.NotBlank)
-		w.sealedAre("/a", "/b")
+		w.immutableAre("/a", "/b")
 
 		w.Occupy("/a", true)
 		w.fails(w.unmount("/a"), volume.Busy)
 		w.Occupy("/a", false)
-		w.sealedAre("/a", "/b")
+		w.immutableAre("/a", "/b")
 
 		w.ok(w.unmount("/a"))
-		w.sealedAre("/b")
+		w.immutableAre("/b")
 		w.ok(w.force("v0"))
-		w.sealedAre()
+		w.immutableAre()
 	})
 }
 
-func TestMountThatTheKernelRefusesLeavesNoSeal(t *testing.T) {
+func TestMountThatTheKernelRefusesLeavesNothingImmutable(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.attach(spec(0, p1))
 		w.SetContent(disk(0).WWID, ext4)
 		w.Lag("Mount", time.Second)
 		mounting := w.meanwhile(func() error { return w.mount("v0", on("/a")) })
 		time.Sleep(time.Second / 2)
-		w.sealedAre("/a")
+		w.immutableAre("/a")
 		other := ext4
 		other.FS = volume.XFS
 		w.SetContent(disk(0).WWID, other)
 		w.fails(<-mounting, volume.Failed, "the kernel refused")
 		w.status("v0")
-		w.sealedAre()
+		w.immutableAre()
 	})
 }
 
-func TestSealOutlastsAShutdownAndStaysWhileTheVolumeIsDormant(t *testing.T) {
+func TestImmutableAttributeOutlastsAShutdownAndStaysWhileTheVolumeIsDormant(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.attach(withDirectory(0, "/a"))
 		w.attach(withDirectory(1, "/b"))
 		w.StartUnit("v0", hosttest.VolumeUnit{})
 		w.BeginShutdown()
 		w.stop()
-		w.sealedAre("/a", "/b")
+		w.immutableAre("/a", "/b")
 		w.check(w.UnitActive("v0"), "lund stopped a unit at shutdown")
 
 		w.Reboot()
 		w.start()
 		w.settle()
-		w.sealedAre("/a", "/b")
+		w.immutableAre("/a", "/b")
 
 		w.ok(w.unmount("/a"))
-		w.sealedAre("/b")
+		w.immutableAre("/b")
 		w.ok(w.detach("v1"))
-		w.sealedAre()
+		w.immutableAre()
 	})
 }
 
-func TestDormantDirectoryStaysSealedWhenItsMountFails(t *testing.T) {
+func TestDormantDirectoryStaysImmutableWhenItsMountFails(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.attach(withDirectory(0, "/a"))
 		w.powerCut()
@@ -92,7 +92,7 @@ func TestDormantDirectoryStaysSealedWhenItsMountFails(t *testing.T) {
 		staysDormant := func() {
 			w.t.Helper()
 			w.settle()
-			w.sealedAre("/a")
+			w.immutableAre("/a")
 			mounts := w.status("v0").Mounts
 			w.check(len(mounts) == 1 && mounts[0].State == volume.MountDormant, "mounts: %+v", mounts)
 		}
@@ -107,16 +107,16 @@ func TestDormantDirectoryStaysSealedWhenItsMountFails(t *testing.T) {
 		staysDormant()
 
 		w.ok(w.unmount("/a"))
-		w.sealedAre()
+		w.immutableAre()
 	})
 }
 
-func TestSealOutlastsDamageToItsRecord(t *testing.T) {
+func TestImmutableAttributeOutlastsDamageToItsRecord(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.attach(withDirectory(0, "/a"))
 		w.restartUnableToRead(records.Unreadable{File: "v0", Path: "/aside/v0.json", Err: errors.New("torn")})
 		w.settle()
-		w.sealedAre("/a")
+		w.immutableAre("/a")
 	})
 }
 
@@ -132,49 +132,49 @@ func TestInnerMountNamesTheDormantDirectoryThatItWaitsFor(t *testing.T) {
 	})
 }
 
-func TestDirectoryStaysSealedWhileAnotherVolumeListsIt(t *testing.T) {
+func TestDirectoryStaysImmutableWhileAnotherVolumeListsIt(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.attach(withDirectory(0, "/a"))
 		w.powerCut()
 		w.settle()
 		w.attach(withDirectory(1, "/a"))
 		w.ok(w.detach("v0"))
-		w.sealedAre("/a")
+		w.immutableAre("/a")
 		w.ok(w.unmount("/a"))
-		w.sealedAre()
+		w.immutableAre()
 	})
 }
 
-func TestDeclaredDirectoryIsSealedBeforeTheArrayAnswers(t *testing.T) {
+func TestDeclaredDirectoryIsImmutableBeforeTheArrayAnswers(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.setAll(hosttest.Silent)
 		outer, inner := withDirectory(0, "/srv/db"), withDirectory(1, "/srv/db/wal")
 		inner.Portals = []volume.Portal{p3}
 		w.declare(volume.Declarations{Specs: []volume.Spec{inner, outer}})
-		w.sealedAre("/srv/db")
+		w.immutableAre("/srv/db")
 
 		w.SetPortal(p1, hosttest.Serving)
 		time.Sleep(time.Minute)
-		w.sealedAre("/srv/db", "/srv/db/wal")
+		w.immutableAre("/srv/db", "/srv/db/wal")
 
 		w.declared.Specs = []volume.Spec{withDirectory(0, "/srv/new")}
 		w.ok(w.force("v1"))
 		w.powerCut()
-		w.sealedAre("/srv/new")
+		w.immutableAre("/srv/new")
 	})
 }
 
-func TestMountsOfAnEarlierReleaseAreSealedAtTheStart(t *testing.T) {
+func TestMountsOfAnEarlierReleaseAreMadeImmutableAtTheStart(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.attach(withDirectory(0, "/a"))
 		w.kill()
 		w.DropSeals()
 		w.start()
-		w.sealedAre("/a")
+		w.immutableAre("/a")
 	})
 }
 
-func TestKubeletsDirectoriesAreNeverSealed(t *testing.T) {
+func TestKubeletsDirectoriesAreNeverImmutable(t *testing.T) {
 	inWorld(t, func(w *world) {
 		filesystem := pod(0, "/pod")
 		filesystem.Mount.Once = true
@@ -186,7 +186,7 @@ func TestKubeletsDirectoriesAreNeverSealed(t *testing.T) {
 		w.attach(spec(2, p1))
 		w.ok(w.mount("v2", volume.Mount{Directory: "/raw", Block: true}))
 		w.restart()
-		w.sealedAre("/raw")
+		w.immutableAre("/raw")
 	})
 }
 
@@ -246,7 +246,7 @@ func TestUnitThatAMountUnitRequiresStopsOnlyWithADetach(t *testing.T) {
 	})
 }
 
-func TestDirectoryStaysSealedUntilASlowServiceHasStopped(t *testing.T) {
+func TestDirectoryStaysImmutableUntilASlowServiceHasStopped(t *testing.T) {
 	for name, call := range map[string]func(*world) error{
 		"unmount": func(w *world) error { return w.unmount("/a") },
 		"detach":  func(w *world) error { return w.force("v0") },
@@ -257,9 +257,9 @@ func TestDirectoryStaysSealedUntilASlowServiceHasStopped(t *testing.T) {
 				w.StartUnit("v0", hosttest.VolumeUnit{StopTime: 5 * time.Minute})
 				w.ok(call(w))
 				w.declare(volume.Declarations{})
-				w.sealedAre("/a")
+				w.immutableAre("/a")
 				time.Sleep(5 * time.Minute)
-				w.sealedAre()
+				w.immutableAre()
 			})
 		})
 	}
@@ -292,7 +292,7 @@ func TestUnmountIsRememberedUntilAMountOrACallersAttach(t *testing.T) {
 	})
 }
 
-func TestCrashAtEveryStepOfAnUnmountLeavesTheSealAsRecorded(t *testing.T) {
+func TestCrashAtEveryStepOfAnUnmountLeavesTheImmutableAttributeAsRecorded(t *testing.T) {
 	stage := func(w *world) {
 		s := withDirectory(0, "/a")
 		s.Persistent = true
@@ -301,10 +301,10 @@ func TestCrashAtEveryStepOfAnUnmountLeavesTheSealAsRecorded(t *testing.T) {
 	}
 	after := func(w *world, rebooted bool) {
 		if w.mounted("/a") {
-			w.sealedAre("/a")
+			w.immutableAre("/a")
 			return
 		}
-		w.sealedAre()
+		w.immutableAre()
 		w.check(w.status("v0").UnmountedFrom == "/a", "the unit could start on the bare directory")
 		w.check(rebooted || !w.UnitActive("v0"), "the unit is still active")
 	}

@@ -8,12 +8,13 @@ import (
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
-type tally struct{ w *world }
+// countingMetrics implements volume.Metrics.
+type countingMetrics struct{ w *world }
 
-func (t tally) add(what string)                 { t.w.locked(func() { t.w.tallied[what]++ }) }
-func (t tally) Repaired(layer volume.Part)      { t.add(string(layer)) }
-func (t tally) LoginFailed(err error)           { t.add(string(volume.KindOf(err))) }
-func (t tally) Fencing(event volume.FenceEvent) { t.add(string(event)) }
+func (m countingMetrics) add(what string)                 { m.w.locked(func() { m.w.tallied[what]++ }) }
+func (m countingMetrics) Repaired(layer volume.Part)      { m.add(string(layer)) }
+func (m countingMetrics) LoginFailed(err error)           { m.add(string(volume.KindOf(err))) }
+func (m countingMetrics) Fencing(event volume.FenceEvent) { m.add(string(event)) }
 
 // counted checks what has been counted since it was last called.
 func (w *world) counted(want map[string]int) {

@@ -10,7 +10,7 @@ import (
 )
 
 // withoutChecks tells a story of a volume with three paths, which no routine check helps.
-func withoutChecks(t *testing.T, story func(w *world, notice func())) {
+func withoutChecks(t *testing.T, story func(w *world, unitAttention func())) {
 	inWorld(t, func(w *world) {
 		w.configure(func(s *volume.Settings) { s.CheckInterval = 24 * time.Hour })
 		w.attach(spec(0, p1, p2, p3))
@@ -20,11 +20,11 @@ func withoutChecks(t *testing.T, story func(w *world, notice func())) {
 	})
 }
 
-func TestANoticeWithNoNewsCostsOneQuestionAndNoPass(t *testing.T) {
-	withoutChecks(t, func(w *world, notice func()) {
+func TestAUnitAttentionWithNoNewsCostsOneQuestionAndNoPass(t *testing.T) {
+	withoutChecks(t, func(w *world, unitAttention func()) {
 		passes, questions := w.looks.Load(), w.Count("Identify")
 		for range 10 {
-			notice()
+			unitAttention()
 			time.Sleep(time.Second)
 		}
 		w.check(w.looks.Load() == passes, "%d passes", w.looks.Load()-passes)
@@ -34,27 +34,27 @@ func TestANoticeWithNoNewsCostsOneQuestionAndNoPass(t *testing.T) {
 
 func TestNewsOnOneSessionHasEveryPathAsked(t *testing.T) {
 	for health, lun := range map[volume.Health]hosttest.LUN{volume.HealthFailed: disk(7), volume.Down: {}} {
-		withoutChecks(t, func(w *world, notice func()) {
+		withoutChecks(t, func(w *world, unitAttention func()) {
 			w.SetLUN(iqn, 0, lun)
-			notice()
+			unitAttention()
 			w.becomes(time.Second, "v0", health, 0)
 		})
 	}
 }
 
-func TestANoticeDuringAQuestionBringsAnother(t *testing.T) {
-	withoutChecks(t, func(w *world, notice func()) {
+func TestAUnitAttentionDuringAQuestionBringsAnother(t *testing.T) {
+	withoutChecks(t, func(w *world, unitAttention func()) {
 		questions := w.Count("Identify")
-		notice()
+		unitAttention()
 		w.status("v0") // the question is on its way
-		notice()
+		unitAttention()
 		time.Sleep(time.Second)
 		w.check(w.Count("Identify") == questions+2, "%d questions", w.Count("Identify")-questions)
 	})
 }
 
-func TestANoticeEndsTheWaitForAMissingLUN(t *testing.T) {
-	withoutChecks(t, func(w *world, notice func()) {
+func TestAUnitAttentionEndsTheWaitForAMissingLUN(t *testing.T) {
+	withoutChecks(t, func(w *world, unitAttention func()) {
 		w.configure(func(s *volume.Settings) { s.RetryInterval = time.Hour })
 		w.SetLUN(iqn, 0, hosttest.LUN{}, p1)
 		w.Emit(host.Event{Kind: host.LUNsChanged, Session: w.diskAt(p1, 0).Session})
@@ -62,7 +62,7 @@ func TestANoticeEndsTheWaitForAMissingLUN(t *testing.T) {
 		time.Sleep(time.Minute) // past the quick tries
 
 		w.SetLUN(iqn, 0, disk(0), p1)
-		notice()
+		unitAttention()
 		w.becomes(2*time.Second, "v0", volume.Healthy, 3)
 	})
 }
@@ -72,9 +72,9 @@ func TestAQuestionThatGetsNoAnswerPassesToTheOtherPaths(t *testing.T) {
 		"refused": func(w *world) { w.SetLUN(iqn, 0, hosttest.LUN{WWID: disk(7).WWID, Size: gib, Nameless: true}, p2) },
 		"dropped": func(w *world) { w.SetPortal(p2, hosttest.Refusing) },
 	} {
-		withoutChecks(t, func(w *world, notice func()) {
+		withoutChecks(t, func(w *world, unitAttention func()) {
 			w.SetLUN(iqn, 0, disk(7))
-			notice()
+			unitAttention()
 			w.status("v0") // the question is on its way
 			fault(w)
 			time.Sleep(10 * time.Second)

@@ -9,8 +9,8 @@ import (
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
-// The host repeats a hold until it is released, so one that the engine forgot would fail a sound path for good.
-func TestHoldIsReleasedAfterItsDiskHasLeftTheMap(t *testing.T) {
+// The host keeps failing a path until it is reinstated, so a FailPath that the engine forgot would keep a sound path out for good.
+func TestFailedPathIsReinstatedAfterItsDiskHasLeftTheMap(t *testing.T) {
 	for _, multipathdAnswers := range []bool{true, false} {
 		t.Run(fmt.Sprint("multipathd answers: ", multipathdAnswers), func(t *testing.T) {
 			inWorld(t, func(w *world) {
@@ -26,7 +26,7 @@ func TestHoldIsReleasedAfterItsDiskHasLeftTheMap(t *testing.T) {
 				w.SetPortal(p1, hosttest.Serving)
 
 				w.becomes(time.Minute, "v0", volume.Healthy, 2)
-				w.check(w.Count("FailPath") > 0 && w.Count("ReinstatePath") == 1, "%d holds and %d releases", w.Count("FailPath"), w.Count("ReinstatePath"))
+				w.check(w.Count("FailPath") > 0 && w.Count("ReinstatePath") == 1, "%d paths failed and %d reinstated", w.Count("FailPath"), w.Count("ReinstatePath"))
 			})
 		})
 	}

@@ -1,4 +1,5 @@
-package hosttest
+// Package contract checks that a host behaves as the engine expects. The fake host and a real one both pass it.
+package contract
 
 import (
 	"context"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/driver"
+	"github.com/lund-storage/lund/daemon/host/hosttest"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -32,20 +34,24 @@ type Stage struct {
 	Portals [2]volume.Portal
 	Closed  volume.Portal // nothing listens here
 	CHAP    volume.CHAP
-	LUN     LUN
+	LUN     hosttest.LUN
 
 	Do   func(Act)                            `json:"-"`
 	Open func(device string) (closeIt func()) `json:"-"` // as another process would
 }
 
-// Contract runs one story on a host, and reports through fail, which must not return. What the
+// Run runs one story on a host, and reports through fail, which must not return. What the
 // engine relies on, in the fake and on a real machine alike, is checked here.
-func Contract(h driver.Host, stage Stage, fail func(error)) {
+func Run(h driver.Host, stage Stage, fail func(error)) {
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute)
 	var watching sync.WaitGroup
 	defer watching.Wait()
 	defer cancel()
-	c := &contract{wholeHost: wholeHost{h.Machine, h.Initiator, h.Disks, h.Maps, h.Reservations, h.Barriers, h.Devices, h.Links, h.Mounter, h.MountPoints, h.VolumeUnits, h.Inventory}, Stage: stage, ctx: ctx, fail: fail}
+	drivers := wholeHost{
+		h.Machine, h.Initiator, h.Disks, h.Maps, h.Reservations, h.Barriers,
+		h.Devices, h.Links, h.Mounter, h.MountPoints, h.VolumeUnits, h.Inventory,
+	}
+	c := &story{wholeHost: drivers, Stage: stage, ctx: ctx, fail: fail}
 	watching.Go(func() {
 		h.Machine.Watch(ctx, func(event host.Event) {
 			c.mu.Lock()
@@ -58,7 +64,7 @@ func Contract(h driver.Host, stage Stage, fail func(error)) {
 	c.disksAndMap()
 	c.inventory()
 	c.reservations()
-	c.gate()
+	c.barrier()
 	closeDevice := c.device()
 	c.outage()
 	c.changesBehindTheKernel()
@@ -66,7 +72,7 @@ func Contract(h driver.Host, stage Stage, fail func(error)) {
 	c.teardown(closeDevice)
 }
 
-type contract struct {
+type story struct {
 	wholeHost
 	Stage
 	ctx  context.Context //nolint:containedctx // one story, one deadline
@@ -78,26 +84,26 @@ type contract struct {
 
 const contractName = "contract"
 
-func (c *contract) check(holds bool, promise string, args ...any) {
+func (c *story) check(holds bool, promise string, args ...any) {
 	if !holds {
 		c.fail(fmt.Errorf(promise, args...))
 	}
 }
 
-func (c *contract) gives(what string, err error, want volume.Kind) {
+func (c *story) gives(what string, err error, want volume.Kind) {
 	c.check(volume.KindOf(err) == want, "%s gives %q, not %q: %v", what, volume.KindOf(err), want, err)
 }
 
-func (c *contract) ok(what string, err error) { c.gives(what, err, "") }
+func (c *story) ok(what string, err error) { c.gives(what, err, "") }
 
-func (c *contract) until(what string, holds func() bool) {
+func (c *story) until(what string, holds func() bool) {
 	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(50 * time.Millisecond) {
 		c.check(time.Now().Before(deadline), "gave up waiting until %s", what)
 	}
 }
 
 // announces runs do, and waits for an event that it must cause.
-func (c *contract) announces(want host.Event, do func()) {
+func (c *story) announces(want host.Event, do func()) {
 	c.mu.Lock()
 	c.events = nil
 	c.mu.Unlock()
@@ -109,48 +115,51 @@ func (c *contract) announces(want host.Event, do func()) {
 	})
 }
 
-func (c *contract) login(i int) host.Login {
+func (c *story) login(i int) host.Login {
 	return host.Login{
 		Target: c.Target, Address: c.Portals[i].Address(), Iface: "lund-contract", CHAP: c.CHAP,
 		RecoveryTimeout: volume.RideOut(5 * time.Second), Timeout: 8 * time.Second,
 	}
 }
 
-func (c *contract) sessions() []host.Session {
+func (c *story) sessions() []host.Session {
 	all, err := c.Sessions(c.Target)
 	c.ok("Sessions", err)
 	return all
 }
 
-func (c *contract) session(i int) host.Session {
+func (c *story) session(i int) host.Session {
 	all := c.sessions()
 	at := slices.IndexFunc(all, func(s host.Session) bool { return s.Portal == c.Portals[i] })
 	c.check(at >= 0, "there is no session to %s", c.Portals[i])
 	return all[at]
 }
 
-func (c *contract) disk(i int) *host.Disk {
+func (c *story) disk(i int) *host.Disk {
 	d, err := c.Disk(c.session(i), 0)
 	c.ok("Disk", err)
 	return d
 }
 
-func (c *contract) mp() *host.Map {
+func (c *story) mp() *host.Map {
 	m, err := c.Map(c.LUN.WWID)
 	c.ok("Map", err)
 	return m
 }
 
-func (c *contract) active(i int) bool { m := c.mp(); return m != nil && m.Paths[c.disk(i).Name].Active }
+func (c *story) active(i int) bool {
+	m := c.mp()
+	return m != nil && m.Paths[c.disk(i).Name].Active
+}
 
-func (c *contract) scan(i int) host.Disk {
+func (c *story) scan(i int) host.Disk {
 	c.ok("Scan", c.Scan(c.ctx, c.session(i), 0, ""))
 	c.check(c.disk(i) != nil && c.disk(i).WWID == c.LUN.WWID, "a scan must give the WWID at once: %+v", c.disk(i))
 	c.until("udev has seen the disk", func() bool { return c.disk(i).Settled })
 	return *c.disk(i)
 }
 
-func (c *contract) refusals() {
+func (c *story) refusals() {
 	err := c.Reach(c.ctx, c.Closed.Address(), "")
 	c.check(errors.Is(err, host.ErrRefused), "a closed port gives %v", err)
 	c.gives("an unknown interface", c.CheckInterface("nope0"), volume.InvalidArgs)
@@ -162,7 +171,7 @@ func (c *contract) refusals() {
 	c.check(len(c.sessions()) == 0, "a refused login left a session")
 }
 
-func (c *contract) logins() {
+func (c *story) logins() {
 	c.ok("Reach", c.Reach(c.ctx, c.Portals[0].Address(), ""))
 	for _, i := range []int{0, 1, 0} {
 		c.ok("Login", c.Login(c.ctx, c.login(i)))
@@ -180,7 +189,7 @@ func (c *contract) logins() {
 	}), "discovery gave %v", targets)
 }
 
-func (c *contract) disksAndMap() {
+func (c *story) disksAndMap() {
 	var d host.Disk
 	c.announces(host.Event{Kind: host.DiskChanged, Session: c.session(0).ID}, func() { d = c.scan(0) })
 	identity, err := c.Identify(c.ctx, d)
@@ -198,7 +207,7 @@ func (c *contract) disksAndMap() {
 	c.check(c.disk(1).MapWWID == c.LUN.WWID && c.mp().Size == c.LUN.Size, "disk %+v in map %+v", c.disk(1), c.mp())
 }
 
-func (c *contract) inventory() {
+func (c *story) inventory() {
 	disks, others, err := c.DisksOf(c.session(0))
 	c.check(err == nil && !others && slices.Equal(disks, []host.Disk{*c.disk(0)}), "the session's disks are %+v, %t: %v", disks, others, err)
 	all, err := c.AllMaps()
@@ -210,7 +219,7 @@ func (c *contract) inventory() {
 	c.check(err == nil && chap == c.CHAP, "the session's credentials are %+v: %v", chap, err)
 }
 
-func (c *contract) device() (closeDevice func()) {
+func (c *story) device() (closeDevice func()) {
 	device := c.mp().Device
 	c.ok("Link", c.Link(contractName, c.LUN.WWID, host.MultipathMap))
 	c.until("the link leads to the map", func() bool { return c.Linked(contractName) == device })
@@ -219,7 +228,10 @@ func (c *contract) device() (closeDevice func()) {
 		c.check(c.mp().ReadOnly == on, "read-only is not %t", on)
 	}
 	c.SetRideOut(c.LUN.WWID, volume.Forever)
-	c.until("the ride-out is in force", func() bool { m := c.mp(); return m.RideOut != nil && m.RideOut.InForce == volume.Forever })
+	c.until("the ride-out is in force", func() bool {
+		m := c.mp()
+		return m.RideOut != nil && m.RideOut.InForce == volume.Forever
+	})
 	c.filesystem(device)
 	c.ok("Flush", c.Flush(c.ctx, device))
 
@@ -233,7 +245,7 @@ func (c *contract) device() (closeDevice func()) {
 	return closeDevice
 }
 
-func (c *contract) filesystem(device string) {
+func (c *story) filesystem(device string) {
 	const uuid = "6c756e64-0000-4000-8000-000000000001"
 	mount := volume.Mount{Directory: "/mnt/contract"}
 	inspect := func() host.Content {
@@ -253,14 +265,14 @@ func (c *contract) filesystem(device string) {
 	c.check(err == nil && len(there) == 1 && there[0].Device == device && there[0].FS == volume.Ext4 && !there[0].ReadOnly, "mounts %+v: %v", there, err)
 	c.ok("Fsck of a mounted filesystem", c.Fsck(c.ctx, device, volume.Ext4))
 	reason, err := c.FailureOf(c.ctx, there[0], true)
-	c.check(err == nil && reason == "", "a sound filesystem is dead: %s, %v", reason, err)
+	c.check(err == nil && reason == "", "a sound filesystem has failed: %s, %v", reason, err)
 	c.gives("removing a mounted map", c.RemoveMap(c.ctx, *c.mp()), volume.Busy)
 	for range 2 {
 		c.ok("UnmountAt", c.UnmountAt(c.ctx, mount.Directory, false))
 	}
 }
 
-func (c *contract) outage() {
+func (c *story) outage() {
 	before := c.session(1)
 	c.announces(host.Event{Kind: host.SessionChanged, Session: before.ID}, func() { c.Do(Cut) })
 	c.until("both sessions are down", func() bool { return !c.session(0).Up && !c.session(1).Up })
@@ -269,13 +281,13 @@ func (c *contract) outage() {
 	c.until("both paths have failed", func() bool { return !c.active(0) && !c.active(1) })
 	c.Do(Heal)
 	c.until("iscsid and multipathd bring a path back", func() bool { return c.session(1).Up && c.active(0) })
-	c.check(c.session(1).ID == before.ID && !c.active(1), "the session must be the same, and the held path still out")
+	c.check(c.session(1).ID == before.ID && !c.active(1), "the session must be the same, and the failed path still out")
 	c.until("the disk runs", func() bool { return c.disk(1).State == host.DiskRunning })
 	c.ok("ReinstatePath", c.ReinstatePath(c.ctx, *c.disk(1)))
-	c.check(c.active(1) && c.mp().Paths[c.disk(1).Name].Failures > 0, "after the release: %+v", c.mp())
+	c.check(c.active(1) && c.mp().Paths[c.disk(1).Name].Failures > 0, "after ReinstatePath: %+v", c.mp())
 }
 
-func (c *contract) changesBehindTheKernel() {
+func (c *story) changesBehindTheKernel() {
 	c.Do(Grow)
 	c.LUN.Size *= 2
 	identity, err := c.Identify(c.ctx, *c.disk(0))
@@ -294,7 +306,7 @@ func (c *contract) changesBehindTheKernel() {
 }
 
 // emptyMap takes all disks from an open map, and brings them back larger.
-func (c *contract) emptyMap() {
+func (c *story) emptyMap() {
 	old := *c.disk(0)
 	for i := range c.Portals {
 		c.ok("RemoveDisk", c.RemoveDisk(c.ctx, *c.disk(i)))
@@ -312,15 +324,15 @@ func (c *contract) emptyMap() {
 	c.check(c.mp().Size == c.LUN.Size, "the map has %d bytes", c.mp().Size)
 }
 
-func (c *contract) teardown(closeDevice func()) {
+func (c *story) teardown(closeDevice func()) {
 	m := *c.mp()
 	c.ok("StopQueueing", c.StopQueueing(c.ctx, m))
 	c.check(!c.mp().Queueing, "the map still queues")
 	c.ok("FailMap", c.FailMap(c.ctx, m))
-	c.check(c.mp().Failed && c.disk(0).MapWWID == "", "after the kill: %+v, %+v", c.mp(), c.disk(0))
+	c.check(c.mp().Failed && c.disk(0).MapWWID == "", "after FailMap: %+v, %+v", c.mp(), c.disk(0))
 	c.ok("RemoveDisk", c.RemoveDisk(c.ctx, *c.disk(0)))
 	closeDevice()
-	c.until("the dead map goes at its last close", func() bool { return c.mp() == nil })
+	c.until("the failed map goes at its last close", func() bool { return c.mp() == nil })
 	c.ok("removing a map that is gone", c.RemoveMap(c.ctx, m))
 	for _, s := range slices.Repeat(c.sessions(), 2) {
 		c.ok("Logout", c.Logout(c.ctx, s))

@@ -1,4 +1,4 @@
-package hosttest
+package contract
 
 import (
 	"errors"
@@ -9,7 +9,7 @@ import (
 )
 
 // reservations has the two paths play two hosts, and leaves the LUN free.
-func (c *contract) reservations() {
+func (c *story) reservations() {
 	const first, second = 0xa, 0xb
 	a, b := *c.disk(0), *c.disk(1)
 	order := func(d host.Disk, verb host.ServiceAction, key, other uint64) error {
@@ -32,7 +32,7 @@ func (c *contract) reservations() {
 	c.check(err == nil && can == host.Capabilities{RegistrantsOnly: true, CanPersist: true, Persists: true}, "capabilities %+v: %v", can, err)
 	c.ok("the holder's write", c.Rewrite(c.ctx, a))
 	conflicts("a write with no key", c.Rewrite(c.ctx, b))
-	conflicts("vouching with no key", order(b, host.Register, first, first))
+	conflicts("verifying a registration with no key", order(b, host.Register, first, first))
 
 	c.ok("Register", order(b, host.Register, 0, second))
 	c.ok("a write by anyone who has registered", c.Rewrite(c.ctx, b))
@@ -41,7 +41,7 @@ func (c *contract) reservations() {
 	conflicts("preempting a key that has gone", order(a, host.Preempt, first, second))
 	is(first, first)
 	c.ok("Register", order(b, host.Register, 0, second))
-	c.ok("Abort", order(b, host.PreemptAndAbort, second, first))
+	c.ok("PreemptAndAbort", order(b, host.PreemptAndAbort, second, first))
 	is(second, second)
 	conflicts("an evicted path's write", c.Rewrite(c.ctx, a))
 	c.ok("changing the holder's key", order(b, host.Register, second, first))
@@ -50,41 +50,41 @@ func (c *contract) reservations() {
 	is(0)
 }
 
-// gate leaves the map as it found it.
-func (c *contract) gate() {
+// barrier leaves the map as it found it.
+func (c *story) barrier() {
 	wwid := c.LUN.WWID
 	look := func() *host.Barrier {
-		gate, err := c.Barrier(wwid)
-		c.ok("Gate", err)
-		return gate
+		barrier, err := c.Barrier(wwid)
+		c.ok("Barrier", err)
+		return barrier
 	}
-	c.check(look() == nil && !c.MapHidden(wwid), "there is a gate or a veil already")
+	c.check(look() == nil && !c.MapHidden(wwid), "there is a write barrier or a hidden map already")
 	c.ok("SuspendBarrier with none", c.SuspendBarrier(c.ctx, wwid))
 	c.ok("HideMap", c.HideMap(contractName, wwid))
-	c.check(c.MapHidden(wwid), "not veiled")
+	c.check(c.MapHidden(wwid), "the map is not hidden")
 	c.ok("UnhideMap by name", c.UnhideMap(contractName, ""))
-	c.check(!c.MapHidden(wwid), "still veiled")
+	c.check(!c.MapHidden(wwid), "the map is still hidden")
 
 	c.announces(host.Event{Kind: host.MapChanged, WWID: wwid}, func() { c.ok("ResumeBarrier", c.ResumeBarrier(c.ctx, *c.mp())) })
 	device := look().Device
-	c.check(*look() == host.Barrier{Device: device, Size: c.LUN.Size}, "gate %+v", look())
+	c.check(*look() == host.Barrier{Device: device, Size: c.LUN.Size}, "write barrier %+v", look())
 	c.ok("Link", c.Link(contractName, wwid, host.WriteBarrier))
-	c.until("the link leads to the gate", func() bool { return c.Linked(contractName) == device })
+	c.until("the link leads to the write barrier", func() bool { return c.Linked(contractName) == device })
 	users, err := c.Users(c.ctx, []string{c.disk(0).Name})
-	c.check(err == nil && len(users) == 0, "a disk under an idle gate has users %v: %v", users, err)
+	c.check(err == nil && len(users) == 0, "a disk under an idle write barrier has users %v: %v", users, err)
 	c.ok("SuspendBarrier", c.SuspendBarrier(c.ctx, wwid))
-	c.check(look().Suspended, "not shut")
+	c.check(look().Suspended, "not suspended")
 	c.ok("ResumeBarrier", c.ResumeBarrier(c.ctx, *c.mp()))
-	c.check(!look().Suspended, "still shut")
+	c.check(!look().Suspended, "still suspended")
 
 	closeDevice := c.Open(device)
 	users, err = c.Users(c.ctx, []string{c.disk(0).Name})
-	c.check(err == nil && len(users) == 1, "a disk under an open gate has users %v: %v", users, err)
-	c.gives("removing an open gate", c.RemoveBarrier(c.ctx, wwid, false), volume.Busy)
+	c.check(err == nil && len(users) == 1, "a disk under an open write barrier has users %v: %v", users, err)
+	c.gives("removing an open write barrier", c.RemoveBarrier(c.ctx, wwid, false), volume.Busy)
 	c.ok("SuspendBarrier", c.SuspendBarrier(c.ctx, wwid))
 	c.ok("FailBarrier", c.FailBarrier(c.ctx, wwid))
-	c.check(look().Failed && !look().Suspended && c.ResumeBarrier(c.ctx, *c.mp()) != nil, "a dead gate is %+v", look())
+	c.check(look().Failed && !look().Suspended && c.ResumeBarrier(c.ctx, *c.mp()) != nil, "a failed write barrier is %+v", look())
 	c.ok("RemoveBarrier", c.RemoveBarrier(c.ctx, wwid, true))
 	closeDevice()
-	c.until("the gate goes at its last close", func() bool { return look() == nil })
+	c.until("the write barrier goes at its last close", func() bool { return look() == nil })
 }

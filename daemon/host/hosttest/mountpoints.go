@@ -9,13 +9,15 @@ import (
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
-// mountPointState is the fake's immutable attributes, lund-volume@ units and writable filesystems.
+// mountPointState is the immutable attributes of mount points, and the lund-volume@ units.
 type mountPointState struct {
-	sealed      map[string]bool // by directory; outlasts a reboot
+	immutable   map[string]bool // by directory
 	noAttribute bool
 	units       map[string]VolumeUnit // the active ones, by volume
-	superblocks map[string]superblock // by device
 }
+
+// reset keeps everything: the attribute is on disk, and only a test starts a unit.
+func (*mountPointState) reset() {}
 
 // VolumeUnit is an active lund-volume@ unit.
 type VolumeUnit struct {
@@ -24,72 +26,64 @@ type VolumeUnit struct {
 }
 
 // IsSealed reports whether a mount point has lund's immutable attribute.
-func (f *Fake) IsSealed(directory string) (sealed bool) {
-	f.do(func() { sealed = f.sealed[directory] })
-	return sealed
+func (f *Fake) IsSealed(directory string) (immutable bool) {
+	f.do(func() { immutable = f.mountPoints.immutable[directory] })
+	return immutable
 }
 
-// DropSeals leaves the mount points as a lund that knew no seals would have.
-func (f *Fake) DropSeals() { f.do(func() { clear(f.sealed) }) }
+// DropSeals leaves the mount points as a lund that never set the immutable attribute would have.
+func (f *Fake) DropSeals() { f.do(func() { clear(f.mountPoints.immutable) }) }
 
 // RefuseSeals gives the root filesystem no immutable attribute.
-func (f *Fake) RefuseSeals() { f.do(func() { f.noAttribute = true }) }
+func (f *Fake) RefuseSeals() { f.do(func() { f.mountPoints.noAttribute = true }) }
 
 // StartUnit makes a volume's unit active.
 func (f *Fake) StartUnit(name string, unit VolumeUnit) {
-	f.do(func() {
-		if f.units == nil {
-			f.units = map[string]VolumeUnit{}
-		}
-		f.units[name] = unit
-	})
+	f.do(func() { f.mountPoints.units[name] = unit })
 }
 
 // UnitActive reports whether a volume's unit has been started, and has not finished stopping.
 func (f *Fake) UnitActive(name string) (active bool) {
-	f.do(func() { _, active = f.units[name] })
+	f.do(func() { _, active = f.mountPoints.units[name] })
 	return active
 }
 
-// SetImmutable implements driver.Machine.
+// SetImmutable implements driver.MountPoints.
 func (p *Process) SetImmutable(_ context.Context, mount volume.Mount, _ bool) error {
 	if p.f.IsSealed(mount.Directory) {
 		return nil
 	}
 	return p.changeNow("SetImmutable", func(f *Fake) error {
-		if f.noAttribute {
+		if f.mountPoints.noAttribute {
 			return volume.Errorf(volume.Failed, "operation not supported")
 		}
-		if f.sealed == nil {
-			f.sealed = map[string]bool{}
-		}
-		f.sealed[mount.Directory] = true
+		f.mountPoints.immutable[mount.Directory] = true
 		return nil
 	})
 }
 
-// ClearImmutable implements driver.Machine.
+// ClearImmutable implements driver.MountPoints.
 func (p *Process) ClearImmutable(_ context.Context, directory string) error {
 	if !p.f.IsSealed(directory) {
 		return nil
 	}
 	return p.changeNow("ClearImmutable", func(f *Fake) error {
-		delete(f.sealed, directory)
+		delete(f.mountPoints.immutable, directory)
 		return nil
 	})
 }
 
-// ImmutablePaths implements driver.Machine.
+// ImmutablePaths implements driver.MountPoints.
 func (p *Process) ImmutablePaths() (directories []string, _ error) {
-	p.look(func(f *Fake) { directories = slices.Sorted(maps.Keys(f.sealed)) })
+	p.look(func(f *Fake) { directories = slices.Sorted(maps.Keys(f.mountPoints.immutable)) })
 	return directories, nil
 }
 
-// StopVolumeUnit implements driver.Machine.
+// StopVolumeUnit implements driver.VolumeUnits.
 func (p *Process) StopVolumeUnit(ctx context.Context, name string) error {
 	var unit VolumeUnit
 	var active bool
-	p.look(func(f *Fake) { unit, active = f.units[name] })
+	p.look(func(f *Fake) { unit, active = f.mountPoints.units[name] })
 	if !active {
 		return nil
 	}
@@ -98,13 +92,13 @@ func (p *Process) StopVolumeUnit(ctx context.Context, name string) error {
 		return err
 	}
 	return p.changeNow("StopVolumeUnit", func(f *Fake) error {
-		delete(f.units, name)
+		delete(f.mountPoints.units, name)
 		return nil
 	})
 }
 
-// MountUnitRequires implements driver.Machine.
+// MountUnitRequires implements driver.VolumeUnits.
 func (p *Process) MountUnitRequires(_ context.Context, name string) (required bool, _ error) {
-	p.look(func(f *Fake) { required = f.units[name].MountUnit })
+	p.look(func(f *Fake) { required = f.mountPoints.units[name].MountUnit })
 	return required, nil
 }

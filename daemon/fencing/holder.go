@@ -50,11 +50,11 @@ func (p Path) defend(ctx context.Context, key Key) ([]Key, error) {
 	return keys, err
 }
 
-// ErrNotAdmitted says that the target has answered for a path, and the answer is no.
+// ErrNotAdmitted says that the target has answered, and refuses to register a path.
 var ErrNotAdmitted = errors.New("the target does not admit this path")
 
-// Admit registers a new path of the holder's. The target lets anyone register, so the gate must
-// be shut, and stay so until a call on this path has returned nil, ErrNotAdmitted or a LostError.
+// Admit registers a new path of the holder's. The target lets anyone register, so the write
+// barrier must be suspended until a call on this path has returned nil, ErrNotAdmitted or a LostError.
 // If key still holds after registering, any later takeover removes this registration too.
 func Admit(ctx context.Context, p Path, key Key) error {
 	refusal := p.register(ctx, key)
@@ -71,8 +71,8 @@ func Admit(ctx context.Context, p Path, key Key) error {
 // ErrForgotten says that the target has dropped a path's registration, though its key still holds.
 var ErrForgotten = errors.New("the target has forgotten this path's registration")
 
-// VerifyRegistration checks that a path is still registered. Changing a key to itself needs no gate, since
-// it cannot bring a registration back.
+// VerifyRegistration checks that a path is still registered. Changing a key to itself needs no
+// write barrier, since it cannot bring a registration back.
 func VerifyRegistration(ctx context.Context, p Path, key Key) error {
 	if err := p.order(ctx, host.Register, key, key); !errors.Is(err, host.ErrConflict) {
 		return err
@@ -81,7 +81,7 @@ func VerifyRegistration(ctx context.Context, p Path, key Key) error {
 }
 
 // Park tells the next host that it need not wait. The LUN stays reserved, because a host that
-// was evicted may still have writes queued. It is safe to repeat, on any admitted path.
+// was evicted may still have writes queued. It is safe to repeat, on any registered path.
 func Park(ctx context.Context, p Path, key Key) error {
 	if err := p.try(ctx, host.Register, key, key.Parked()); err != nil {
 		return err
