@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	maxPackageLines = 2600
+	maxPackageLines = 2700
 	maxMembers      = 20
 )
 

@@ -29,7 +29,7 @@ func (h recorded) MountsAt(directory string) ([]host.Mounted, error) {
 }
 
 func (h recorded) Barrier(wwid string) (*host.Barrier, error) {
-	if h.w.failsToRead("gate") {
+	if h.w.failsToRead("barrier") {
 		return nil, errUnreadable
 	}
 	return h.Process.Barrier(wwid)
@@ -43,7 +43,7 @@ func (h recorded) Disk(session host.Session, lun uint64) (*host.Disk, error) {
 }
 
 func TestHolderDefendsAfterARestartWhateverItCannotRead(t *testing.T) {
-	for _, what := range []string{"mounts", "map", "gate", "one disk"} {
+	for _, what := range []string{"mounts", "map", "barrier", "one disk"} {
 		t.Run(what, func(t *testing.T) {
 			withTwoHosts(t, func(a, b *world) {
 				a.attach(exclusive(0, p1, p2))

@@ -168,7 +168,7 @@ func TestMountsOfAnEarlierReleaseAreMadeImmutableAtTheStart(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.attach(withDirectory(0, "/a"))
 		w.kill()
-		w.DropSeals()
+		w.ClearAllImmutable()
 		w.start()
 		w.immutableAre("/a")
 	})
@@ -192,7 +192,7 @@ func TestKubeletsDirectoriesAreNeverImmutable(t *testing.T) {
 
 func TestRootFilesystemWithoutTheAttributeStopsNoMount(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.RefuseSeals()
+		w.RefuseImmutable()
 		w.attach(withDirectory(0, "/a"))
 		w.check(w.mounted("/a") && strings.Contains(w.journal(), "cannot make the mount point immutable"), "no mount, or no warning")
 		w.ok(w.unmount("/a"))

@@ -11,7 +11,7 @@ import (
 // countingMetrics implements volume.Metrics.
 type countingMetrics struct{ w *world }
 
-func (m countingMetrics) add(what string)                 { m.w.locked(func() { m.w.tallied[what]++ }) }
+func (m countingMetrics) add(what string)                 { m.w.locked(func() { m.w.metrics[what]++ }) }
 func (m countingMetrics) Repaired(layer volume.Part)      { m.add(string(layer)) }
 func (m countingMetrics) LoginFailed(err error)           { m.add(string(volume.KindOf(err))) }
 func (m countingMetrics) Fencing(event volume.FenceEvent) { m.add(string(event)) }
@@ -20,7 +20,7 @@ func (m countingMetrics) Fencing(event volume.FenceEvent) { m.add(string(event))
 func (w *world) counted(want map[string]int) {
 	w.t.Helper()
 	var got map[string]int
-	w.locked(func() { got, w.tallied = w.tallied, map[string]int{} })
+	w.locked(func() { got, w.metrics = w.metrics, map[string]int{} })
 	w.check(maps.Equal(got, want), "counted %v, want %v", got, want)
 }
 

@@ -152,7 +152,7 @@ func TestShutDownFilesystemIsFailedUntilMountedAgain(t *testing.T) {
 		w.ok(w.mount("v0", on("/a")))
 		w.setAll(hosttest.Silent)
 		time.Sleep(time.Hour)
-		w.KillFilesystem(w.device("v0"))
+		w.FailFilesystem(w.device("v0"))
 		w.setAll(hosttest.Serving)
 		for range 200 {
 			w.check(w.status("v0").Health != volume.Healthy, "a failed filesystem was called healthy")

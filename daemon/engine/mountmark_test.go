@@ -187,7 +187,7 @@ func TestReadOnlyMountOfAWritableDeviceIsRefusedToo(t *testing.T) {
 func TestMarkIsClearedByACleanUnmountOnly(t *testing.T) {
 	onSharedFilesystem(t, func(a, _ *world) {
 		a.attach(persistentOn("/a"))
-		a.KillFilesystem(a.device("v0"))
+		a.FailFilesystem(a.device("v0"))
 		a.ok(a.unmount("/a"))
 		a.settle()
 		a.check(a.recordedMark() != "", "the mark of a failed filesystem was cleared")

@@ -44,7 +44,7 @@ func (h *watched) Map(wwid string) (*host.Map, error) {
 }
 
 func benchmarkReconciler(b *testing.B, n uint64) {
-	w := &world{Fake: hosttest.New(), t: b, records: map[string][]byte{}, tallied: map[string]int{}}
+	w := &world{Fake: hosttest.New(), t: b, records: map[string][]byte{}, metrics: map[string]int{}}
 	w.Calm()
 	w.AddTarget(iqn, p1, p2)
 	for lun := range n {

@@ -78,7 +78,7 @@ type world struct {
 	records    map[string][]byte
 	unreadable []records.Unreadable
 	diskFull   bool
-	tallied    map[string]int
+	metrics    map[string]int
 	log        strings.Builder
 	dead       *bool                       // of the process that is running
 	changes    []string                    // that it has made
@@ -93,7 +93,7 @@ func inWorld(t *testing.T, story func(*world)) {
 }
 
 func newWorld(t tester, machine *hosttest.Fake) *world {
-	w := &world{Fake: machine, t: t, settings: config.Default().Settings, tallied: map[string]int{}, records: map[string][]byte{}}
+	w := &world{Fake: machine, t: t, settings: config.Default().Settings, metrics: map[string]int{}, records: map[string][]byte{}}
 	w.eye = w.Process()
 	w.AddTarget(iqn, p1, p2, p3)
 	for lun := range uint64(4) {

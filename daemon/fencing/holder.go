@@ -50,13 +50,13 @@ func (p Path) defend(ctx context.Context, key Key) ([]Key, error) {
 	return keys, err
 }
 
-// ErrNotAdmitted says that the target has answered, and refuses to register a path.
-var ErrNotAdmitted = errors.New("the target does not admit this path")
+// ErrRegistrationRefused says that the target has answered, and refuses to register a path.
+var ErrRegistrationRefused = errors.New("the target refuses to register this path")
 
-// Admit registers a new path of the holder's. The target lets anyone register, so the write
-// barrier must be suspended until a call on this path has returned nil, ErrNotAdmitted or a LostError.
+// RegisterPath registers a new path of the holder's. The target lets anyone register, so the write
+// barrier must be suspended until a call on this path has returned nil, ErrRegistrationRefused or a LostError.
 // If key still holds after registering, any later takeover removes this registration too.
-func Admit(ctx context.Context, p Path, key Key) error {
+func RegisterPath(ctx context.Context, p Path, key Key) error {
 	refusal := p.register(ctx, key)
 	if refusal != nil && (ctx.Err() != nil || volume.KindOf(refusal) == volume.Unreachable) {
 		return refusal
@@ -65,7 +65,7 @@ func Admit(ctx context.Context, p Path, key Key) error {
 	if err := p.Holds(ctx, key); err != nil || refusal == nil {
 		return err
 	}
-	return fmt.Errorf("%w: %w", ErrNotAdmitted, refusal)
+	return fmt.Errorf("%w: %w", ErrRegistrationRefused, refusal)
 }
 
 // ErrForgotten says that the target has dropped a path's registration, though its key still holds.

@@ -30,7 +30,7 @@ const flushInterval = 5 * time.Second
 // something beyond this boot, or if it is the only proof of something that lund does to the LUN.
 func needsDisk(old, next Record) bool {
 	takesBackUpdate := old.Previous != nil && next.Previous == nil && sameJSON(next.Spec, old.Previous.Spec)
-	sameSettings := takesBackUpdate || sameJSON(old.Spec, next.Spec) && sameJSON(old.Previous, next.Previous)
+	sameSettings := takesBackUpdate || (sameJSON(old.Spec, next.Spec) && sameJSON(old.Previous, next.Previous))
 	sameIdentity := old.LUN.WWID == next.LUN.WWID && old.Established == next.Established && old.Declaration == next.Declaration
 	addsKey := slices.ContainsFunc(next.LUN.OwnKeys, func(key fencing.Key) bool { return !slices.Contains(old.LUN.OwnKeys, key) })
 	was, is := old.Filesystem, next.Filesystem
@@ -52,7 +52,7 @@ func sameJSON[T any](a, b T) bool {
 
 // mayWait reports whether a record can do without the state directory for now. A probe's never outlasts its process.
 func mayWait(old *Record, next Record) bool {
-	return next.Probe || old != nil && !needsDisk(*old, next)
+	return next.Probe || (old != nil && !needsDisk(*old, next))
 }
 
 // postpone keeps a record's new content, or nil for its deletion, until the state directory takes it.

@@ -64,10 +64,10 @@ func (r Path) SessionAmong(sessions []host.Session, rec Record) *host.Session {
 // MayBorrow reports whether a session is a foreign one that would do for the path.
 func (r Path) MayBorrow(s host.Session, spec volume.Spec) bool {
 	initiator := spec.InitiatorName
-	samePortal := s.Portal == r.Portal || r.Address.IsValid() && s.Portal.Address() == r.Address
+	samePortal := s.Portal == r.Portal || (r.Address.IsValid() && s.Portal.Address() == r.Address)
 	sameInterface := r.Interface == "" || r.Interface == s.Iface || r.Interface == s.NetDevice
 	// An open-iscsi iface may bring an initiator name of its own.
-	sameInitiator := volume.SameTarget(initiator, s.Initiator) || initiator == "" && (s.HostInitiator || r.Interface == s.Iface)
+	sameInitiator := volume.SameTarget(initiator, s.Initiator) || (initiator == "" && (s.HostInitiator || r.Interface == s.Iface))
 	return !host.OwnIface(s.Iface) && volume.SameTarget(s.Target, r.Target) && samePortal && sameInterface && sameInitiator
 }
 

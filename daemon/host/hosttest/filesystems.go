@@ -63,8 +63,8 @@ func (f *Fake) AdminMount(directory string) {
 // AdminUnmount removes the visible mount from a directory.
 func (f *Fake) AdminUnmount(directory string) { f.do(func() { f.dropMount(directory) }) }
 
-// KillFilesystem has the filesystem on a device give up, as after a failed write.
-func (f *Fake) KillFilesystem(device string) { f.do(func() { f.filesystems.failed[device] = true }) }
+// FailFilesystem has the filesystem on a device give up, as after a failed write.
+func (f *Fake) FailFilesystem(device string) { f.do(func() { f.filesystems.failed[device] = true }) }
 
 func (f *Fake) addMount(m host.Mounted) {
 	f.instance++

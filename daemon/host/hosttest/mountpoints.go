@@ -25,17 +25,17 @@ type VolumeUnit struct {
 	MountUnit bool          // a .mount unit requires it
 }
 
-// IsSealed reports whether a mount point has lund's immutable attribute.
-func (f *Fake) IsSealed(directory string) (immutable bool) {
+// IsImmutable reports whether a mount point has lund's immutable attribute.
+func (f *Fake) IsImmutable(directory string) (immutable bool) {
 	f.do(func() { immutable = f.mountPoints.immutable[directory] })
 	return immutable
 }
 
-// DropSeals leaves the mount points as a lund that never set the immutable attribute would have.
-func (f *Fake) DropSeals() { f.do(func() { clear(f.mountPoints.immutable) }) }
+// ClearAllImmutable leaves the mount points as a lund that never set the immutable attribute would have.
+func (f *Fake) ClearAllImmutable() { f.do(func() { clear(f.mountPoints.immutable) }) }
 
-// RefuseSeals gives the root filesystem no immutable attribute.
-func (f *Fake) RefuseSeals() { f.do(func() { f.mountPoints.noAttribute = true }) }
+// RefuseImmutable gives the root filesystem no immutable attribute.
+func (f *Fake) RefuseImmutable() { f.do(func() { f.mountPoints.noAttribute = true }) }
 
 // StartUnit makes a volume's unit active.
 func (f *Fake) StartUnit(name string, unit VolumeUnit) {
@@ -50,7 +50,7 @@ func (f *Fake) UnitActive(name string) (active bool) {
 
 // SetImmutable implements driver.MountPoints.
 func (p *Process) SetImmutable(_ context.Context, mount volume.Mount, _ bool) error {
-	if p.f.IsSealed(mount.Directory) {
+	if p.f.IsImmutable(mount.Directory) {
 		return nil
 	}
 	return p.changeNow("SetImmutable", func(f *Fake) error {
@@ -64,7 +64,7 @@ func (p *Process) SetImmutable(_ context.Context, mount volume.Mount, _ bool) er
 
 // ClearImmutable implements driver.MountPoints.
 func (p *Process) ClearImmutable(_ context.Context, directory string) error {
-	if !p.f.IsSealed(directory) {
+	if !p.f.IsImmutable(directory) {
 		return nil
 	}
 	return p.changeNow("ClearImmutable", func(f *Fake) error {

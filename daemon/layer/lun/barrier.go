@@ -50,8 +50,8 @@ func (j job) register(ctx context.Context) error {
 }
 
 func (j job) sendKey(ctx context.Context, disk host.Disk) error {
-	err := fencing.Admit(ctx, j.fencePath(disk), j.state.Record.Presence.Key)
-	if errors.Is(err, fencing.ErrNotAdmitted) && j.saveRegistration(ctx, 0, false) == nil {
+	err := fencing.RegisterPath(ctx, j.fencePath(disk), j.state.Record.Presence.Key)
+	if errors.Is(err, fencing.ErrRegistrationRefused) && j.saveRegistration(ctx, 0, false) == nil {
 		return j.giveUpRegistration(ctx, err)
 	}
 	if err == nil {
