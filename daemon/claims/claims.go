@@ -36,8 +36,8 @@ type Owner struct {
 	Operation string
 }
 
-// ErrBorrowed is wrapped by a refusal that will end by itself, since an operation has the LUN and not a volume.
-var ErrBorrowed = errors.New("repeat the call")
+// ErrOperationUnderWay is wrapped by a refusal that will end by itself, since an operation has the LUN and not a volume.
+var ErrOperationUnderWay = errors.New("repeat the call")
 
 // holding is all that one owner has claimed.
 type holding struct {
@@ -76,8 +76,8 @@ type Account struct {
 // Account returns the account of an owner.
 func (r *Registry) Account(owner Owner) Account { return Account{r, owner} }
 
-// Cover claims what a record names, in place of what an earlier one did.
-func (a Account) Cover(rec records.Record) error {
+// ClaimRecord claims what a record names, in place of what an earlier one did.
+func (a Account) ClaimRecord(rec records.Record) error {
 	return a.edit(func(h *holding) {
 		h.keys = keysOf(rec)
 		h.offHost = isOffHost(rec)
@@ -148,7 +148,7 @@ func refusal(key Key, other Owner) error {
 	name := volume.Quote(other.Name)
 	switch {
 	case other.Operation != "":
-		return volume.Errorf(volume.Busy, "the disk is being %s; %w", other.Operation, ErrBorrowed)
+		return volume.Errorf(volume.Busy, "the disk is being %s; %w", other.Operation, ErrOperationUnderWay)
 	case key.directory != "":
 		return volume.Errorf(volume.Conflict, "volume %s is mounted on %s", name, volume.Quote(key.directory))
 	case key.wwid != "":

@@ -22,12 +22,12 @@ func TestWhoMayShareALUN(t *testing.T) {
 		dormant       = record(records.Dormant, "3a")
 	)
 	for name, c := range map[string]struct {
-		first    claims.Owner
-		has      records.Record
-		second   claims.Owner
-		wants    records.Record
-		refusal  volume.Kind
-		borrowed bool
+		first   claims.Owner
+		has     records.Record
+		second  claims.Owner
+		wants   records.Record
+		refusal volume.Kind
+		passes  bool
 	}{
 		"two volumes":                     {a, active, b, active, volume.Conflict, false},
 		"a volume and a dormant one":      {a, dormant, b, active, volume.Conflict, false},
@@ -42,16 +42,16 @@ func TestWhoMayShareALUN(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			registry := claims.NewRegistry()
 			first, second := registry.Account(c.first), registry.Account(c.second)
-			err := first.Cover(c.has)
+			err := first.ClaimRecord(c.has)
 			if err != nil {
 				t.Fatal(err)
 			}
-			err = second.Cover(c.wants)
-			if volume.KindOf(err) != c.refusal || errors.Is(err, claims.ErrBorrowed) != c.borrowed {
+			err = second.ClaimRecord(c.wants)
+			if volume.KindOf(err) != c.refusal || errors.Is(err, claims.ErrOperationUnderWay) != c.passes {
 				t.Fatalf("got %v", err)
 			}
 			first.Close()
-			err = second.Cover(c.wants)
+			err = second.ClaimRecord(c.wants)
 			if err != nil {
 				t.Fatalf("once the first has gone: %v", err)
 			}
@@ -62,7 +62,7 @@ func TestWhoMayShareALUN(t *testing.T) {
 func TestAWWIDThatIsNotRecordedYetOutlastsASave(t *testing.T) {
 	registry := claims.NewRegistry()
 	account := registry.Account(claims.Owner{Name: "a"})
-	err := errors.Join(account.ClaimWWID("3a"), account.Cover(record(records.Attaching, "")))
+	err := errors.Join(account.ClaimWWID("3a"), account.ClaimRecord(record(records.Attaching, "")))
 	if err != nil || !registry.IsClaimed(claims.WWID("3a")) {
 		t.Fatalf("the WWID is not claimed: %v", err)
 	}

@@ -14,7 +14,7 @@ func Refusals(declared volume.Declarations, stored []records.Record) (refusals [
 	for _, rec := range stored {
 		byName[rec.Spec.Name] = rec
 		if !rec.Probe && rec.Phase != records.Detaching {
-			_ = registry.Account(claims.Owner{Name: rec.Spec.Name}).Cover(rec) // a clash of records is no file's fault
+			_ = registry.Account(claims.Owner{Name: rec.Spec.Name}).ClaimRecord(rec) // a clash of records is no file's fault
 		}
 	}
 	for _, spec := range declared.Specs {
@@ -23,7 +23,7 @@ func Refusals(declared volume.Declarations, stored []records.Record) (refusals [
 		if exists {
 			err = lifecycle.CheckSameVolume(rec, rec.LUN.WWID, spec)
 		} else {
-			err = registry.Account(claims.Owner{Name: spec.Name}).Cover(firstRecord(spec))
+			err = registry.Account(claims.Owner{Name: spec.Name}).ClaimRecord(firstRecord(spec))
 		}
 		if err != nil {
 			refusals = append(refusals, volume.Cannot("take up the declaration of", spec.Name, err))

@@ -82,7 +82,7 @@ func (e *Engine) awaitUndo(ctx context.Context, name string, cause error) error 
 		}
 		return layer.NotYet(cause)
 	}
-	_ = e.submit(ctx, name, &call{deadline: stack.NewDeadline(layer.StepTimeout), stages: []stage{awaitEnd}}) // the cause says more
+	_ = e.submit(ctx, name, &call{deadline: stack.NewDeadline(layer.StepTimeout), stages: []stage{awaitEnd}}) // the caller is told why the attach failed, whatever this returns
 	return undone.error
 }
 
@@ -107,7 +107,7 @@ func (c *attachCall) call() *call {
 		deadline: c.deadline,
 		start:    func(w *worker) { c.serial = w.nextSerial() },
 		guard:    c.guard,
-		stages:   []stage{c.join, c.awaitPaths, c.claim, c.awaitMount, (*worker).establish, c.readStatus},
+		stages:   []stage{c.join, c.awaitPaths, c.recordUse, c.awaitMount, (*worker).establish, c.readStatus},
 		finish:   c.finish,
 	}
 }
@@ -158,7 +158,7 @@ func (c *attachCall) begin(w *worker) error {
 		}
 		c.replaced = &dormant
 	}
-	return stack.WaitIfBorrowed(w.begin(c.request), w.waker)
+	return stack.WaitForOperation(w.begin(c.request), w.waker)
 }
 
 func (c *attachCall) awaitPaths(*worker) error {
@@ -170,9 +170,9 @@ func (c *attachCall) awaitPaths(*worker) error {
 	return err
 }
 
-// claim records the caller's mount, or its need for the bare device, which calls off an automatic detach.
+// recordUse records the caller's mount, or its need for the bare device, which calls off an automatic detach.
 // It comes after the paths, so that a call that fails leaves no claim behind.
-func (c *attachCall) claim(*worker) error {
+func (c *attachCall) recordUse(*worker) error {
 	rec := c.at.record()
 	switch {
 	case c.terms.mount != nil:
@@ -196,7 +196,7 @@ func (c *attachCall) finish(w *worker, err error) error {
 		return err
 	}
 	undone, err := w.removeTerms(c.at, c.terms, err)
-	if undone && c.at.stack.Unread() == nil {
+	if undone && c.at.stack.ObserveError() == nil {
 		return undoneError{err, c.at}
 	}
 	return err

@@ -42,10 +42,10 @@ func (at *attachment) addTerms(wait volume.Wait, deadline stack.Deadline) *attac
 func (at *attachment) addRecordedTerms() {
 	rec := at.record()
 	deadline := stack.NewDeadline(rec.Wait.Timeout)
-	at.unattended = at.addTerms(rec.Wait, deadline)
+	at.recordedTerms = at.addTerms(rec.Wait, deadline)
 	i := slices.IndexFunc(rec.Mounts, func(m records.Mount) bool { return m.Fresh && !m.Dormant })
 	if i >= 0 && !rec.Unattended() {
-		at.unattended.mount = at.mounts.Open(rec.Mounts[i].Mount, deadline.Start, deadline.End, true)
+		at.recordedTerms.mount = at.mounts.Open(rec.Mounts[i].Mount, deadline.Start, deadline.End, true)
 	}
 }
 
@@ -58,7 +58,7 @@ func (at *attachment) judgePaths(terms *attachTerms) error {
 	}
 	err := s.Fatal()
 	if err == nil && givesUp {
-		err = s.Mistake(since)
+		err = s.Misconfiguration(since)
 	}
 	if err != nil {
 		return err
@@ -106,7 +106,7 @@ func (w *worker) establish() error {
 	if at.record().Phase != records.Attaching {
 		return nil
 	}
-	err := at.stack.Happen(lifecycle.AttachSucceeded{})
+	err := at.stack.SaveEvent(lifecycle.AttachSucceeded{})
 	if err != nil {
 		return err
 	}
@@ -145,7 +145,7 @@ func (w *worker) removeTerms(at *attachment, terms *attachTerms, cause error) (u
 
 // superviseAttach judges the record's own terms.
 func (w *worker) superviseAttach() error {
-	at, terms := w.at, w.at.unattended
+	at, terms := w.at, w.at.recordedTerms
 	if awaitsProofByCaller(at.record()) {
 		return at.dropUnprovenSettings()
 	}
@@ -162,7 +162,7 @@ func (w *worker) superviseAttach() error {
 			return err // it never gives up, so the save is tried again
 		}
 	}
-	at.unattended = nil
+	at.recordedTerms = nil
 	_, _ = w.removeTerms(at, terms, err) // it logs a failure, and nobody else is listening
 	return nil
 }
@@ -172,11 +172,11 @@ func (at *attachment) judgeRecordedTerms() error {
 		return nil
 	}
 	err := lunplan.CheckNotFenced(at.record())
-	if err == nil && !at.unattended.hasPaths {
-		err = at.judgePaths(at.unattended)
+	if err == nil && !at.recordedTerms.hasPaths {
+		err = at.judgePaths(at.recordedTerms)
 	}
 	if err != nil {
 		return err
 	}
-	return at.judgeMount(at.unattended)
+	return at.judgeMount(at.recordedTerms)
 }

@@ -1,8 +1,8 @@
 package engine
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/lund-storage/lund/daemon/blocking"
@@ -16,8 +16,6 @@ const (
 	shutdownPoll = 2 * time.Second
 	// shutdownGrace is the last chance that a shutdown gives a path to return.
 	shutdownGrace = 10 * time.Second
-	// stuckAfter is far beyond any pass, which waits for nothing but sysfs and the state directory.
-	stuckAfter = time.Minute
 )
 
 // startBackgroundTasks starts the work that belongs to no one volume.
@@ -51,13 +49,11 @@ func (e *Engine) watchForShutdown(ctx context.Context) {
 	}
 }
 
-// Alive returns an error if a volume's worker is stuck, and hangs if their table is.
+// Alive returns an error if a worker or a probe is stuck, and hangs if the table of either is.
 func (e *Engine) Alive() error {
+	err := e.prober.Alive()
 	for _, w := range e.workers.all() {
-		began := w.passBegan.Load()
-		if began != nil && time.Since(*began) > stuckAfter {
-			return fmt.Errorf("the loop of volume %s has been stuck for %s", volume.Quote(w.name), time.Since(*began).Round(time.Second))
-		}
+		err = cmp.Or(err, w.waker.CheckAlive("volume "+volume.Quote(w.name)))
 	}
-	return nil
+	return err
 }

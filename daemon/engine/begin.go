@@ -19,7 +19,7 @@ type attachRequest struct {
 	declaration    string         // the hash of the file's spec, if it is a declaration
 	adopted        []host.Session // those of a disk that was attached by hand
 	multipathdRuns bool
-	lacksInterface error // no matter if the volume exists
+	lacksInterface error // it counts only if the attach has to use that interface
 }
 
 func (e *Engine) newAttachRequest(ctx context.Context, spec volume.Spec, wait volume.Wait) attachRequest {

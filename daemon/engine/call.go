@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"time"
 
 	"github.com/lund-storage/lund/daemon/layer"
 	"github.com/lund-storage/lund/daemon/reconcile"
@@ -48,20 +47,7 @@ func (e *Engine) submit(ctx context.Context, name string, c *call) error {
 	if err != nil {
 		return err
 	}
-	// A call keeps its own time, and then may need a while to undo its work. This is for a
-	// worker that is stuck in reading the host.
-	backstop := time.NewTimer(c.deadline.Remaining() + 2*layer.StepTimeout)
-	defer backstop.Stop()
-	select {
-	case err = <-c.reply:
-		return err
-	case <-backstop.C:
-		return volume.Errorf(volume.Timeout, "no result in time; see its status and lund's journal")
-	case <-ctx.Done():
-		return errors.Join(stack.ErrStopping, ctx.Err())
-	case <-e.stacks.Ctx.Done():
-		return stack.ErrStopping
-	}
+	return e.stacks.AwaitReply(ctx, c.reply, c.deadline)
 }
 
 func (w *worker) acceptCalls() {

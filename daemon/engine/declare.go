@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"crypto/hmac"
 	"crypto/sha256"
@@ -33,7 +34,7 @@ func (e *Engine) Declare(ctx context.Context, declared volume.Declarations) {
 	e.declared.Store(&declared)
 	var calls []*call
 	for name, d := range e.declarations(ctx, declared) {
-		c := &call{start: func(w *worker) { w.declaration = d }}
+		c := &call{start: func(w *worker) { w.declaration = cmp.Or(d, w.declaration) }}
 		if e.post(name, c) == nil {
 			calls = append(calls, c)
 		}
@@ -43,7 +44,7 @@ func (e *Engine) Declare(ctx context.Context, declared volume.Declarations) {
 	e.mountPoints.ApplyBelow("/")
 }
 
-// declarations has an entry for each volume and each file. It is nil if the files say nothing certain.
+// declarations has an entry for each volume and each file. It is nil if the files say nothing certain, which changes nothing.
 func (e *Engine) declarations(ctx context.Context, declared volume.Declarations) map[string]*declaration {
 	byName := map[string]*declaration{}
 	for _, w := range e.workers.all() {
@@ -99,7 +100,7 @@ func (w *worker) superviseDeclaration() error {
 		return nil
 	}
 	err := w.applyDeclaration(d.request)
-	if volume.KindOf(err) == volume.Failed || errors.Is(err, claims.ErrBorrowed) {
+	if volume.KindOf(err) == volume.Failed || errors.Is(err, claims.ErrOperationUnderWay) {
 		return fmt.Errorf(cannotDeclare+": %w", err)
 	}
 	w.declaration = nil

@@ -95,7 +95,7 @@ func (c *detachCall) awaitEnd(w *worker) error {
 func (c *detachCall) finish(w *worker, err error) error {
 	w.detaches = without(w.detaches, c.terms)
 	switch {
-	case err == nil || w.at == nil || w.at.stack.Unread() == nil:
+	case err == nil || w.at == nil || w.at.stack.ObserveError() == nil:
 		return err
 	case c.terms.at != nil:
 		return fmt.Errorf("%w; the detach goes on once it can", err)
@@ -176,7 +176,7 @@ func (w *worker) judgeTeardown(terms *detachTerms) error {
 			terms.deadline.Limit(), w.teardownReason()))
 	case progress.Intact && terms.wasChecked:
 		// Someone has opened it after all. If the save fails, the teardown goes on when that user lets go.
-		_ = w.at.stack.Happen(lifecycle.DetachRefused{})
+		_ = w.at.stack.SaveEvent(lifecycle.DetachRefused{})
 	}
 	return progress.Refusal.Err
 }

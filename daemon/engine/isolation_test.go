@@ -189,3 +189,40 @@ func TestADormantVolumeDetachesAlthoughAnotherHasItsLUNNumber(t *testing.T) {
 		w.becomes(0, "successor", volume.Healthy, 1)
 	})
 }
+
+func TestAFileThatIsRefusedDoesNotDropADeclarationThatIsWaiting(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.attach(spec(0, p1, p2))
+		w.Lag("RemoveMap", 10*time.Second)
+		detach := w.meanwhile(func() error { return w.detach("v0") })
+		time.Sleep(2 * time.Second)
+
+		w.declare(volume.Declarations{Specs: []volume.Spec{spec(0, p1, p2)}})
+		w.declare(volume.Declarations{Partial: true})
+
+		w.ok(<-detach)
+		w.becomes(time.Minute, "v0", volume.Healthy, 2)
+	})
+}
+
+type hangingMaps struct {
+	driver.Maps
+	until chan struct{}
+}
+
+func (m hangingMaps) Map(wwid string) (*host.Map, error) {
+	<-m.until
+	return m.Maps.Map(wwid)
+}
+
+func TestAFenceThatIsStuckTimesOutAndStopsTheWatchdog(t *testing.T) {
+	inWorld(t, func(w *world) {
+		until := make(chan struct{})
+		defer close(until)
+		w.restartWith(func(h *driver.Host) { h.Maps = hangingMaps{h.Maps, until} })
+
+		w.fails(w.fence(volume.Fence{}, 0), volume.Timeout)
+
+		w.check(w.lund.Alive() != nil, "lund says that it is alive")
+	})
+}

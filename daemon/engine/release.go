@@ -82,7 +82,7 @@ func (w *worker) noteRelease(cause error) {
 		terms.unreleased = err
 	}
 	if isOver {
-		_ = w.at.stack.Insist(func(r *records.Record) { r.Release = false }) // at worst, the next process repeats the release
+		_ = w.at.stack.SaveOrKeep(func(r *records.Record) { r.Release = false }) // at worst, the next process repeats the release
 	}
 }
 

@@ -58,7 +58,7 @@ func (e *Engine) claimStored(stored records.Record) (records.Record, *records.Un
 // resume takes up a stored record.
 func (w *worker) resume(rec records.Record) {
 	w.at = w.newAttachment(rec, true)
-	err := w.account.Cover(rec)
+	err := w.account.ClaimRecord(rec)
 	if err != nil {
 		w.log().Error("two records claim one disk", "error", err)
 	}

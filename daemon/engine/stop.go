@@ -13,6 +13,8 @@ import (
 type stopRequest struct {
 	since    time.Time
 	shutdown bool // the whole host is going down
+	// answered is set once the stop no longer waits for this volume. No step may start then, since it could be cut off at any moment.
+	answered bool
 }
 
 func (s stopRequest) begun() bool { return !s.since.IsZero() }
@@ -21,18 +23,30 @@ func (s stopRequest) begun() bool { return !s.since.IsZero() }
 // the whole host is going down: then unused volumes are logged out, and keep their records.
 func (e *Engine) Stop(ctx context.Context) {
 	request := stopRequest{shutdown: e.host.Machine.ShuttingDown(ctx), since: time.Now()}
+	probesGone := e.prober.Stop()
 	awaitReplies(ctx, e.workers.stop(func() *call {
 		return &call{
 			// The deadline has passed already, so a volume that cannot be read is not waited for.
 			deadline: stack.Deadline{Start: request.since, End: request.since}, isStop: true,
 			start: func(w *worker) { w.stop = request }, stages: []stage{(*worker).awaitStop},
+			finish: func(w *worker, err error) error {
+				w.stop.answered = true
+				return err
+			},
 		}
 	}))
+	if request.shutdown {
+		waitFor(ctx, probesGone)
+	}
 	e.end()
+	waitFor(ctx, e.running.Wait)
+}
+
+func waitFor(ctx context.Context, wait func()) {
 	ended := make(chan struct{})
 	go func() {
 		defer close(ended)
-		e.running.Wait()
+		wait()
 	}()
 	select {
 	case <-ended:
@@ -45,15 +59,19 @@ func (w *worker) awaitStop() error {
 	if w.at == nil {
 		return nil
 	}
-	progress := w.at.stack.Progress()
-	switch refusal := progress.Refusal; {
-	case refusal.Err != nil && !refusal.At.Before(w.stop.since):
-		return nil // the step has logged why the volume stays
-	case !progress.Done:
-		return layer.NotYet(nil)
-	case w.stop.shutdown && w.at.record().Presence.Key != 0:
-		// A soft reboot keeps the boot id, and the parked key would pass for another host's.
-		return w.at.stack.Save(func(r *records.Record) { r.Boot = "" })
+	rec, progress := w.at.record(), w.at.stack.Progress()
+	// A soft reboot keeps the boot id, and the parked key would then pass for another host's.
+	hasLeftLUN := w.stop.shutdown && (progress.Done || w.at.lun.State().Memory.Teardown.ParkTried)
+	if hasLeftLUN && rec.Presence.Key != 0 && rec.Boot != "" {
+		err := w.at.stack.Save(func(r *records.Record) { r.Boot = "" })
+		if err != nil {
+			w.log().Warn("cannot record that the LUN is parked", "error", err)
+		}
 	}
-	return nil
+	// The step that was refused has logged why the volume stays.
+	isSpared := progress.Refusal.Err != nil && !progress.Refusal.At.Before(w.stop.since)
+	if progress.Done || isSpared {
+		return nil
+	}
+	return layer.NotYet(nil)
 }

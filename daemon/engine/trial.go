@@ -17,7 +17,7 @@ import (
 type trial struct {
 	deadline    stack.Deadline
 	before      volume.Spec
-	movesPaths  bool
+	setsPaths   bool
 	setsRideOut bool
 
 	takenBack error // why, once the record has returned to the previous settings
@@ -37,7 +37,7 @@ func (w *worker) superviseTrial() error {
 		return nil
 	}
 	if at.trial == nil {
-		at.trial = &trial{deadline: stack.NewDeadline(w.e.Defaults().Wait.Timeout), before: at.record().Spec, movesPaths: true}
+		at.trial = &trial{deadline: stack.NewDeadline(w.e.Defaults().Wait.Timeout), before: at.record().Spec, setsPaths: true}
 	}
 	t := at.trial
 	answer := w.judgeTrial(t)
@@ -68,7 +68,7 @@ func (w *worker) judgeTrial(t *trial) error {
 		return cmp.Or(w.at.stack.Save(func(r *records.Record) { r.Previous = nil }), layer.NotYet(nil))
 	case s.Record.Previous != nil:
 		return w.takeBackIfFailed(t)
-	case t.movesPaths && !s.HasMoved(discoversAnew):
+	case t.setsPaths && !s.HasMoved(discoversAnew):
 		return layer.NotYet(volume.Errorf(volume.Timeout, "the new paths work, but the old ones are not gone yet, and lund keeps trying: %s",
 			stack.Doing(s.Draining())))
 	case t.setsRideOut && s.RideOutPending():

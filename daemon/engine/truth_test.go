@@ -1,6 +1,7 @@
 package engine_test
 
 import (
+	"context"
 	"strings"
 	"testing"
 	"time"
@@ -53,5 +54,18 @@ func TestEveryVolumeHasItsTrueStatusWhenLundIsReady(t *testing.T) {
 				w.check(status.Health == volume.Healthy, "%s is %s: %s", status.Name, status.Health, status.Reason)
 			}
 		}
+	})
+}
+
+func TestTheRepeatOfAnUpdateThatTimedOutWaitsForTheOldPaths(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.attach(spec(0, p1, p2))
+		w.Lag("RemoveDisk", 25*time.Second)
+		change := volume.Change{Portals: &[]volume.Portal{p1, p3}, Timeout: 10 * time.Second}
+		w.fails(w.lund.Update(context.Background(), "v0", change), volume.Timeout, "not gone yet")
+
+		w.ok(w.update("v0", change))
+
+		w.check(len(w.sessions()) == 2, "there are sessions to %v", w.portalsInUse())
 	})
 }

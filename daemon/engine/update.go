@@ -92,9 +92,12 @@ func (c *updateCall) edit(w *worker) error {
 	if rec.Phase != records.Attached {
 		return cmp.Or(at.changeSettings(spec, func(*records.Record) {}), errDone)
 	}
-	t := &trial{deadline: c.deadline, before: rec.Spec, movesPaths: at.movesPaths(spec), setsRideOut: c.change.RideOut != nil}
+	movesPaths := at.movesPaths(spec)
+	// The repeat of an update that timed out moves nothing, but still has to see the old paths gone.
+	givesPaths := c.change.Portals != nil || c.change.ExtraPaths != nil || c.change.CHAP != nil || c.change.Discover != nil
+	t := &trial{deadline: c.deadline, before: rec.Spec, setsPaths: movesPaths || givesPaths, setsRideOut: c.change.RideOut != nil}
 	err := at.changeSettings(spec, func(r *records.Record) {
-		if t.movesPaths {
+		if movesPaths {
 			r.Previous = rec.Settings()
 		}
 	})

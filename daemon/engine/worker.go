@@ -4,7 +4,6 @@ import (
 	"errors"
 	"log/slog"
 	"sync/atomic"
-	"time"
 
 	"github.com/lund-storage/lund/daemon/claims"
 	"github.com/lund-storage/lund/daemon/layer"
@@ -24,7 +23,6 @@ type worker struct {
 	inbox   []*call // covered by the table's lock
 
 	// The background tasks read these.
-	passBegan               atomic.Pointer[time.Time] // nil between passes
 	stalled, hasSessionDown atomic.Bool
 
 	// Only the worker's own goroutine touches the rest.
@@ -45,22 +43,17 @@ type attachment struct {
 	mounts *mounts.Layer
 	ended  bool
 
-	attaches   []*attachTerms // of all who want the attach to succeed
-	unattended *attachTerms   // the one among them that is the record's own
-	inService  bool
-	trial      *trial
-	autoDetach autoDetach
-	release    *reconcile.Runner[struct{}, struct{}]
+	attaches      []*attachTerms // of all who want the attach to succeed
+	recordedTerms *attachTerms   // the one among them that is the record's own
+	inService     bool
+	trial         *trial
+	autoDetach    autoDetach
+	release       *reconcile.Runner[struct{}, struct{}]
 }
 
 func (at *attachment) record() records.Record { return at.stack.Record() }
 
 func (at *attachment) log() *slog.Logger { return at.stack.Log() }
-
-// maxRounds is far more than any change to a record needs to settle.
-const maxRounds = 200
-
-var errRestless = errors.New("internal error: its record does not settle")
 
 func (e *Engine) newWorker(name string) *worker {
 	return &worker{e: e, name: name, waker: stack.NewWaker(), account: e.stacks.Claims.Account(claims.Owner{Name: name})}
@@ -87,9 +80,7 @@ func (w *worker) log() *slog.Logger {
 
 func (w *worker) run() {
 	for {
-		w.passBegan.Store(new(time.Now()))
 		w.pass()
-		w.passBegan.Store(nil)
 		isIdle := w.at == nil && w.declaration == nil && len(w.calls) == 0
 		if (isIdle && w.e.workers.retire(w)) || !w.waker.Sleep(w.e.stacks.Ctx) {
 			return
@@ -111,7 +102,7 @@ func (w *worker) pass() {
 	for isSettled := false; !isSettled; {
 		err := w.settle()
 		ended = append(ended, w.advanceCalls()...)
-		isSettled = !w.outdated() || errors.Is(err, errRestless)
+		isSettled = !w.outdated() || errors.Is(err, stack.ErrRestless)
 		if isSettled {
 			trouble = errors.Join(trouble, err)
 		}
@@ -126,9 +117,9 @@ func (w *worker) pass() {
 
 // settle runs the stack and the worker's own decisions until neither changes anything.
 func (w *worker) settle() error {
-	for range maxRounds {
+	for range stack.MaxRounds {
 		var err error
-		if w.at != nil {
+		if w.at != nil && !w.stop.answered {
 			err = w.at.stack.Reconcile(w.intent())
 		}
 		if !w.outdated() {
@@ -138,20 +129,22 @@ func (w *worker) settle() error {
 			return err
 		}
 	}
-	return errRestless
+	return stack.ErrRestless
 }
 
 // outdated reports whether the layers' states no longer show the volume as it is.
-func (w *worker) outdated() bool { return w.at != nil && w.at.stack.Outdated(w.intent()) }
+func (w *worker) outdated() bool {
+	return w.at != nil && !w.stop.answered && w.at.stack.Outdated(w.intent())
+}
 
 func (w *worker) intent() layer.Intent {
 	at, rec := w.at, w.at.record()
 	intent := layer.Intent{
-		Goal: layer.GoalOf(rec.Phase), StoppingSince: w.stop.since, ShutdownGraceExpired: w.e.shutdownGraceExpired.Load(),
+		Goal: layer.GoalOf(rec.Phase), Stopping: w.stop.begun(), ShutdownGraceExpired: w.e.shutdownGraceExpired.Load(),
 		InService: at.inService, Updating: at.updating(), DetachCheck: w.detachCheck(),
 	}
 	if w.stop.shutdown && intent.Goal != layer.Off {
-		intent.Goal = layer.PutAway
+		intent.Goal = layer.Shutdown
 	}
 	for _, terms := range at.attaches {
 		intent.Takeover = max(intent.Takeover, terms.wait.Takeover)
@@ -161,7 +154,7 @@ func (w *worker) intent() layer.Intent {
 
 // supervise makes the decisions that no caller is waiting to make. It stops at the first that changes the record.
 func (w *worker) supervise() (err error) {
-	if w.stop.begun() || (w.at != nil && w.at.stack.Unread() != nil) {
+	if w.stop.begun() || (w.at != nil && w.at.stack.ObserveError() != nil) {
 		return nil
 	}
 	for _, decide := range []func() error{w.superviseAttach, w.superviseTrial, w.superviseAutoDetach, w.superviseTeardown, w.superviseRelease} {

@@ -28,8 +28,8 @@ const (
 	Up
 	// Down takes it off the host.
 	Down
-	// PutAway is Down for a shutdown of the host. It spares a volume that is in use, and keeps the record.
-	PutAway
+	// Shutdown is Down for a shutdown of the host. It spares a volume that is in use, and keeps the record.
+	Shutdown
 )
 
 // GoalOf returns the goal that a phase has while lund runs.
@@ -47,8 +47,8 @@ func GoalOf(phase records.Phase) Goal {
 // waiting and from the state of the process, so none of it outlasts a crash.
 type Intent struct {
 	Goal Goal
-	// StoppingSince is set once lund has been told to stop.
-	StoppingSince time.Time
+	// Stopping is set once lund has been told to stop.
+	Stopping bool
 	// ShutdownGraceExpired says that the host is shutting down, and has waited long enough for a path.
 	ShutdownGraceExpired bool
 

@@ -45,8 +45,8 @@ const (
 	Build Stage = iota
 	// Wait is for a layer whose turn has not come. It only keeps what it has safe.
 	Wait
-	// Blind is Wait for a layer whose observation has failed.
-	Blind
+	// Unobserved is Wait for a layer whose observation has failed.
+	Unobserved
 	// Unblock ends whatever holds I/O back, since the layers above could not be removed otherwise.
 	Unblock
 	// Remove takes away what the layer has made. The layers take turns, from the top.
@@ -81,8 +81,8 @@ type Recorder interface {
 	Record() records.Record
 	// Save changes the record on disk, and in memory only if that has worked.
 	Save(edit func(*records.Record)) error
-	// Insist is Save for a change that has to take effect even if it cannot be stored.
-	Insist(edit func(*records.Record)) error
+	// SaveOrKeep is Save for a change that has to take effect even if it cannot be stored.
+	SaveOrKeep(edit func(*records.Record)) error
 	// SaveFromStep is Save for a step that cannot go on without it. Only this method may be called from a step.
 	SaveFromStep(ctx context.Context, edit func(*records.Record)) error
 }

@@ -7,14 +7,12 @@ package probe
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/lund-storage/lund/daemon/claims"
 	"github.com/lund-storage/lund/daemon/fencing"
-	"github.com/lund-storage/lund/daemon/host/driver"
 	"github.com/lund-storage/lund/daemon/layer"
 	"github.com/lund-storage/lund/daemon/layer/lun"
 	"github.com/lund-storage/lund/daemon/lifecycle"
@@ -23,18 +21,6 @@ import (
 	"github.com/lund-storage/lund/daemon/stack"
 	"github.com/lund-storage/lund/daemon/volume"
 )
-
-// Prober runs the probes of a host.
-type Prober struct {
-	stacks  *stack.Shared
-	lun     *lun.Shared
-	machine driver.Machine
-}
-
-// New returns a prober.
-func New(stacks *stack.Shared, luns *lun.Shared, machine driver.Machine) *Prober {
-	return &Prober{stacks: stacks, lun: luns, machine: machine}
-}
 
 // task is what one probe is for.
 type task struct {
@@ -65,76 +51,29 @@ func (p *Prober) newProbe(rec records.Record, operation string, resumed bool) *p
 	return pr
 }
 
-// Resume claims what the probe of an earlier process may have left on the host. The function that it returns removes that.
-func (p *Prober) Resume(rec records.Record) (cleanUp func()) {
-	pr := p.newProbe(rec, "probed", true)
-	_ = pr.account.Cover(rec) // if a volume has the LUN, its claim on the sessions protects them
-	return func() { _ = pr.await(stack.Deadline{}, pr.removeRecord) }
-}
-
-// run returns once the task is done and the host is clean again. The work goes on if ctx ends first.
-func (p *Prober) run(ctx context.Context, t task) error {
-	rec, err := p.firstRecord(t)
-	if err != nil {
-		return err
-	}
-	if p.stacks.Ctx.Err() != nil {
-		return stack.ErrStopping
-	}
-	reply := make(chan error, 1)
-	p.stacks.Go(func() { p.newProbe(records.Record{Spec: rec.Spec}, t.operation, false).run(t, rec, reply) })
-	select {
-	case err = <-reply:
-		return err
-	case <-ctx.Done():
-		return errors.Join(stack.ErrStopping, ctx.Err())
-	case <-p.stacks.Ctx.Done():
-		return stack.ErrStopping
-	}
-}
-
-func (p *Prober) firstRecord(t task) (records.Record, error) {
-	from := t.lun
-	spec := volume.Spec{
-		Name: "probe-" + rand.Text(), Target: from.Target, Portals: from.Portals, LUN: from.LUN, ExtraPaths: from.ExtraPaths,
-		Interfaces: from.Interfaces, InitiatorName: from.InitiatorName, CHAP: from.CHAP, WWID: from.WWID,
-		Discover: from.Discover, DiscoveryCHAP: from.DiscoveryCHAP,
-	}
-	wait := volume.Wait{MinPaths: 1, Timeout: t.timeout}
-	err := cmp.Or(spec.Check(), wait.Check())
-	if err == nil {
-		err = p.lun.CheckInterfaces(spec)
-	}
-	if err != nil {
-		return records.Record{}, err
-	}
-	rec := records.Record{Spec: spec, LUN: records.LUN{WWID: spec.WWID}, Probe: true, SecondInitiator: t.secondInitiator}
-	return lifecycle.Next(rec, lifecycle.AttachAsked{Boot: p.machine.BootID(), Wait: wait})
-}
-
-func (pr *probe) run(t task, rec records.Record, reply chan<- error) {
-	deadline := stack.NewDeadline(t.timeout)
-	err := pr.await(deadline, func() error { return pr.begin(rec) })
+func (pr *probe) run(t task, rec records.Record, deadline stack.Deadline, reply chan<- error) {
+	ctx := pr.prober.tasks
+	err := pr.await(ctx, deadline, func() error { return pr.begin(rec) })
 	if err != nil {
 		pr.account.Close()
 		reply <- err
 		return
 	}
-	err = pr.await(deadline, func() error {
+	err = pr.await(ctx, deadline, func() error {
 		prefix := fmt.Sprintf("gave up after %s: ", t.timeout)
 		return cmp.Or(pr.stack.CheckReadable(), pr.lun.State().ProbeVerdict(t.everyPath, deadline.Start, prefix))
 	})
 	if err == nil {
-		err = pr.send(t, deadline)
+		err = pr.send(ctx, t, deadline)
 	}
-	if errors.Is(err, stack.ErrStopping) {
-		return // the next process cleans up
+	if ctx.Err() != nil && err != nil {
+		err = stack.ErrStopping
 	}
 	pr.stack.Undo()
-	isClean := pr.await(stack.NewDeadline(layer.StepTimeout), pr.removeRecord) == nil
+	isClean := pr.cleanUp(stack.NewDeadline(layer.StepTimeout)) == nil
 	reply <- err
 	if !isClean {
-		_ = pr.await(stack.Deadline{}, pr.removeRecord) // only a stop ends this early
+		_ = pr.cleanUp(stack.Deadline{}) // if lund ends first, the next process goes on with it
 	}
 }
 
@@ -145,19 +84,19 @@ func (pr *probe) begin(rec records.Record) error {
 	if err == nil {
 		err = pr.stack.Replace(rec)
 	}
-	return stack.WaitIfBorrowed(err, pr.waker)
+	return stack.WaitForOperation(err, pr.waker)
 }
 
 // send has the task use the paths, while the stack goes on looking after them.
-func (pr *probe) send(t task, deadline stack.Deadline) error {
+func (pr *probe) send(ctx context.Context, t task, deadline stack.Deadline) error {
 	paths, done := pr.paths(), make(chan error, 1)
 	pr.prober.stacks.Go(func() {
-		ctx, cancel := context.WithDeadline(pr.prober.stacks.Ctx, deadline.End)
+		ctx, cancel := context.WithDeadline(ctx, deadline.End)
 		defer cancel()
 		done <- reconcile.Contain(func() error { return t.use(ctx, paths) })
 		pr.waker.Wake(layer.Look)
 	})
-	err := pr.await(stack.Deadline{}, func() error {
+	err := pr.await(ctx, stack.Deadline{}, func() error {
 		select {
 		case err := <-done:
 			return err
@@ -195,12 +134,16 @@ func (pr *probe) paths() []fencing.Path {
 
 var errNotClean = errors.New("the probe is still being removed")
 
+func (pr *probe) cleanUp(deadline stack.Deadline) error {
+	return pr.await(pr.prober.stacks.Ctx, deadline, pr.removeRecord)
+}
+
 // removeRecord ends the probe once its teardown has.
 func (pr *probe) removeRecord() error {
 	if !pr.stack.TornDown() {
 		return layer.NotYet(errNotClean)
 	}
-	err := pr.stack.Happen(lifecycle.TornDown{})
+	err := pr.stack.SaveEvent(lifecycle.TornDown{})
 	if err != nil {
 		pr.noteTrouble(err)
 		return layer.NotYet(err)
@@ -210,14 +153,14 @@ func (pr *probe) removeRecord() error {
 }
 
 // await runs passes until a condition has an answer.
-func (pr *probe) await(deadline stack.Deadline, condition func() error) error {
+func (pr *probe) await(ctx context.Context, deadline stack.Deadline, condition func() error) error {
 	for {
 		pr.pass()
 		ended, err := deadline.Settle(reconcile.Contain(condition), pr.waker)
 		if ended {
 			return err
 		}
-		if !pr.waker.Sleep(pr.prober.stacks.Ctx) {
+		if !pr.waker.Sleep(ctx) {
 			return stack.ErrStopping
 		}
 	}
@@ -231,11 +174,13 @@ func (pr *probe) pass() {
 	intent := layer.Intent{Goal: layer.GoalOf(phase)}
 	pr.noteTrouble(reconcile.Contain(func() error {
 		pr.stack.Begin(wakeup)
-		err := pr.stack.Reconcile(intent)
-		for pr.stack.Outdated(intent) {
-			err = pr.stack.Reconcile(intent)
+		for range stack.MaxRounds {
+			err := pr.stack.Reconcile(intent)
+			if !pr.stack.Outdated(intent) {
+				return err
+			}
 		}
-		return err
+		return stack.ErrRestless
 	}))
 }
 

@@ -155,7 +155,9 @@ func (p *Pool) loginOnce(login host.Login) error {
 	err := p.host.Initiator.Login(ctx, login)
 	if err != nil {
 		// If iscsid has died, the next try starts another, which would take up what it left. The sweep reports a failure.
-		_ = p.removeOrphans(ctx)
+		cleanUp, cancel := context.WithTimeout(p.life, hangTimeout)
+		defer cancel()
+		_ = p.removeOrphans(cleanUp)
 	}
 	return err
 }

@@ -1,6 +1,7 @@
 package stack
 
 import (
+	"context"
 	"errors"
 	"log/slog"
 	"time"
@@ -49,12 +50,29 @@ func (d Deadline) Settle(answer error, waker *Waker) (ended bool, _ error) {
 	return false, nil
 }
 
+// AwaitReply waits for the answer to a call. The call keeps its own time, and then may need a while to undo
+// its work. The later limit here is for a goroutine that is stuck in reading the host.
+func (s *Shared) AwaitReply(ctx context.Context, reply <-chan error, deadline Deadline) error {
+	backstop := time.NewTimer(deadline.Remaining() + 2*layer.StepTimeout)
+	defer backstop.Stop()
+	select {
+	case err := <-reply:
+		return err
+	case <-backstop.C:
+		return volume.Errorf(volume.Timeout, "no result in time; see its status and lund's journal")
+	case <-ctx.Done():
+		return errors.Join(ErrStopping, ctx.Err())
+	case <-s.Ctx.Done():
+		return ErrStopping
+	}
+}
+
 // CheckReadable is layer.NotYet while some layer cannot read the host, since no condition can be judged then.
 func (s *Stack) CheckReadable() error {
-	if s.last.unread == nil {
+	if s.last.observeErr == nil {
 		return nil
 	}
-	return layer.NotYet(volume.Errorf(volume.Timeout, "gave up, since lund cannot read the volume's state: %v", s.last.unread))
+	return layer.NotYet(volume.Errorf(volume.Timeout, "gave up, since lund cannot read the volume's state: %v", s.last.observeErr))
 }
 
 // Trouble is why a stack's passes do not get their work done.
@@ -80,9 +98,9 @@ func (t *Trouble) Note(err error, log *slog.Logger, waker *Waker, settings volum
 	}
 }
 
-// WaitIfBorrowed makes layer.NotYet of a refusal that ends when an operation such as a fence does.
-func WaitIfBorrowed(err error, waker *Waker) error {
-	if !errors.Is(err, claims.ErrBorrowed) {
+// WaitForOperation makes layer.NotYet of a refusal that ends when an operation such as a fence does.
+func WaitForOperation(err error, waker *Waker) error {
+	if !errors.Is(err, claims.ErrOperationUnderWay) {
 		return err
 	}
 	waker.WakeAt(time.Now().Add(layer.FirstPause))

@@ -26,15 +26,15 @@ func (s *Stack) Save(edit func(*records.Record)) error {
 	return s.Replace(next)
 }
 
-// Insist implements layer.Recorder.
-func (s *Stack) Insist(edit func(*records.Record)) error {
+// SaveOrKeep implements layer.Recorder.
+func (s *Stack) SaveOrKeep(edit func(*records.Record)) error {
 	next := s.record.Clone()
 	edit(&next)
-	return s.insistOn(next)
+	return s.replaceOrKeep(next)
 }
 
-// Happen saves the record that follows from an event.
-func (s *Stack) Happen(event lifecycle.Event) error {
+// SaveEvent saves the record that follows from an event.
+func (s *Stack) SaveEvent(event lifecycle.Event) error {
 	next, err := lifecycle.Next(s.record, event)
 	if err != nil {
 		return err
@@ -46,11 +46,11 @@ func (s *Stack) Happen(event lifecycle.Event) error {
 func (s *Stack) Undo() {
 	next, err := lifecycle.Next(s.record, lifecycle.AttachFailed{})
 	if err == nil {
-		_ = s.insistOn(next)
+		_ = s.replaceOrKeep(next)
 	}
 }
 
-func (s *Stack) insistOn(next records.Record) error {
+func (s *Stack) replaceOrKeep(next records.Record) error {
 	err := s.Replace(next)
 	if err != nil {
 		s.record, s.outdated = next, true
@@ -62,7 +62,7 @@ func (s *Stack) insistOn(next records.Record) error {
 func (s *Stack) Replace(next records.Record) error {
 	err := s.store(next)
 	if err != nil {
-		_ = s.claims.Cover(s.record) // it had those claims until now
+		_ = s.claims.ClaimRecord(s.record) // it had those claims until now
 		return err
 	}
 	s.record, s.outdated = next, true
@@ -75,9 +75,9 @@ func (s *Stack) store(next records.Record) error {
 		if err != nil {
 			return volume.Errorf(volume.Failed, "cannot delete its record: %w", err)
 		}
-		return s.claims.Cover(next)
+		return s.claims.ClaimRecord(next)
 	}
-	err := s.claims.Cover(next)
+	err := s.claims.ClaimRecord(next)
 	if err != nil {
 		return err
 	}

@@ -20,6 +20,12 @@ import (
 // ErrStopping ends the calls that are under way when lund stops.
 var ErrStopping = volume.Errorf(volume.HostNotReady, "lund is stopping; it takes up unfinished work when it starts again")
 
+// MaxRounds is far more restarts of a pass than any change to a record needs.
+const MaxRounds = 200
+
+// ErrRestless ends a pass that has had that many.
+var ErrRestless = errors.New("internal error: its record does not settle")
+
 // Shared is what all the stacks of a host have in common.
 type Shared struct {
 	Ctx      context.Context //nolint:containedctx // work outlives the call that asked for it
@@ -52,11 +58,11 @@ type Stack struct {
 
 // look is the result of the latest pass.
 type look struct {
-	intent   layer.Intent
-	device   layer.Device // of the top layer
-	readable int          // how many layers, from the bottom, could read the host
-	unread   error        // why the next one could not
-	progress layer.Progress
+	intent     layer.Intent
+	device     layer.Device // of the top layer
+	readable   int          // how many layers, from the bottom, could read the host
+	observeErr error        // why the next one could not
+	progress   layer.Progress
 }
 
 // New returns a stack with no layers. rec is in the phase Gone if nothing has been saved yet.
@@ -156,25 +162,25 @@ func (s *Stack) Reconcile(intent layer.Intent) error {
 	if s.outdated {
 		return nil
 	}
-	return errors.Join(s.last.unread, unsaved, reconcile.Contain(s.follow), s.act())
+	return errors.Join(s.last.observeErr, unsaved, reconcile.Contain(s.follow), s.act())
 }
 
 // assess reads the host only if something may have changed there. Most passes follow a check that
 // has found all well, and reading for each would be most of an idle host's work.
 func (s *Stack) assess(intent layer.Intent) {
-	mustRead := s.Outdated(intent) || s.last.unread != nil
+	mustRead := s.Outdated(intent) || s.last.observeErr != nil
 	s.outdated, s.last = false, look{intent: intent}
 	in := layer.Input{Now: time.Now(), Record: s.record, Settings: s.shared.Settings(), Intent: intent}
 	var verifier layer.Verifier
 	for _, l := range s.layers {
-		s.last.unread = reconcile.Contain(func() (err error) {
+		s.last.observeErr = reconcile.Contain(func() (err error) {
 			if mustRead {
 				err = l.Observe(in)
 			}
 			in.Below, verifier = l.Assess(in, verifier)
 			return err
 		})
-		if s.last.unread != nil {
+		if s.last.observeErr != nil {
 			return // the layers above would take a device that cannot be read for one that has gone
 		}
 		s.last.readable++
@@ -201,7 +207,7 @@ func (s *Stack) follow() error {
 	for _, l := range s.layers[:s.last.readable] {
 		topics = append(topics, l.Topics()...)
 	}
-	if s.last.unread != nil {
+	if s.last.observeErr != nil {
 		topics = volume.Unique(slices.Concat(s.topics, topics))
 	}
 	if slices.Equal(topics, s.topics) {
@@ -214,16 +220,16 @@ func (s *Stack) follow() error {
 	return nil
 }
 
-// Unread returns why some layer could not read the host in the latest pass, or nil.
-func (s *Stack) Unread() error { return s.last.unread }
+// ObserveError returns why some layer could not read the host in the latest pass, or nil.
+func (s *Stack) ObserveError() error { return s.last.observeErr }
 
 // Device returns the device of the top layer.
 func (s *Stack) Device() layer.Device { return s.last.device }
 
 // Describe has each layer add its part to a status. It fails if one of them could not read the host.
 func (s *Stack) Describe(status *volume.Status) error {
-	if s.last.unread != nil {
-		return s.last.unread
+	if s.last.observeErr != nil {
+		return s.last.observeErr
 	}
 	return reconcile.Contain(func() error {
 		for _, l := range s.layers {

@@ -19,8 +19,8 @@ func (s *Stack) act() error {
 	if err != nil {
 		stages = s.sameStage(layer.Wait)
 	}
-	if s.last.unread != nil && s.last.intent.StoppingSince.IsZero() {
-		stages = append(stages, layer.Blind)
+	if s.last.observeErr != nil && !s.last.intent.Stopping {
+		stages = append(stages, layer.Unobserved)
 	}
 	for i, stage := range stages {
 		err = errors.Join(err, reconcile.Contain(func() error {
@@ -37,7 +37,7 @@ func (s *Stack) chooseStages() ([]layer.Stage, layer.Progress) {
 	switch {
 	case intent.Goal == layer.Off:
 		return s.sameStage(layer.Wait), layer.Progress{Done: true}
-	case intent.Goal != layer.PutAway && !intent.StoppingSince.IsZero():
+	case intent.Goal != layer.Shutdown && intent.Stopping:
 		return s.sameStage(layer.HandOver), s.progressOf(layer.HandOver)
 	case intent.Goal == layer.Up:
 		return s.sameStage(layer.Build), layer.Progress{}
@@ -53,7 +53,7 @@ func (s *Stack) chooseTeardown() ([]layer.Stage, layer.Progress) {
 		return s.sameStage(layer.Unblock), progress
 	}
 	stages := s.sameStage(layer.Wait)
-	if s.last.unread != nil {
+	if s.last.observeErr != nil {
 		return stages, layer.Progress{}
 	}
 	for i, l := range slices.Backward(s.layers) {
@@ -90,7 +90,7 @@ func (s *Stack) Progress() layer.Progress { return s.last.progress }
 // TornDown reports whether a teardown has left only the record.
 func (s *Stack) TornDown() bool {
 	intent := s.last.intent
-	isTeardown := intent.Goal == layer.Down && intent.StoppingSince.IsZero()
+	isTeardown := intent.Goal == layer.Down && !intent.Stopping
 	return isTeardown && s.last.progress.Done && !s.steps.Busy()
 }
 

@@ -2,8 +2,10 @@ package stack
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/lund-storage/lund/daemon/layer"
@@ -13,6 +15,8 @@ import (
 type Waker struct {
 	signal chan struct{}
 	next   time.Time // when to wake if nothing else happens; only the sleeper's goroutine uses it
+	// passBegan is nil while the goroutine sleeps.
+	passBegan atomic.Pointer[time.Time]
 
 	mu      sync.Mutex
 	pending layer.Wakeup
@@ -55,6 +59,7 @@ func (w *Waker) WakeAt(t time.Time) {
 
 // Sleep returns true when a pass is wanted, or false when ctx ends.
 func (w *Waker) Sleep(ctx context.Context) bool {
+	w.passBegan.Store(nil)
 	var due <-chan time.Time
 	if !w.next.IsZero() {
 		due = time.After(time.Until(w.next))
@@ -70,6 +75,7 @@ func (w *Waker) Sleep(ctx context.Context) bool {
 // Take begins a pass. It has to come before the pass reads anything, so that a request
 // which arrives during the pass brings another one.
 func (w *Waker) Take() layer.Wakeup {
+	w.passBegan.Store(new(time.Now()))
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	select {
@@ -82,4 +88,16 @@ func (w *Waker) Take() layer.Wakeup {
 	}
 	w.pending, w.next = layer.Wakeup{}, time.Time{}
 	return wakeup
+}
+
+// stuckAfter is far beyond any pass, which waits for nothing but sysfs and the state directory.
+const stuckAfter = time.Minute
+
+// CheckAlive returns an error if the pass under way is stuck. what names the goroutine. It may be called from any other.
+func (w *Waker) CheckAlive(what string) error {
+	began := w.passBegan.Load()
+	if began == nil || time.Since(*began) <= stuckAfter {
+		return nil
+	}
+	return fmt.Errorf("the loop of %s has been stuck for %s", what, time.Since(*began).Round(time.Second))
 }

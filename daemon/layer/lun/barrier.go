@@ -154,7 +154,7 @@ func (j job) resumeBarrier(ctx context.Context) error {
 
 func (j job) failBarrier(ctx context.Context) error {
 	s := j.state
-	if !s.Fenced() && (s.Intent.ShutdownGraceExpired || s.Intent.Goal == layer.PutAway) {
+	if !s.Fenced() && (s.Intent.ShutdownGraceExpired || s.Intent.Goal == layer.Shutdown) {
 		j.env.Log.Error(givingUpAtShutdown)
 	}
 	return j.loadErrorTarget(ctx)

@@ -58,7 +58,7 @@ func (d *defenceReports) summary() lunplan.Defence {
 	defer d.mu.Unlock()
 	summary := lunplan.Defence{Keys: d.keys, Challenged: d.challenged}
 	failures := slices.Collect(maps.Values(d.failures))
-	// One path that works is enough, and its empty text is the least.
+	// One path that works is enough. Its failure is "", which sorts before any other.
 	if len(failures) > 0 {
 		summary.Failure = slices.Min(failures)
 	}

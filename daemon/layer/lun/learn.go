@@ -27,15 +27,15 @@ func (l *Layer) Prepare(rec *records.Record, multipathdRuns bool, adopted []host
 			l.resolved[session.Portal] = address
 		}
 	}
-	found, err := l.readNewPaths(*rec, l.WantedPaths(*rec), adopted)
+	paths, err := l.readNewPaths(*rec, l.WantedPaths(*rec), adopted)
 	if err != nil {
 		return err
 	}
 	empty := lunplan.State{Record: *rec}
-	for _, p := range found {
+	for _, p := range paths {
 		rec.Presence.Paths = append(rec.Presence.Paths, empty.FirstEntry(p))
 	}
-	needsMap := len(found) > 1 || rec.Spec.Exclusive
+	needsMap := len(paths) > 1 || rec.Spec.Exclusive
 	// A volume that never gives up can wait for multipathd.
 	rec.LUN.Mapped = multipathdRuns || rec.Probe || (needsMap && rec.Unattended())
 	switch {
@@ -75,15 +75,15 @@ func (l *Layer) readNewPaths(rec records.Record, wanted []records.Path, adopted 
 // Learn implements layer.Layer.
 func (l *Layer) Learn() error {
 	s := l.state
-	lessons := []func(*lunplan.State) (changed bool, _ error){l.learnWWID, l.learnPaths, l.pinDisk, l.learnDevice}
+	updates := []func(*lunplan.State) (changed bool, _ error){l.learnWWID, l.learnPaths, l.pinDisk, l.learnDevice}
 	switch {
 	case s.Fenced():
 		return nil
 	case s.Record.Probe:
-		lessons = lessons[:2] // with no pinned disk there is never a device
+		updates = updates[:2] // with no pinned disk there is never a device
 	}
-	for _, learn := range lessons {
-		changed, err := learn(s)
+	for _, update := range updates {
+		changed, err := update(s)
 		if changed || err != nil {
 			return err
 		}
@@ -98,7 +98,7 @@ func (l *Layer) learnWWID(s *lunplan.State) (bool, error) {
 		return false, nil
 	}
 	err := l.claimWWID(s.Record, p.Disk.WWID)
-	mayPass := !layer.Definite(err) || errors.Is(err, claims.ErrBorrowed)
+	mayPass := !layer.Definite(err) || errors.Is(err, claims.ErrOperationUnderWay)
 	if err != nil && mayPass {
 		return false, err
 	}

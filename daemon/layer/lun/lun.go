@@ -200,7 +200,7 @@ func (l *Layer) Progress(stage layer.Stage) layer.Progress { return l.state.Prog
 func (l *Layer) Act(stage layer.Stage) {
 	s := l.state
 	steps, _ := s.Plan(stage)
-	if stage == layer.Blind {
+	if stage == layer.Unobserved {
 		// The state lacks what could not be read, so nothing may be concluded from what it does not have.
 		l.steps.Start(s.Now, steps)
 		return

@@ -194,7 +194,7 @@ func (j job) awaitUdev(ctx context.Context) {
 	hadMap := s.Memory.Teardown.MapRemovalTried || (s.Record.LUN.Mapped && s.Record.Established)
 	gone := removedMap{j.wwid(), j.mapEntry, time.Now()}
 	switch {
-	case !hadMap || s.Intent.Goal == layer.PutAway:
+	case !hadMap || s.Intent.Goal == layer.Shutdown:
 	case s.Record.Force:
 		j.shared.noteRemoval(ctx, s.Record.Spec, gone)
 	case s.Map == nil && !j.host.Links.AwaitRemoval(ctx, gone.wwid, gone.entry, udevRemovalTimeout):

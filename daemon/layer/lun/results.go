@@ -95,7 +95,7 @@ func (l *Layer) noteVolumeStep(o outcome) {
 	case lunplan.FlushForShutdown:
 		teardown.Idle = true
 	case lunplan.StopQueueing:
-		teardown.QueueingStopped = l.state.Intent.Goal == layer.PutAway
+		teardown.QueueingStopped = l.state.Intent.Goal == layer.Shutdown
 	case lunplan.Force:
 		teardown.Forced = true
 	case lunplan.RemoveBarrier:
@@ -166,7 +166,7 @@ func (l *Layer) noteLoss(o outcome) {
 	l.env.Log.Error("fenced: giving up writes", "holder", holder)
 	l.env.Metrics.Fencing(volume.Evicted)
 	// The I/O must fail even if that cannot be stored. The next process would find the loss for itself.
-	err := l.env.Recorder.Insist(func(r *records.Record) { r.LUN.Fenced = holder })
+	err := l.env.Recorder.SaveOrKeep(func(r *records.Record) { r.LUN.Fenced = holder })
 	if err != nil {
 		l.env.Log.Error("cannot record the fencing", "error", err)
 	}

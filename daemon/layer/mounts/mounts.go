@@ -3,6 +3,7 @@
 package mounts
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -152,7 +153,7 @@ func (l *Layer) Progress(stage layer.Stage) layer.Progress { return l.state.Prog
 
 // Act implements layer.Layer.
 func (l *Layer) Act(stage layer.Stage) {
-	if stage == layer.Blind || stage == layer.HandOver {
+	if stage == layer.Unobserved || stage == layer.HandOver {
 		return
 	}
 	s := l.state
@@ -169,8 +170,9 @@ func (l *Layer) Act(stage layer.Stage) {
 	after := *s
 	after.Steps = l.steps.History()
 	l.state = &after
-	if s.Intent.Goal == layer.PutAway && stage == layer.Remove && !done {
-		l.env.Clock.WakeAt(s.GivesUpAt())
+	if s.Intent.Goal == layer.Shutdown && stage == layer.Remove && !done {
+		l.memory.GivesUpAt = cmp.Or(l.memory.GivesUpAt, s.Now.Add(mountplan.ShutdownWait))
+		l.env.Clock.WakeAt(l.memory.GivesUpAt)
 	}
 }
 

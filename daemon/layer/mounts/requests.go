@@ -49,7 +49,7 @@ func (l *Layer) Add(r *mountplan.Request) error {
 	if err != nil {
 		return err
 	}
-	r.Recorded, r.FoundInPlace = true, !added
+	r.Recorded, r.Existed = true, !added
 	// The answer must be of now: the filesystem may have died, or the cause of a failure gone.
 	l.memory.Check = max(l.memory.Check, mountplan.RoutineCheck)
 	l.steps.Hurry(time.Now(), func(key reconcile.Key, _ error) bool { return key.Op == mountplan.MakeMount })

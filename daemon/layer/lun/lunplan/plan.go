@@ -18,8 +18,8 @@ func (s *State) Plan(stage layer.Stage) (steps []Step, done bool) {
 	switch stage {
 	case layer.Build:
 		return s.planBuild(), false
-	case layer.Blind:
-		return s.planBlind(), false
+	case layer.Unobserved:
+		return s.planUnobserved(), false
 	case layer.HandOver:
 		return s.planHandOver()
 	case layer.Unblock:
@@ -51,9 +51,9 @@ func (s *State) planBuild() []Step {
 	return steps
 }
 
-// planBlind is for when part of the host cannot be read. The defence of a reservation cannot wait for
+// planUnobserved is for when part of the host cannot be read. The defence of a reservation cannot wait for
 // that to end, or another host would take a live holder's LUN.
-func (s *State) planBlind() []Step {
+func (s *State) planUnobserved() []Step {
 	switch {
 	case s.GoingUp() && s.Fenced():
 		return s.planEviction()

@@ -93,7 +93,7 @@ func noBarrier(s *State)  { s.Barrier = nil }
 func noMap(s *State)      { s.Map = nil }
 func fenced(s *State)     { s.Record.LUN.Fenced = "lund host 0002" }
 func detaching(s *State)  { s.Record.Phase, s.Intent.Goal = records.Detaching, layer.Down }
-func shutdown(s *State)   { s.Intent.Goal = layer.PutAway }
+func shutdown(s *State)   { s.Intent.Goal = layer.Shutdown }
 func forced(s *State)     { s.Record.Force = true }
 func checking(s *State)   { s.Intent.DetachCheck = layer.DetachCheck{Serial: 1, Since: s.Now} }
 
@@ -142,7 +142,7 @@ func TestPlan(t *testing.T) {
 		"one whose key is unanswered":  {sound(exclusive, registering, suspended), layer.Build, keys{on(Register, "a"), on(Defend, "b")}},
 		"one that was left suspended":  {sound(exclusive, suspended), layer.Build, append(defence, on(ResumeBarrier, ""))},
 		"one that has been fenced":     {sound(exclusive, fenced, noSession), layer.Build, keys{on(FailBarrier, "")}},
-		"one that cannot be read":      {sound(exclusive, noMap, noBarrier), layer.Blind, defence},
+		"one that cannot be read":      {sound(exclusive, noMap, noBarrier), layer.Unobserved, defence},
 		"one that waits for unmounts":  {sound(exclusive, detaching), layer.Wait, defence},
 		"one whose turn it is to go":   {sound(exclusive, detaching), layer.Remove, append(defence, on(RemoveBarrier, ""))},
 		"one whose barrier has gone":   {sound(exclusive, detaching, noBarrier), layer.Remove, keys{on(Park, "")}},

@@ -242,7 +242,7 @@ func (s *State) Abandoned() []reconcile.Op {
 	switch {
 	case s.Intent.Goal == layer.Down, s.Fenced():
 		return []reconcile.Op{Identify, Acquire, Register}
-	case s.Intent.Goal == layer.PutAway:
+	case s.Intent.Goal == layer.Shutdown:
 		// A registration that was cut short would leave the barrier suspended, with writes behind it.
 		return []reconcile.Op{Identify, Acquire}
 	}

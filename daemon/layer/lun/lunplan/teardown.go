@@ -14,7 +14,7 @@ func (s *State) planUnblock() (steps []Step, done bool) {
 	mp, memory := s.LiveMap(), s.Memory.Teardown
 	hasDevice := s.Top().Name != ""
 	// The network is about to go, and nothing may be left to wait for it.
-	mustStopQueueing := s.Intent.Goal == layer.PutAway && hasDevice && mp != nil && mp.Queueing && !memory.QueueingStopped
+	mustStopQueueing := s.Intent.Goal == layer.Shutdown && hasDevice && mp != nil && mp.Queueing && !memory.QueueingStopped
 	switch {
 	case mustStopQueueing && !s.barrierBusy():
 		return only(s.volumeStep(StopQueueing))
@@ -43,7 +43,7 @@ func (s *State) planRemove() (steps []Step, done bool) {
 	barrierIsLeft := s.Barrier != nil && s.Barrier.Failed && memory.BarrierDeferred
 	mustPark := s.Holds() && !s.Fenced() && !memory.ParkTried
 	switch {
-	case s.Intent.Goal == layer.PutAway && top.Name != "" && !memory.Idle:
+	case s.Intent.Goal == layer.Shutdown && top.Name != "" && !memory.Idle:
 		return only(s.volumeStep(FlushForShutdown))
 	case s.Barrier != nil && !barrierIsLeft:
 		return only(s.volumeStep(RemoveBarrier))
@@ -148,7 +148,7 @@ func (s *State) endsTeardown(op reconcile.Op, err error) bool {
 	case RemoveBarrier, RemoveMap, RemoveDisk:
 		return layer.Definite(err)
 	case StopQueueing, FailBarrier, FlushForShutdown:
-		return err != nil && s.Intent.Goal == layer.PutAway
+		return err != nil && s.Intent.Goal == layer.Shutdown
 	}
 	return false
 }

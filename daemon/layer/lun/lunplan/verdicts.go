@@ -46,8 +46,8 @@ func (s *State) Fatal() error {
 	return s.Memory.Fatal
 }
 
-// Mistake returns what makes a caller's first attach wrong, however many of its paths work.
-func (s *State) Mistake(since time.Time) error {
+// Misconfiguration returns what makes a caller's first attach wrong, however many of its paths work.
+func (s *State) Misconfiguration(since time.Time) error {
 	if s.Record.Established {
 		return nil
 	}

@@ -81,7 +81,7 @@ func (s *State) keep(u *Update, m Mount) {
 	if m.Mounted != nil && !entry.Leaving && replacesUnmounted {
 		u.UnmountedFrom = ""
 	}
-	entry.Dormant = entry.Dormant || (m.spent() && !s.isChanging(m))
+	entry.Dormant = entry.Dormant || (m.goneForGood() && !s.isChanging(m))
 	entry.Fresh = entry.Fresh && m.Mounted == nil
 	entry.WasDormant = entry.WasDormant && entry.Fresh
 	u.Mounts = append(u.Mounts, entry)

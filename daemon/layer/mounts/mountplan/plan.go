@@ -3,7 +3,6 @@ package mountplan
 import (
 	"slices"
 	"strconv"
-	"time"
 
 	"github.com/lund-storage/lund/daemon/layer"
 	"github.com/lund-storage/lund/daemon/records"
@@ -13,7 +12,7 @@ import (
 func (s *State) Plan(stage layer.Stage) (steps []Step, done bool) {
 	done = true
 	switch stage {
-	case layer.Blind, layer.HandOver:
+	case layer.Unobserved, layer.HandOver:
 		return nil, true
 	case layer.Build:
 		steps, done = s.planBuild(), false
@@ -112,7 +111,7 @@ func (s *State) planRemounts() (steps []Step) {
 }
 
 func (r Request) needsRemount() bool {
-	return r.FoundInPlace && !r.Mount.KeepExisting && len(r.Mount.Options) > 0 && !r.Remounted
+	return r.Existed && !r.Mount.KeepExisting && len(r.Mount.Options) > 0 && !r.Remounted
 }
 
 // mustGrow reports whether a resize is waiting for a filesystem that can now follow it.
@@ -127,12 +126,9 @@ func (s *State) staysUnmounted() bool {
 	return s.Record.Phase == records.Attached && !s.Record.AutoDetachPending && !slices.ContainsFunc(s.Mounts, Mount.wanted)
 }
 
-// GivesUpAt returns when a shutdown stops waiting for the mounts, and leaves the volume to the layers below.
-func (s *State) GivesUpAt() time.Time { return s.Intent.StoppingSince.Add(shutdownWait) }
-
 func (s *State) planRemove() (steps []Step, done bool) {
-	isShutdown := s.Intent.Goal == layer.PutAway
-	if isShutdown && !s.Now.Before(s.GivesUpAt()) {
+	isShutdown := s.Intent.Goal == layer.Shutdown
+	if !s.Memory.GivesUpAt.IsZero() && !s.Now.Before(s.Memory.GivesUpAt) {
 		return nil, true
 	}
 	for _, m := range s.Mounts {

@@ -46,7 +46,7 @@ func checkDue(s *State)  { s.Memory.Check = RoutineCheck }
 func toGrow(s *State)    { s.Record.Filesystem.Grow = true }
 func failed(s *State)    { s.Memory.Failure = "its journal has aborted" }
 func detaching(s *State) { s.Record.Phase, s.Intent.Goal = records.Detaching, layer.Down }
-func shutdown(s *State)  { s.Intent.Goal, s.Intent.StoppingSince = layer.PutAway, s.Now }
+func shutdown(s *State)  { s.Intent.Goal = layer.Shutdown }
 
 func refusedAsAnothers(s *State) {
 	s.Steps[on(MakeMount, "/a")] = reconcile.Attempt{Last: reconcile.Failure{Err: errMountedElsewhere}}
@@ -54,7 +54,7 @@ func refusedAsAnothers(s *State) {
 
 func askedWith(options ...string) change {
 	return func(s *State) {
-		s.Requests = []Request{{ID: 1, Mount: volume.Mount{Directory: "/a", Options: options}, Recorded: true, FoundInPlace: true}}
+		s.Requests = []Request{{ID: 1, Mount: volume.Mount{Directory: "/a", Options: options}, Recorded: true, Existed: true}}
 	}
 }
 
@@ -96,7 +96,7 @@ func TestPlan(t *testing.T) {
 		"the end of a detach":           {sound(detaching, missing), layer.Tidy, keys{on(Tidy, "")}},
 		"a shutdown":                    {sound(shutdown), layer.Remove, unmount},
 		"one that has unmounted":        {sound(shutdown, missing), layer.Remove, keys{on(CheckMark, "")}},
-		"one that has waited too long":  {sound(shutdown, func(s *State) { s.Now = s.Now.Add(shutdownWait) }), layer.Remove, nil},
+		"one that has waited too long":  {sound(shutdown, func(s *State) { s.Memory.GivesUpAt = s.Now }), layer.Remove, nil},
 		"the end of a shutdown":         {sound(shutdown, missing), layer.Tidy, nil},
 		"a stop with a mount to repair": {sound(missing), layer.HandOver, nil},
 	} {

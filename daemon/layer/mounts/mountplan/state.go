@@ -37,6 +37,9 @@ type Memory struct {
 	// Unclaimed are the directories whose immutable attribute has yet to be cleared.
 	Unclaimed []string
 	Tidied    bool
+	// GivesUpAt is when a shutdown stops waiting for the mounts, and leaves the volume to the layers below.
+	// It is zero until the shutdown has come to this layer.
+	GivesUpAt time.Time
 }
 
 // CheckNeed is how much reason there is to ask whether a mounted filesystem still works.
@@ -76,10 +79,10 @@ func NewMount(entry records.Mount, there []host.Mounted, device string) Mount {
 // Directory is where the mount belongs.
 func (m Mount) Directory() string { return m.Record.Directory }
 
-func (m Mount) wanted() bool { return !m.Record.Leaving && !m.Record.Dormant && !m.spent() }
+func (m Mount) wanted() bool { return !m.Record.Leaving && !m.Record.Dormant && !m.goneForGood() }
 
-// spent reports whether the mount has been made, has gone, and must not be made again unasked.
-func (m Mount) spent() bool { return m.Record.Once && !m.Record.Fresh && m.Mounted == nil }
+// goneForGood reports whether the mount has been made, has gone, and must not be made again unasked.
+func (m Mount) goneForGood() bool { return m.Record.Once && !m.Record.Fresh && m.Mounted == nil }
 
 // GivesUpDirectory reports whether the mount is leaving, and its directory has yet to be released.
 func (m Mount) GivesUpDirectory() bool { return m.Record.Leaving && m.Claimed && !m.Record.WasDormant }
@@ -90,11 +93,11 @@ type Request struct {
 	Mount           volume.Mount // with the options that are for this call only
 	Since, Deadline time.Time
 
-	Recorded     bool  // the record has the mount
-	FoundInPlace bool  // it had it already, perhaps with other options
-	Refusal      error // why the mount has been dropped from the record again
-	Remounted    bool  // the remount that applies this caller's options has ended
-	RemountErr   error
+	Recorded   bool  // the record has the mount
+	Existed    bool  // it had it already, perhaps with other options
+	Refusal    error // why the mount has been dropped from the record again
+	Remounted  bool  // the remount that applies this caller's options has ended
+	RemountErr error
 }
 
 // MountAt returns the record's mount on a directory.

@@ -39,10 +39,10 @@ const filesystemLock reconcile.Lock = "filesystem"
 const (
 	// remountDelay lets "umount" and then "lunctl detach" work as people expect.
 	remountDelay = 5 * time.Second
-	// shutdownWait is how long a shutdown waits for the users of a mount. They are stopping too, though not
+	// ShutdownWait is how long a shutdown waits for the users of a mount. They are stopping too, though not
 	// in any order with lund unless they depend on lund-volume@. lund's mounts are not marked _netdev:
 	// systemd would then unmount them beside the stopping services rather than after them.
-	shutdownWait = 20 * time.Second
+	ShutdownWait = 20 * time.Second
 )
 
 // Step is a step of this layer.
@@ -86,8 +86,8 @@ func (s *State) setTiming(policy *reconcile.Policy, op reconcile.Op, args Args) 
 		}
 	case Unmount:
 		policy.Timeout = 0
-		if s.Intent.Goal == layer.PutAway {
-			policy.Timeout, policy.Retry = shutdownWait, layer.Every(layer.FirstPause)
+		if s.Intent.Goal == layer.Shutdown {
+			policy.Timeout, policy.Retry = ShutdownWait, layer.Every(layer.FirstPause)
 		}
 	case Remount:
 		policy.Timeout = max(args.Request.Deadline.Sub(s.Now), time.Second)

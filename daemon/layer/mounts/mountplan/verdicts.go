@@ -52,7 +52,7 @@ func checkExisting(r Request, m Mount) error {
 	case m.Mounted == nil:
 	case r.Mount.FS != "" && r.Mount.FS != m.Mounted.FS:
 		return volume.Errorf(volume.Conflict, "it is mounted on %s as %s", directory, m.Mounted.FS)
-	case r.FoundInPlace && !r.Mount.KeepExisting && r.Mount.Once && !m.Record.Once:
+	case r.Existed && !r.Mount.KeepExisting && r.Mount.Once && !m.Record.Once:
 		return volume.Errorf(volume.Conflict, "it is mounted on %s without once; unmount it first", directory)
 	}
 	return nil
