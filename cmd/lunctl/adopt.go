@@ -17,13 +17,17 @@ func (a *app) adoptCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "adopt NAME DEVICE",
-		Short: "Take a disk that was attached by hand under lund's care",
-		Long: `Make a volume of a multipath map or iSCSI disk that is already there, while it
-is in use. DEVICE is its path, its name in lsblk, or its WWID. lund reads the
-target, portals, LUN and credentials from its sessions, and repairs it from then
-on. A detach logs out of those sessions, unless they have other disks.
+		Short: "Have lund manage a disk that was attached by hand",
+		Long: `Make a volume of an existing multipath map or iSCSI disk, even while it is in
+use. DEVICE is its path, its name in lsblk, or its WWID. lund reads the target,
+portals, LUN and credentials from its sessions, and repairs it from then on.
+A detach logs out of those sessions, unless they have other disks.
 
-The map's no_path_retry gives way to --ride-out, which is 120s by default.`,
+Do not adopt the disk that the host runs from. LVM and RAID on the disk are not
+activated at boot once lund makes its sessions.
+
+--ride-out replaces the map's no_path_retry. By default, I/O then fails after
+120 s without a path.`,
 		Example: `  lunctl adopt db /dev/mapper/mpatha --persistent --ride-out forever`,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) != 2 {

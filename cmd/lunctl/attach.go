@@ -19,13 +19,17 @@ func (a *app) attachCommand() *cobra.Command {
 		Use:   "attach NAME --target IQN --portal PORTAL... --lun N",
 		Short: "Attach a volume and print its device",
 		Long: `Attach a LUN under a name of your choice, and print the device once it can do
-I/O. One working path is enough unless --min-paths says otherwise; lund regains
-the others in the background. Repeating the command is safe: it gives the volume
-the portals and the flags that it names, and leaves the rest as it is.
+I/O. The volume comes back after a reboot only with --persistent. While no path
+works, I/O is queued for --ride-out (120 s by default), and then fails.
 
-With --exclusive the storage refuses other hosts' writes, and the LUN stays
-reserved after a detach. --takeover if-dead evicts a holder that does not defend
-the LUN within 15 s; force does not ask it.
+One working path is enough unless --min-paths says otherwise. lund adds the
+others in the background. Repeating the command is safe: it applies the portals
+and flags that you give, and leaves the other settings as they are.
+
+With --exclusive, lund reserves the LUN, and the array refuses other hosts'
+writes. The LUN stays reserved after a detach. If another host holds it,
+--takeover if-dead evicts that host unless it responds within 15 s.
+--takeover force evicts it at once, and its unwritten data is lost.
 
 A duration is 30s, 2m or a number of seconds. /etc/lund/lund.toml may change
 the defaults.`,

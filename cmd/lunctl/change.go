@@ -15,13 +15,14 @@ func (a *app) detachCommand() *cobra.Command {
 	var r *option.Request
 	cmd := &cobra.Command{
 		Use:   "detach NAME",
-		Short: "Detach a volume, leaving nothing of it on this host",
-		Long: `Flush a volume, remove its device and log out of the sessions that nothing else
-needs. A volume that is mounted or in use is refused as Busy. An unknown name is
-success.
+		Short: "Detach a volume from this host",
+		Long: `Flush a volume, remove its device, and log out of the sessions that nothing else
+needs. If the volume is mounted or in use, the command fails with Busy. It
+succeeds for an unknown name.
 
-An exclusive volume's LUN stays reserved, unless you give --release. Do so only
-once no host that was evicted from it can still have writes queued.`,
+An exclusive volume's LUN stays reserved unless you give --release. Release it
+only once every host that was evicted from it has detached or been switched off.
+Otherwise such a host's queued writes could still reach the LUN.`,
 		Example: `  lunctl detach db
   lunctl detach db --force    # the array is gone for good`,
 		Args: needs("the volume's name"),
@@ -52,11 +53,11 @@ func (a *app) updateCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "update NAME",
 		Short: "Change a volume while it is in use",
-		Long: `Change a volume's portals, credentials, ride-out, persistence or labels under
-I/O. What you leave out stays as it is. What you give replaces the old value
-whole: all portals, all labels, all four CHAP values. An empty --label,
---extra-path or --chap-user clears them. --portal also drops the portals that
-were discovered, unless you give --discover with it.`,
+		Long: `Change a volume's portals, credentials, ride-out, persistence or labels while it
+is in use. Settings that you leave out stay as they are. A flag replaces the
+whole of the old value: all portals, all labels, or all four CHAP values. An
+empty --label, --extra-path or --chap-user clears the value. --portal also drops
+the portals that were discovered, unless you give --discover with it.`,
 		Example: `  lunctl update db --portal 192.0.2.33 --portal 192.0.2.49
   lunctl update db --chap-user db --chap-secret-file /root/new.secret
   lunctl update db --ride-out forever --persistent=false --label ''`,
@@ -82,9 +83,9 @@ func (a *app) resizeCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "resize NAME",
-		Short: "Follow a LUN that has grown, and print its size",
-		Long: `Grow the LUN on the array first. This makes every path, the device and a mounted
-filesystem follow, and prints the size in bytes. A volume never shrinks.`,
+		Short: "Grow a volume to its LUN's new size",
+		Long: `Grow the LUN on the array first. This command then grows every path, the device
+and a mounted filesystem, and prints the size in bytes. A volume never shrinks.`,
 		Example: "  lunctl resize db",
 		Args:    needs("the volume's name"),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -107,8 +108,8 @@ func (a *app) repairCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "repair [NAME]",
 		Short: "Retry missing paths now",
-		Long: `Make lund look at one volume, or at all, now rather than at its next try. It
-does so by itself; this saves the wait. The command does not wait for results.`,
+		Long: `Retry the missing paths of one volume, or of all, now. lund also retries by
+itself on a timer. The command does not wait for the result.`,
 		Example: "  lunctl repair db && lunctl watch db",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {

@@ -15,8 +15,8 @@ func (a *app) discoverCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "discover PORTAL",
 		Short: "List the targets that a portal offers",
-		Long: `List the targets that a portal offers, each with its portals. No record is left
-on this host. Here --chap-* and --discovery-chap-* mean the same.`,
+		Long: `List the targets that a portal offers, each with its portals. No node record is
+left on this host. Here --chap-* and --discovery-chap-* mean the same.`,
 		Example: `  lunctl discover 192.0.2.17
   lunctl discover '[2001:db8::17]:3260' --chap-user me --chap-secret-file -`,
 		Args: needs("a portal"),

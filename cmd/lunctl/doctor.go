@@ -20,12 +20,12 @@ func (a *app) doctorCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "doctor",
-		Short: "Look for what would keep lund from working",
+		Short: "Check the host for problems",
 		Long: `Check the kernel, the programs and daemons that lund needs, their versions and
 settings, lund's unit and files, and each volume's portals and health. Every
 finding says what to do. It changes nothing, and does not need lund to run.
 
-The exit status is 0 with notes at most, 3 with a warning, and 4 with an error.`,
+The exit status is 4 if there is an error, 3 if there is a warning, or else 0.`,
 		Example: `  lunctl doctor
   lunctl doctor --json | jq -r '.[] | select(.verdict == "error") | .code'`,
 		Args: cobra.NoArgs,

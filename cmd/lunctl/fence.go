@@ -20,9 +20,10 @@ func (a *app) fenceCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "fence --target IQN --portal PORTAL... --lun N...",
 		Short: "Evict a dead host from LUNs, without attaching them",
-		Long: `Challenge the host that holds each LUN, and evict it unless it defends within
-15 s. No LUN is taken until all have been challenged. They stay reserved, and
-the next exclusive attach gets them at once.`,
+		Long: `Evict the host that has reserved the LUNs, unless it is alive. lund registers a
+key on each LUN, and a live host removes it. If the host removes any within
+15 s, no LUN is taken. Otherwise the LUNs stay reserved, and the next exclusive
+attach gets them at once.`,
 		Example: `  lunctl fence --target iqn.2026-01.org.example:db --portal 192.0.2.17 \
       --lun 0 --lun 1 --expected-holder 5f3c9a1e0b7d4c62a8e41d90c6b2f7a3`,
 		Args: cobra.NoArgs,
@@ -50,8 +51,8 @@ func (a *app) releaseCommand() *cobra.Command {
 		Use:   "release --target IQN --portal PORTAL... --lun N",
 		Short: "Free a reserved LUN for other software",
 		Long: `Free the reservation that stays on a LUN after an exclusive volume is detached,
-or after a fence. That reservation is what stops an evicted host, so first be
-sure that no such host can still have writes queued.`,
+or after a fence. That reservation blocks the queued writes of evicted hosts, so
+first be sure that every such host has detached or been switched off.`,
 		Example: "  lunctl release --target iqn.2026-01.org.example:db --portal 192.0.2.17 --lun 0",
 		Args:    cobra.NoArgs,
 	}
@@ -71,8 +72,9 @@ func (a *app) qualifyCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "qualify --target IQN --portal PORTAL... --lun N",
 		Short: "Test whether an array can fence, on a scratch LUN",
-		Long: `Test whether an array keeps the promises that exclusive volumes rely on. The
-exit status is 1 unless every check passed, which takes two portals.
+		Long: `Test whether an array's persistent reservations work as exclusive volumes need.
+Give two portals, or some checks cannot run. The exit status is 0 only if every
+check ran and passed.
 
 The LUN must be a scratch LUN that nothing uses, on any host. It is reserved,
 written to with its own content, and freed again.`,

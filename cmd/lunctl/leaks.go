@@ -22,11 +22,13 @@ func (a *app) leaksCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "leaks [--remove ID...]",
 		Short: "List or remove sessions, disks, maps and records that nothing uses",
-		Long: `List the multipath maps, iSCSI disks, sessions and node records that belong to
-no volume and that nothing has open, whoever made them.
+		Long: `List the leaks: multipath maps, iSCSI disks, sessions and node records that
+belong to no volume and that nothing has open, whoever made them. A leak may
+still be wanted, for example by a virtual machine that is switched off.
 
---remove removes those that you name, and prints what went. A session takes its
-disks with it, and the last disk its map. If one is in use, nothing is removed.`,
+--remove removes the leaks that you name, and prints their ids. Removing a
+session removes its disks, and removing a map's last disk removes the map.
+If any of them is in use, nothing is removed.`,
 		Example: `  lunctl leaks
   lunctl leaks --remove session:3 session:4`,
 		Args: func(_ *cobra.Command, args []string) error {

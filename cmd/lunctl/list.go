@@ -15,8 +15,8 @@ func (a *app) listCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "list",
 		Short: "List the volumes",
-		Long: `List the volumes. STATE is what lund is doing, HEALTH is how the volume is, and
-PATHS is how many work of those wanted.`,
+		Long: `List the volumes. STATE is what lund is doing with the volume, and HEALTH says
+whether it works. PATHS is the number of working paths, out of those wanted.`,
 		Example: `  lunctl list
   lunctl list --json | jq -r '.[] | select(.health != "healthy") | .name'`,
 		Args: cobra.NoArgs,

@@ -75,11 +75,13 @@ func (a *app) rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "lunctl",
 		Short: "Attach, mount and show iSCSI volumes",
-		Long: `lunctl asks lund to attach iSCSI volumes, and shows how they are. lund keeps
-each one whole until it is detached.
+		Long: `lunctl controls lund, the service that manages this host's iSCSI volumes.
+A volume is one LUN under a name of your choice. lund restores its lost paths
+until you detach it.
 
 Results go to standard output, progress and errors to standard error. The exit
-status is 1 for a failure and 2 for wrong usage; status and doctor have more.`,
+status is 1 for a failure and 2 for wrong usage. The commands status and doctor
+have further exit codes.`,
 		Example: `  lunctl discover 192.0.2.17
   lunctl attach db --target iqn.2026-01.org.example:db --lun 0 \
       --portal 192.0.2.17 --portal 192.0.2.33

@@ -25,8 +25,9 @@ func (a *app) mountCommand() *cobra.Command {
 several mounts. Nothing is formatted without --format, and then only a blank
 disk. Repeating the command is safe, and applies the options that it gives.
 
-A filesystem whose disk shows a mount by another host is refused as Busy. If
-that host is dead, or the LUN is a snapshot, give --assume-unmounted.`,
+If the disk shows that another host has mounted it, the command fails with Busy.
+Give --assume-unmounted only if that host is dead or the LUN is a snapshot.
+Two hosts that mount one filesystem destroy it.`,
 		Example: `  lunctl mount db /srv/db --fs xfs --format -o noatime
   lunctl mount db /srv/db-view --read-only`,
 		Args: func(_ *cobra.Command, args []string) error {
@@ -61,11 +62,11 @@ func (a *app) unmountCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "unmount DIR",
 		Aliases: []string{"umount"},
-		Short:   "Undo a mount",
-		Long: `Undo one of lund's mounts. One that is in use is refused as Busy. A directory
-where nothing is mounted is success. A mount that lund did not make, a device
-and a symbolic link to a mount are refused. A volume that was attached with
---auto-detach is detached with its last mount.`,
+		Short:   "Unmount a volume",
+		Long: `Unmount a directory that lund mounted. If it is in use, the command fails with
+Busy. It succeeds if nothing is mounted there. It refuses a mount that lund did
+not make, a device, and a symbolic link to a mount. If the volume was attached
+with --auto-detach, its last unmount also detaches it.`,
 		Example: "  lunctl unmount /srv/db",
 		Args:    needs("the directory"),
 		RunE: func(cmd *cobra.Command, args []string) error {

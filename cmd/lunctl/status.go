@@ -16,13 +16,14 @@ func (a *app) statusCommand() *cobra.Command {
 	var asJSON, check bool
 	cmd := &cobra.Command{
 		Use:   "status [NAME]",
-		Short: "Show a volume, or all, down to each portal",
+		Short: "Show the health and paths of one volume, or of all",
 		Long: `Show a volume with its mounts and a tree of its paths, or every volume in brief.
 
-The exit status is 0 if all is well, 3 if a volume is degraded, attaching or
-detaching, and 4 if one is down, fenced or failed. A persistent volume that is
-attaching with no path counts as down, and so does a dormant one that is named.
-With --json it is 0 whatever the health.
+The exit status is 0 if all is well, and 3 if a volume is degraded, attaching or
+detaching. It is 4 if one is down, fenced (taken by another host) or failed. It
+is also 4 if a persistent volume is attaching and has no path, or if the named
+volume is dormant (not attached since a reboot). With --json it is 0 whatever
+the health.
 
 With --check, lunctl is a monitoring plugin: it prints one line, and exits with
 0 for OK, 1 for WARNING, 2 for CRITICAL, or 3 if it cannot tell. It then does

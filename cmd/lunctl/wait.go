@@ -19,11 +19,12 @@ func (a *app) waitCommand() *cobra.Command {
 		Use:   "wait NAME",
 		Short: "Wait until a volume is usable",
 		Long: `Return once a volume is attached, healthy or degraded, and mounted wherever it
-is wanted. An unknown, dormant or fenced volume fails at once. The wait outlasts
-restarts of lund and of the bus.
+should be. The wait continues through restarts of lund and of the bus. It fails
+at once if the volume is unknown, dormant (not attached since a reboot) or
+fenced (taken by another host).
 
-lund-volume@NAME.service runs this, so that units can depend on a volume.
-With --unit-instance, a volume whose last mount has been unmounted fails too.`,
+lund-volume@NAME.service runs this, so that units can depend on a volume. With
+--unit-instance, it also fails if the volume's last mount has been unmounted.`,
 		Example: "  lunctl wait db --timeout 5m",
 		Args:    needs("the volume's name"),
 		RunE: func(cmd *cobra.Command, args []string) error {

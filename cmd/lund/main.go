@@ -19,12 +19,13 @@ const usage = `Usage: lund [--debug] [--guard]
        lund --check-config [--quiet] [PATH...]
        lund --version
 
-lund owns this host's iSCSI volumes. systemd runs it; use lunctl to talk to it.
+lund manages this host's iSCSI volumes. systemd runs it, and lunctl controls it.
 
-  --check-config   say what /etc/lund, or each PATH, would mean, and change nothing
-  --quiet          with that, print only what is wrong
+  --check-config   check /etc/lund, or each PATH, and print what it means
+  --quiet          with --check-config, print only the mistakes
   --debug          log every step
-  --guard          only keep paths that return with another disk out of use, until lund is back
+  --guard          only check the WWID of each path that returns, until lund
+                   runs again; lund-guard.service uses this
   --version        print the version
 `
 
