@@ -1,5 +1,5 @@
 #!/bin/sh
-# Prints the rest of nfpm.yaml's contents: the manual, and the man pages in the directory $1.
+# Prints the rest of nfpm.yaml's contents: the manual, and the README and man pages in the build directory $1.
 # An RPM must mark them as documentation, and nfpm takes no pattern for that.
 set -eu
 
@@ -8,10 +8,10 @@ document() {
 	echo "  - {src: \"$1\", dst: \"$2\", type: doc, file_info: *data}"
 }
 
-for page in docs/*.md; do
+for page in "$1/README.md" docs/*.md; do
 	document "$page" "/usr/share/doc/lund/${page##*/}"
 done
-for page in "$1"/*.gz; do
+for page in "$1"/man/*.gz; do
 	name=${page%.gz}
 	document "$page" "/usr/share/man/man${name##*.}/${page##*/}"
 done

@@ -40,12 +40,14 @@ endef
 
 .PHONY: build release packages package-lund package-kubernetes install
 
+# The README is installed beside the other pages, so its links lose their directory.
 build:
 	$(GO_ENV) $(COMPILE) ./cmd/lund ./cmd/lunctl ./cmd/lund-flexvolume
 	$(GO_ENV) GOOS= GOARCH= go build -tags manual -o '$(BUILD)/generate' ./cmd/lunctl
 	rm -rf '$(BUILD)/man' && mkdir '$(BUILD)/man'
 	'$(BUILD)/generate' manual '$(BUILD)/man'
 	cp packaging/man/* '$(BUILD)/man' && gzip -9n '$(BUILD)'/man/*
+	sed 's,](docs/,](,g' README.md >'$(BUILD)/README.md'
 	for shell in bash zsh fish; do '$(BUILD)/generate' completion $$shell >'$(BUILD)/lunctl.'$$shell || exit; done
 	$(GO_ENV) $(FOR_TARGET) packaging/notices.sh ./cmd/... >'$(BUILD)/lund.notices'
 
@@ -56,7 +58,7 @@ release:
 packages: package-lund package-kubernetes
 
 package-lund: build $(NFPM)
-	{ cat packaging/nfpm.yaml && packaging/documents.sh '$(BUILD)/man'; } >'$(BUILD)/nfpm.yaml'
+	{ cat packaging/nfpm.yaml && packaging/documents.sh '$(BUILD)'; } >'$(BUILD)/nfpm.yaml'
 	$(call pack,lund,'$(BUILD)/nfpm.yaml')
 
 package-kubernetes: $(NFPM)
@@ -81,7 +83,7 @@ install: $(if $(shell command -v go),build)
 	install -D -m 644 -t '$(SHARE)/dbus-1/system-services' packaging/dbus/org.lund.iscsi1.service
 	install -D -m 644 -t '$(SHARE)/dbus-1/interfaces' dbus/api/org.lund.iscsi1.xml
 	install -D -m 644 -t '$(DESTDIR)$(POLKIT_ACTION_DIR)' packaging/polkit/org.lund.iscsi1.policy
-	install -D -m 644 -t '$(SHARE)/doc/lund' docs/*.md
+	install -D -m 644 -t '$(SHARE)/doc/lund' '$(BUILD)/README.md' docs/*.md
 	install -D -m 644 '$(BUILD)/lund.notices' '$(SHARE)/doc/lund/NOTICES'
 	install -D -m 644 -t '$(SHARE)/lund' contrib/monitoring/alerts.yml
 	for section in 1 5 8; do install -D -m 644 -t '$(SHARE)/man/man'$$section '$(BUILD)'/man/*.$$section.gz || exit; done
