@@ -200,3 +200,20 @@ func TestRefusedCredentialsWaitForRepair(t *testing.T) {
 	u.waitFor("db", "healthy 3/3")
 	u.proveAndDetach(db, target)
 }
+
+func TestAReconnectionThatTheTargetRefusesIsNotBlamedOnTheNetwork(t *testing.T) {
+	s, u := begin(t)
+	chap := lab.CHAP{User: "host", Secret: "the-right-secret"}
+	target := s.NewTarget(lab.TargetSpec{CHAP: chap})
+	db := volumeOf("db", target, 0)
+	u.attachWhole(db, u.chapFlags(chap)...)
+
+	target.SetCHAP(lab.CHAP{User: "host", Secret: "a-rotated-secret"})
+	target.StopPortal(lab.Portal3)
+	target.StartPortal(lab.Portal3)
+
+	u.waitStatus("db", "naming the secret", func(s status) bool { return strings.Contains(s.Reason, "may refuse the CHAP secret") })
+	target.SetCHAP(chap)
+	u.waitFor("db", "healthy 3/3")
+	u.proveAndDetach(db, target)
+}

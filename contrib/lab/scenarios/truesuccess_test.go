@@ -123,10 +123,10 @@ func TestAResizeBeforeTheFirstMountGrowsTheFilesystem(t *testing.T) {
 	u.Must("lunctl", "resize", "db")
 	u.mount("db", place)
 
-	s.Until("the filesystem to fill its LUN", func() bool {
-		megabytes, _ := strconv.Atoi(u.Shell(`df -m --output=size "$1" | tail -n 1 | tr -d ' '`, place))
-		return megabytes > 200
-	})
+	megabytes, _ := strconv.Atoi(u.Shell(`df -m --output=size "$1" | tail -n 1 | tr -d ' '`, place))
+	if megabytes <= 200 {
+		t.Fatalf("the filesystem has %d MiB when the mount returns", megabytes)
+	}
 	u.checkNote(place)
 	u.unmount(place)
 	u.detach("db")
