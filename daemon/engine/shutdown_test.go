@@ -95,6 +95,21 @@ func TestAShutdownEndsAFenceAndRemovesItsSessions(t *testing.T) {
 	})
 }
 
+func TestATeardownWaitsForAStepThatIsStillBuilding(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.Lag("AddPaths", 10*time.Second)
+		attach := w.meanwhile(func() error { return w.try(spec(0, p1), atLeast(1)) })
+		time.Sleep(3 * time.Second)
+
+		w.ok(w.force("v0"))
+
+		w.fails(<-attach, volume.Failed, "cancelled")
+		removed := w.Count("RemoveMap")
+		w.check(w.Count("AddPaths") == 1 && removed == 1, "%d maps were removed, and the host has %v", removed, w.Contents())
+		w.clean()
+	})
+}
+
 func TestNoFenceBeginsOnceLundIsStopping(t *testing.T) {
 	withTwoHosts(t, func(a, b *world) {
 		a.attach(exclusive(0, p1, p2))

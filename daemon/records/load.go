@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 
 	"github.com/lund-storage/lund/daemon/volume"
@@ -135,6 +136,9 @@ func decodeFormat(data []byte, format int) (Record, error) {
 	if format == 1 {
 		var old format1
 		err := decoder.Decode(&old)
+		if err == nil && !reflect.ValueOf(old.LUN).IsZero() {
+			err = errors.New("format 1 has no such object") // the migration would drop it
+		}
 		return old.migrate(), err
 	}
 	var record Record

@@ -154,13 +154,14 @@ func TestAnyNameStaysInsideAndPrivate(t *testing.T) {
 func TestDamagedRecordIsSetAsideAndReportedUntilForgotten(t *testing.T) {
 	good := string(must(os.ReadFile("testdata/format1.json"))(t))
 	for name, content := range map[string]string{
-		"empty":        "",
-		"cut short":    good[:len(good)/2],
-		"no format":    "{}",
-		"lost key":     strings.Replace(good, `"established"`, `"hidden-b"`, 1),
-		"bad phase":    strings.Replace(good, `"detaching"`, `"detachin"`, 1),
-		"bad target":   strings.ReplaceAll(good, `example:db"`, `example/db"`),
-		"another name": strings.Replace(good, `"db"`, `"dc"`, 1),
+		"empty":         "",
+		"cut short":     good[:len(good)/2],
+		"no format":     "{}",
+		"a later field": strings.Replace(good, `"phase"`, `"lun": {"size": 1}, "phase"`, 1),
+		"lost key":      strings.Replace(good, `"established"`, `"hidden-b"`, 1),
+		"bad phase":     strings.Replace(good, `"detaching"`, `"detachin"`, 1),
+		"bad target":    strings.ReplaceAll(good, `example:db"`, `example/db"`),
+		"another name":  strings.Replace(good, `"db"`, `"dc"`, 1),
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := open(t, t.TempDir())

@@ -3,8 +3,11 @@
 package scenarios
 
 import (
+	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/lund-storage/lund/daemon/records"
 
 	"github.com/lund-storage/lund/contrib/lab"
 )
@@ -80,7 +83,7 @@ func TestUnreadableRecordsSpareTheirDevicesAndTheOthers(t *testing.T) {
 
 	u.stop("lund")
 	u.Must("truncate", "--size=40", recordDir+"torn.json")
-	s.Defer(func() { setFormat("1") })
+	s.Defer(func() { setFormat(fmt.Sprint(records.Format)) })
 	setFormat("99")
 	future := u.ReadFile(recordDir + "newer.json")
 	u.restart("lund")
@@ -98,7 +101,7 @@ func TestUnreadableRecordsSpareTheirDevicesAndTheOthers(t *testing.T) {
 
 	u.attachWhole(torn)
 	equal(t, "records set aside", len(u.Glob("/var/lib/lund/damaged/*")), 0)
-	setFormat("1")
+	setFormat(fmt.Sprint(records.Format))
 	u.restart("lund")
 	u.waitHealthy("newer")
 
