@@ -29,10 +29,10 @@ type Registrant struct {
 	Holds     bool
 }
 
-// ServiceAction is what an order does.
+// ServiceAction is what a PERSISTENT RESERVE OUT command does.
 type ServiceAction string
 
-// The verbs.
+// The service actions.
 const (
 	// Register changes this path's key from Key to Other. Zero stands for none. It asks for persistence.
 	Register ServiceAction = "register"
@@ -61,7 +61,7 @@ type Barrier struct {
 // DeviceKind is the top of a volume's stack of devices.
 type DeviceKind int
 
-// The layers.
+// The kinds of device.
 const (
 	PlainDisk DeviceKind = iota
 	MultipathMap

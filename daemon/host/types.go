@@ -10,7 +10,7 @@ import (
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
-// Login describes a session to make. Discovery uses neither Target, Label nor HoldIO.
+// Login describes a session to make. Discovery uses neither Target, Iface nor RecoveryTimeout.
 type Login struct {
 	Target    string
 	Address   netip.AddrPort
@@ -83,7 +83,7 @@ type Disk struct {
 	WWID         string
 	Size         uint64
 	ReadOnly     bool
-	HeldFromUdev bool   // udev waits until it is vouched for or removed, and deletes it after a minute
+	HeldFromUdev bool   // udev waits until it is released to it or removed, and deletes it after a minute
 	Settled      bool   // udev has finished with it
 	MapWWID      string // of the multipath map that holds it, if one does
 }
@@ -159,7 +159,7 @@ const (
 	LUNChanged
 	// LUNsChanged means that the target said that Session has other LUNs now.
 	LUNsChanged
-	// MapChanged means that the map or the gate of WWID came, went or changed.
+	// MapChanged means that the map or the write barrier of WWID came, went or changed.
 	MapChanged
 	// MountChanged means that a mount on Directory came, went or changed.
 	MountChanged

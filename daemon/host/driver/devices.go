@@ -13,7 +13,7 @@ import (
 // Devices is the block layer. A device is a kernel name such as "dm-3" or "sdc".
 type Devices interface {
 	// Users describes, for a person, whatever uses the devices or a partition, multipath
-	// map or gate on them: mounts, swap, stacked devices, processes. udev's brief looks are not use.
+	// map or write barrier on them: mounts, swap, stacked devices, processes. udev's brief looks are not use.
 	Users(ctx context.Context, devices []string) ([]string, error)
 	// Flush writes out the caches of a device, of a filesystem on it, and of the target.
 	Flush(ctx context.Context, device string) error

@@ -46,15 +46,15 @@ type Mounter interface {
 	Grow(ctx context.Context, mounted host.Mounted) error
 }
 
-// MountPoints keeps writes off the directories that volumes are mounted on. A sealed mount point
-// has the immutable attribute, which outlasts a reboot. Seal and Unseal reach under a mount.
+// MountPoints keeps writes off the directories that volumes are mounted on, by the immutable attribute,
+// which outlasts a reboot. It sets and clears that also on a directory that a mount is hiding.
 type MountPoints interface {
-	// SetImmutable seals a mount point. A missing one is made if create is set. One that holds files
-	// which the mount may not hide is left unsealed, so that they can be moved away.
+	// SetImmutable sets the attribute on a mount point. A missing one is made if create is set. One that holds files
+	// which the mount may not hide is left as it is, so that they can be moved away.
 	SetImmutable(ctx context.Context, mount volume.Mount, create bool) error
-	// ClearImmutable undoes Seal. It leaves an attribute that someone else had set.
+	// ClearImmutable undoes SetImmutable. It leaves an attribute that someone else had set.
 	ClearImmutable(ctx context.Context, directory string) error
-	// ImmutablePaths lists the mount points that Seal has changed.
+	// ImmutablePaths lists the mount points that SetImmutable has changed.
 	ImmutablePaths() ([]string, error)
 }
 

@@ -54,11 +54,11 @@ type Disks interface {
 	// then leaves no device behind; and Unreachable if the session is not up.
 	// Above LUN 255 it keeps a disk only if the target lists its address, or it has knownWWID.
 	Scan(ctx context.Context, session host.Session, lun uint64, knownWWID string) error
-	// ScanPath is Scan for a disk that will only ever be a path of a map. The disk is Withheld.
+	// ScanPath is Scan for a disk that will only ever be a path of a map. The disk is held from udev.
 	ScanPath(ctx context.Context, session host.Session, lun uint64, knownWWID string) error
-	// ReleaseToUdev lets udev, and so multipathd, have a disk that is Withheld.
+	// ReleaseToUdev lets udev, and so multipathd, have a disk that ScanPath has held from it.
 	ReleaseToUdev(disk host.Disk) error
-	// DropUdevHold gives a disk from ScanPath that is to stay the treatment of any other.
+	// DropUdevHold has udev treat a disk from ScanPath like any other. It is for a disk that stays on the host without being a path.
 	DropUdevHold(disk host.Disk)
 	// Identify asks the target what is behind a disk now. It returns NoSuchLun if nothing is.
 	Identify(ctx context.Context, disk host.Disk) (host.Identity, error)
@@ -85,7 +85,7 @@ type Maps interface {
 	// multipathd may finish after the return. A blacklisted disk is Unsupported.
 	AddPaths(ctx context.Context, wwid string, disks []host.Disk) error
 	// FailPath fails a path and keeps multipathd from bringing it back by itself.
-	// The order stands until ReinstatePath, also if the disk leaves the map and joins it again.
+	// It stays failed until ReinstatePath, also if the disk leaves the map and joins it again.
 	// While multipathd is away it returns an error, but still fails a disk that has a MapWWID.
 	// If the disk's session is down and keeps I/O for it, the disk is deleted instead, and needs a new scan.
 	FailPath(ctx context.Context, disk host.Disk) error
