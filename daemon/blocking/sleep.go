@@ -28,3 +28,16 @@ func Until(ctx context.Context, limit time.Duration, done func() bool) bool {
 	}
 	return true
 }
+
+// Await runs work in a goroutine, and returns when that has ended or ctx has. The work then goes on in the background.
+func Await(ctx context.Context, work func()) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		work()
+	}()
+	select {
+	case <-done:
+	case <-ctx.Done():
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/layer"
 	"github.com/lund-storage/lund/daemon/records"
 	"github.com/lund-storage/lund/daemon/stack"
@@ -36,22 +37,10 @@ func (e *Engine) Stop(ctx context.Context) {
 		}
 	}))
 	if request.shutdown {
-		waitFor(ctx, probesGone)
+		blocking.Await(ctx, probesGone)
 	}
 	e.end()
-	waitFor(ctx, e.running.Wait)
-}
-
-func waitFor(ctx context.Context, wait func()) {
-	ended := make(chan struct{})
-	go func() {
-		defer close(ended)
-		wait()
-	}()
-	select {
-	case <-ended:
-	case <-ctx.Done():
-	}
+	blocking.Await(ctx, e.running.Wait)
 }
 
 // awaitStop waits for the handover, or for the teardown of a shutdown.

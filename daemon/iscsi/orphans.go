@@ -30,6 +30,8 @@ func (i *Initiator) RemoveOrphanedSessions(ctx context.Context) (removed []int, 
 	for _, id := range i.sessionIDs() {
 		stillOrphaned := func() bool { return slices.Contains(pending, id) && i.abandoned(id) }
 		switch {
+		case !slices.Contains(pending, id) && i.hasConnection(id):
+			continue // it is whole, like nearly all that a sweep meets, so its iface name need not be read
 		case !i.isOwn(id):
 			continue
 		case i.hasOwnIface(id) && !i.hasConnection(id) && i.halfEnded(ctx, id):

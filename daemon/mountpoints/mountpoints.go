@@ -136,15 +136,9 @@ func (k *Keeper) ApplyBelow(top string) {
 
 // waitAtMost lets work go on in the background once the limit has passed.
 func waitAtMost(limit time.Duration, work func()) {
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		work()
-	}()
-	select {
-	case <-done:
-	case <-time.After(limit):
-	}
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
+	defer cancel()
+	blocking.Await(ctx, work)
 }
 
 // Release ends a volume's claims on directories. With stopUnit, they stay immutable

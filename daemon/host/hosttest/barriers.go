@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -207,7 +208,7 @@ func (p *Process) drain(ctx context.Context, name, wwid string, change func(*bar
 		if drained {
 			return nil
 		}
-		if err := sleep(ctx, checkerTime); err != nil {
+		if err := blocking.Sleep(ctx, checkerTime); err != nil {
 			return err
 		}
 	}

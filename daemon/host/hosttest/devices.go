@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -81,7 +82,7 @@ func (f *Fake) behindDevice(device string) (lun LUN, readOnly bool, err error) {
 
 // Users implements driver.Devices.
 func (p *Process) Users(ctx context.Context, devices []string) (users []string, _ error) {
-	if err := sleep(ctx, commandTime); err != nil {
+	if err := blocking.Sleep(ctx, commandTime); err != nil {
 		return nil, err
 	}
 	p.look(func(f *Fake) {
@@ -121,7 +122,7 @@ func (p *Process) Flush(ctx context.Context, device string) error {
 		if !held {
 			return err
 		}
-		if err := sleep(ctx, probeTime); err != nil {
+		if err := blocking.Sleep(ctx, probeTime); err != nil {
 			return err
 		}
 	}

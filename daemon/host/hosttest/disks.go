@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -197,7 +198,7 @@ func (p *Process) ScanPath(ctx context.Context, s host.Session, lun uint64, know
 }
 
 func (p *Process) scan(ctx context.Context, s host.Session, lun uint64, knownWWID string, heldFromUdev bool) error {
-	if err := sleep(ctx, scanTime); err != nil {
+	if err := blocking.Sleep(ctx, scanTime); err != nil {
 		return err
 	}
 	return p.change(ctx, "Scan", func(f *Fake) error {
@@ -241,7 +242,7 @@ func (f *Fake) ask(asked host.Disk) (*disk, LUN, error) {
 
 // Identify implements driver.Disks.
 func (p *Process) Identify(ctx context.Context, asked host.Disk) (identity host.Identity, err error) {
-	err = sleep(ctx, commandTime)
+	err = blocking.Sleep(ctx, commandTime)
 	if err != nil {
 		return identity, err
 	}

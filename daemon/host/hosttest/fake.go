@@ -14,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/driver"
 	"github.com/lund-storage/lund/daemon/host/hosttest/array"
@@ -240,20 +241,11 @@ func (p *Process) Drivers() driver.Host {
 // Process returns a new view of the machine.
 func (f *Fake) Process() *Process { return &Process{f: f} }
 
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
 // change is the frame of every method that alters the machine.
 func (p *Process) change(ctx context.Context, name string, do func(f *Fake) error) error {
 	var lag time.Duration
 	p.look(func(f *Fake) { lag = f.lags[name] })
-	if err := sleep(ctx, commandTime+lag); err != nil {
+	if err := blocking.Sleep(ctx, commandTime+lag); err != nil {
 		return err
 	}
 	return p.changeNow(name, do)

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/hosttest/array"
 	"github.com/lund-storage/lund/daemon/volume"
@@ -157,7 +158,7 @@ func (p *Process) Format(ctx context.Context, device, fs, uuid string, _ bool) e
 	}); err != nil {
 		return err
 	}
-	if err := sleep(ctx, FormatTime); err != nil {
+	if err := blocking.Sleep(ctx, FormatTime); err != nil {
 		return err
 	}
 	var fail func()
@@ -238,7 +239,7 @@ func (p *Process) UnmountAt(ctx context.Context, directory string, lazy bool) er
 
 // FailureOf implements driver.Mounter. Like ext4, the fake keeps quiet unless it is asked thoroughly.
 func (p *Process) FailureOf(ctx context.Context, m host.Mounted, thorough bool) (reason string, _ error) {
-	err := sleep(ctx, commandTime)
+	err := blocking.Sleep(ctx, commandTime)
 	p.look(func(f *Fake) {
 		if f.filesystems.failed[m.Device] && thorough {
 			reason = "the filesystem has shut down"

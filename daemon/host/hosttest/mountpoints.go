@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -87,7 +88,7 @@ func (p *Process) StopVolumeUnit(ctx context.Context, name string) error {
 	if !active {
 		return nil
 	}
-	err := sleep(ctx, commandTime+unit.StopTime)
+	err := blocking.Sleep(ctx, commandTime+unit.StopTime)
 	if err != nil {
 		return err
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/hosttest/reservation"
 	"github.com/lund-storage/lund/daemon/volume"
@@ -82,14 +83,14 @@ func (p *Process) send(ctx context.Context, asked host.Disk, change string, do r
 			delay += f.quirks().Dawdle()
 		}
 	})
-	if err := sleep(ctx, delay); err != nil {
+	if err := blocking.Sleep(ctx, delay); err != nil {
 		return err
 	}
 	if change != "" && p.Alive != nil && !p.Alive(change) {
 		return errDead
 	}
 	p.f.do(func() { err = p.f.deliver(asked, change, do) })
-	if failed := sleep(ctx, pause()); failed != nil {
+	if failed := blocking.Sleep(ctx, pause()); failed != nil {
 		return failed
 	}
 	return err

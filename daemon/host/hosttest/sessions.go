@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -196,7 +197,7 @@ func (p *Process) Reach(ctx context.Context, address netip.AddrPort, _ string) e
 	case Refusing:
 		return volume.Errorf(volume.Unreachable, "%w", host.ErrRefused)
 	case Silent:
-		if err := sleep(ctx, probeTime); err != nil {
+		if err := blocking.Sleep(ctx, probeTime); err != nil {
 			return err
 		}
 		return volume.Errorf(volume.Unreachable, "no answer")

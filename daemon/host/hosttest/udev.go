@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -113,7 +114,7 @@ func (p *Process) AwaitRemoval(ctx context.Context, wwid string, entry host.Udev
 		held = f.udev.unheard != nil && !f.udev.removalsLost && !heard
 	})
 	if held {
-		_ = sleep(ctx, limit)
+		_ = blocking.Sleep(ctx, limit)
 	}
 	return !held
 }
