@@ -45,7 +45,7 @@ func (s *State) planBuild() []Step {
 		return slices.Concat(s.planEviction(), s.planDetachCheck())
 	}
 	steps := slices.Concat(s.planRideOut(), s.planPaths(), s.planReservation(), s.planDevice(), s.planDraining(), s.planDetachCheck())
-	if s.Record.Spec.Discover && !s.Memory.Discovered {
+	if s.awaitsDiscovery() {
 		steps = append(steps, s.volumeStep(Discover))
 	}
 	return steps
@@ -189,7 +189,7 @@ func (s *State) planGrowth() []Step {
 // MayDrain reports whether the wanted paths have proved that they can take over.
 func (s *State) MayDrain() bool {
 	oneServes := s.any(func(p Path) bool { return p.Wanted && p.Diagnosis.Verified && p.Diagnosis.serves() })
-	return oneServes && !s.any(isUnproven) && (s.Memory.Discovered || !s.Record.Spec.Discover)
+	return oneServes && !s.any(isUnproven) && !s.awaitsDiscovery()
 }
 
 func isUnproven(p Path) bool { return p.Wanted && p.Record.Incoming }

@@ -27,9 +27,10 @@ func (s *State) HasPaths(minPaths int) bool {
 	return up >= minPaths && oneServes && s.stuck() == "" && !s.awaitsFirstDiscovery() && !lacksRideOut
 }
 
-func (s *State) awaitsFirstDiscovery() bool {
-	return s.Record.Spec.Discover && !s.Memory.Discovered && !s.Record.Established
-}
+// awaitsDiscovery reports whether the volume uses SendTargets, and has no current answer.
+func (s *State) awaitsDiscovery() bool { return s.Record.Spec.Discover && !s.Memory.Discovered }
+
+func (s *State) awaitsFirstDiscovery() bool { return s.awaitsDiscovery() && !s.Record.Established }
 
 // PathsComing reports whether a wanted path may yet come up.
 func (s *State) PathsComing(since time.Time) bool {
@@ -115,7 +116,7 @@ func (s *State) HasOldPaths() bool { return s.count(isWanted) < len(s.Paths) }
 
 // HasMoved reports whether an update has its new paths, and none of the old ones.
 func (s *State) HasMoved(discoversAnew bool) bool {
-	isDiscovering := discoversAnew && s.Record.Spec.Discover && !s.Memory.Discovered
+	isDiscovering := discoversAnew && s.awaitsDiscovery()
 	return s.recordsAllWanted() && !s.any(isUnproven) && !s.HasOldPaths() && !isDiscovering
 }
 
@@ -167,7 +168,7 @@ func (s *State) TakesCommands(p Path) bool { return p.Answering() && s.Confirms(
 // timeoutPrefix begins the error for a deadline.
 func (s *State) ProbeVerdict(everyPath bool, since time.Time, timeoutPrefix string) error {
 	hiding := s.reservationFailure()
-	isDiscovering := s.Record.Spec.Discover && !s.Memory.Discovered && s.Steps.Last(wholeVolume, Discover).Err == nil
+	isDiscovering := s.awaitsDiscovery() && s.Steps.Last(wholeVolume, Discover).Err == nil
 	someUntried := isDiscovering || s.any(func(p Path) bool { return !s.TakesCommands(p) && p.Diagnosis.Failure.Err == nil })
 	allRefused := !s.any(func(p Path) bool { return !layer.RefusedSince(p.Diagnosis.Failure, since) })
 	switch {
