@@ -62,7 +62,7 @@ func awaitsProofByCaller(rec records.Record) bool {
 	return rec.Phase == records.Attaching && rec.Unattended() && rec.Previous != nil
 }
 
-// dropUnprovenSettings is for such a volume, which goes on attaching after that caller has failed.
+// dropUnprovenSettings restores the previous settings once the caller who gave new ones has failed. The attach goes on.
 func (at *attachment) dropUnprovenSettings() error {
 	if slices.ContainsFunc(at.attaches, func(terms *attachTerms) bool { return terms.provesSettings }) {
 		return nil

@@ -11,7 +11,7 @@ import (
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
-// endlessWait is that of a volume that nobody is waiting for.
+// endlessWait has no timeout. It is for an attach that has no caller, as at boot.
 func (e *Engine) endlessWait() volume.Wait {
 	return volume.Wait{MinPaths: 1, Grace: e.Defaults().Wait.Grace}
 }

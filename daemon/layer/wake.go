@@ -13,11 +13,11 @@ type Reason uint32
 
 // The reasons. Each of them has the host read again.
 const (
-	Look      Reason = 1 << iota // and no more
+	Look      Reason = 1 << iota // only read the host
 	Recheck                      // also ask the target and the filesystem whether all is well
 	Reconnect                    // also retry now the portals that could not be reached
 	Retry                        // also retry now every step, unless its credentials were refused
-	Repair                       // all of that, those too, and discover again
+	Repair                       // recheck, retry every step even if its credentials were refused, and discover again
 )
 
 // Rechecks reports whether the routine checks are due.

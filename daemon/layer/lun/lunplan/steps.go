@@ -169,7 +169,7 @@ func (s *State) setTiming(policy *reconcile.Policy, op reconcile.Op, args Args) 
 	}
 }
 
-// urgently is for the steps that the LUN or the writer hangs on, whatever the configuration says.
+// urgently retries within a second, whatever is configured. It is for the steps whose delay risks the reservation or stalls I/O.
 func urgently(retry func(int, error) time.Duration) func(int, error) time.Duration {
 	return func(tries int, err error) time.Duration { return min(retry(tries, err), time.Second) }
 }

@@ -95,7 +95,7 @@ func (s *State) AttachRefusal(wait volume.Wait, since time.Time) error {
 	return s.TooFewPaths(wait.MinPaths, "", s.deviceProblem())
 }
 
-// TooFewPaths is the error of an attach that did not get its device. problem is that of the top layer's.
+// TooFewPaths is the error of an attach that did not get its device. problem is what the top layer finds wrong.
 func (s *State) TooFewPaths(minPaths int, prefix, problem string) error {
 	up, all := s.countDistinct(works), s.countDistinct(anyPath)
 	switch {

@@ -19,7 +19,7 @@ func (s *State) Plan(stage layer.Stage) (steps []Step, done bool) {
 	case layer.Remove:
 		steps, done = s.planRemove()
 	case layer.Tidy:
-		// A volume that is only put away for a shutdown keeps its mount points immutable.
+		// A shutdown keeps the record, so the mount points stay immutable.
 		if !s.Memory.Tidied && s.Intent.Goal == layer.Down {
 			steps, done = []Step{s.filesystemStep(Tidy)}, false
 		}
