@@ -124,6 +124,31 @@ linters:
             - github.com/lund-storage/lund/daemon/layer$
             - github.com/lund-storage/lund/daemon/layer/mounts/
             - github.com/google/uuid
+        # The same.
+        crypt-layer:
+          list-mode: strict
+          files: ["**/daemon/layer/crypt/*.go", "!$test"]
+          allow:
+            - $gostd
+            - github.com/lund-storage/lund/daemon/volume$
+            - github.com/lund-storage/lund/daemon/host
+            - github.com/lund-storage/lund/daemon/records$
+            - github.com/lund-storage/lund/daemon/reconcile$
+            - github.com/lund-storage/lund/daemon/layer$
+            - github.com/lund-storage/lund/daemon/layer/crypt/
+            - github.com/google/uuid
+        # The same.
+        lvm-layer:
+          list-mode: strict
+          files: ["**/daemon/layer/lvm/*.go", "!$test"]
+          allow:
+            - $gostd
+            - github.com/lund-storage/lund/daemon/volume$
+            - github.com/lund-storage/lund/daemon/host
+            - github.com/lund-storage/lund/daemon/records$
+            - github.com/lund-storage/lund/daemon/reconcile$
+            - github.com/lund-storage/lund/daemon/layer$
+            - github.com/lund-storage/lund/daemon/layer/lvm/
         # The stack knows no layer by name.
         stack:
           list-mode: strict
@@ -150,6 +175,10 @@ linters:
             - {pkg: github.com/lund-storage/lund/daemon/filesystems, desc: use host/driver}
             - {pkg: github.com/lund-storage/lund/daemon/iscsi, desc: use host/driver}
             - {pkg: github.com/lund-storage/lund/daemon/linux, desc: use host/driver}
+            - {pkg: github.com/lund-storage/lund/daemon/deviceunit, desc: use host/driver}
+            - {pkg: github.com/lund-storage/lund/daemon/luks, desc: use host/driver}
+            - {pkg: github.com/lund-storage/lund/daemon/lvm, desc: use host/driver}
+            - {pkg: github.com/lund-storage/lund/daemon/program, desc: use host/driver}
             - {pkg: github.com/lund-storage/lund/daemon/multipath, desc: use host/driver}
             - {pkg: github.com/lund-storage/lund/daemon/scsi, desc: use host/driver}
             - {pkg: github.com/lund-storage/lund/daemon/sysfs, desc: use host/driver}
@@ -158,7 +187,7 @@ linters:
         # A driver does what it is told.
         drivers:
           list-mode: lax
-          files: ["**/daemon/barrier/*.go", "**/daemon/block/*.go", "**/daemon/devmapper/*.go", "**/daemon/events/*.go", "**/daemon/failfast/*.go", "**/daemon/filesystems/*.go", "**/daemon/iscsi/*.go", "**/daemon/linux/*.go", "**/daemon/multipath/*.go", "**/daemon/scsi/*.go", "**/daemon/sysfs/*.go", "**/daemon/udevhold/*.go", "**/daemon/units/*.go", "!$test"]
+          files: ["**/daemon/barrier/*.go", "**/daemon/block/*.go", "**/daemon/devmapper/*.go", "**/daemon/events/*.go", "**/daemon/failfast/*.go", "**/daemon/filesystems/*.go", "**/daemon/iscsi/*.go", "**/daemon/linux/*.go", "**/daemon/deviceunit/*.go", "**/daemon/luks/*.go", "**/daemon/lvm/*.go", "**/daemon/multipath/*.go", "**/daemon/scsi/*.go", "**/daemon/sysfs/*.go", "**/daemon/udevhold/*.go", "**/daemon/units/*.go", "!$test"]
           deny:
             - {pkg: github.com/lund-storage/lund/daemon/layer, desc: drivers hold no logic}
             - {pkg: github.com/lund-storage/lund/daemon/stack, desc: drivers hold no logic}

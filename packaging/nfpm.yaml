@@ -20,8 +20,8 @@ umask: 0o022
 overrides:
   deb:
     depends: [open-iscsi, multipath-tools, dmsetup, default-dbus-system-bus | dbus-system-bus | dbus, systemd, udev, kmod, procps, e2fsprogs]
-    recommends: [xfsprogs]
-    suggests: [polkitd]
+    recommends: [xfsprogs, cryptsetup-bin]
+    suggests: [polkitd, lvm2, btrfs-progs]
     scripts:
       postinstall: packaging/deb/postinst
       preremove: packaging/deb/prerm
@@ -38,8 +38,8 @@ overrides:
       - kmod
       - util-linux
       - e2fsprogs
-    recommends: [xfsprogs]
-    suggests: [polkit]
+    recommends: [xfsprogs, cryptsetup]
+    suggests: [polkit, lvm2, btrfs-progs]
     scripts:
       postinstall: packaging/rpm/post
       preremove: packaging/rpm/preun
@@ -77,6 +77,12 @@ contents:
   - src: packaging/systemd/multipathd-lund.conf
     dst: /usr/lib/systemd/system/multipathd.service.d/lund.conf
     file_info: *data
+  - src: packaging/systemd/dev-lund.conf
+    dst: /usr/lib/systemd/system/dev-lund-.device.d/10-lund.conf
+    file_info: *data
+  - src: packaging/systemd/lund-generator
+    dst: /usr/lib/systemd/system-generators/lund-generator
+    file_info: {mode: 0o755}
   - src: packaging/dbus/org.lund.iscsi1.conf
     dst: /usr/share/dbus-1/system.d/org.lund.iscsi1.conf
     file_info: *data
@@ -124,6 +130,7 @@ contents:
   # RPM removes only the directories that a package names.
   - {dst: /etc/lund, type: dir, packager: rpm}
   - {dst: /usr/lib/systemd/system/multipathd.service.d, type: dir, packager: rpm}
+  - {dst: /usr/lib/systemd/system/dev-lund-.device.d, type: dir, packager: rpm}
   - {dst: /usr/libexec/lund, type: dir, packager: rpm}
   - {dst: /usr/share/lund, type: dir, packager: rpm}
   - {dst: /usr/share/doc/lund, type: dir, packager: rpm}

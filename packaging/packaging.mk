@@ -76,6 +76,8 @@ install: $(if $(shell command -v go),build)
 	mv -f '$(DESTDIR)$(FLEXVOLUME_DIR)/lund~iscsi/.iscsi' '$(DESTDIR)$(FLEXVOLUME_DIR)/lund~iscsi/iscsi'
 	install -D -m 644 -t '$(DESTDIR)$(UNIT_DIR)' packaging/systemd/*.service
 	install -D -m 644 packaging/systemd/multipathd-lund.conf '$(DESTDIR)$(UNIT_DIR)/multipathd.service.d/lund.conf'
+	install -D -m 644 packaging/systemd/dev-lund.conf '$(DESTDIR)$(UNIT_DIR)/dev-lund-.device.d/10-lund.conf'
+	install -D -m 755 -t '$(DESTDIR)$(UNIT_DIR)-generators' packaging/systemd/lund-generator
 	sed -i -E 's,^(ExecStart|ExecReload)=/usr/,\1=$(PREFIX)/,' $(foreach unit,$(notdir $(wildcard packaging/systemd/*.service)),'$(DESTDIR)$(UNIT_DIR)/$(unit)')
 	install -D -m 644 -t '$(DESTDIR)$(UDEV_DIR)/rules.d' packaging/udev/*.rules
 	install -D -m 755 -t '$(DESTDIR)$(UDEV_DIR)' packaging/udev/lund-*

@@ -55,7 +55,7 @@ func TestEveryGuardedMethodHasAPolkitAction(t *testing.T) {
 		got = append(got, action.ID)
 	}
 	for _, method := range api.Interfaces()[api.Manager].Methods {
-		if !slices.Contains([]string{"ListVolumes", "GetVolume", "Unmount", "Qualify", "RemoveLeaks"}, method.Name) { // the last three share another's
+		if !slices.Contains([]string{"ListVolumes", "GetVolume", "Unmount", "Qualify", "RemoveLeaks", "ListAdoptable"}, method.Name) { // the last four share another's
 			want = append(want, api.BusName+"."+strings.ToLower(strings.TrimPrefix(method.Name, "List")))
 		}
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -14,28 +15,43 @@ import (
 
 func (a *app) adoptCommand() *cobra.Command {
 	var r *option.Request
-	var asJSON bool
+	var asJSON, all, dryRun bool
 	cmd := &cobra.Command{
-		Use:   "adopt NAME DEVICE",
+		Use:   "adopt {NAME DEVICE | --all [--dry-run]}",
 		Short: "Have lund manage a disk that was attached by hand",
 		Long: `Make a volume of an existing multipath map or iSCSI disk, even while it is in
 use. DEVICE is its path, its name in lsblk, or its WWID. lund reads the target,
 portals, LUN and credentials from its sessions, and repairs it from then on.
 A detach logs out of those sessions, unless they have other disks.
 
-Do not adopt the disk that the host runs from. LVM and RAID on the disk are not
-activated at boot once lund makes its sessions.
+If the disk is in an active volume group, the volume gets --activate-lvm. Do not
+adopt the disk that the host runs from.
 
---ride-out replaces the map's no_path_retry. By default, I/O then fails after
-120 s without a path.`,
-		Example: `  lunctl adopt db /dev/mapper/mpatha --persistent --ride-out forever`,
+--all adopts every iSCSI disk that is in use, as a persistent volume with the
+name of its multipath map. It then lists what is left for you to do before the
+next boot. With --dry-run it prints the same, and changes nothing.
+
+--ride-out replaces the map's no_path_retry. Without that flag, the device keeps
+the time for which it queues I/O now, or gets lund's default if that is longer.`,
+		Example: `  lunctl adopt db /dev/mapper/mpatha --persistent --ride-out forever
+  lunctl adopt --all --dry-run`,
 		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) != 2 {
+			switch {
+			case all && len(args) > 0:
+				return errors.New("adopt --all takes no arguments")
+			case dryRun && !all:
+				return errors.New("--dry-run needs --all")
+			case !all && len(args) != 2:
 				return fmt.Errorf("adopt takes two arguments, a name and the device, but got %d", len(args))
 			}
 			return nil
 		},
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if all {
+				options := request.Adopt(r)
+				options.Persistent = options.Persistent || !r.Has("persistent")
+				return a.adoptAll(cmd.Context(), options, dryRun)
+			}
 			name, existing := args[0], args[1]
 			if strings.Contains(existing, "/") {
 				existing, err = filepath.Abs(existing)
@@ -51,6 +67,9 @@ activated at boot once lund makes its sessions.
 		},
 	}
 	r = optionFlags(cmd, option.Adopt)
+	cmd.Flags().BoolVar(&all, "all", false, "adopt every iSCSI disk in use")
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "with --all, only say what it would do")
 	jsonFlag(cmd, &asJSON)
+	cmd.MarkFlagsMutuallyExclusive("all", "json")
 	return cmd
 }

@@ -31,6 +31,9 @@ writes. The LUN stays reserved after a detach. If another host holds it,
 --takeover if-dead evicts that host unless it responds within 15 s.
 --takeover force evicts it at once, and its unwritten data is lost.
 
+With --passphrase-file, the LUN is a LUKS disk, and the device is the decrypted
+one. --format then also writes the LUKS header if the disk is blank.
+
 A duration is 30s, 2m or a number of seconds. /etc/lund/lund.toml may change
 the defaults.`,
 		Example: `  lunctl attach db --target iqn.2026-01.org.example:db --lun 0 \
@@ -51,7 +54,7 @@ the defaults.`,
 	jsonFlag(cmd, &asJSON)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		err := r.ReadSecrets(a.readSecret)
+		err := a.readSecrets(r)
 		if err != nil {
 			return err
 		}

@@ -57,7 +57,10 @@ func (a *app) updateCommand() *cobra.Command {
 is in use. Settings that you leave out stay as they are. A flag replaces the
 whole of the old value: all portals, all labels, or all four CHAP values. An
 empty --label, --extra-path or --chap-user clears the value. --portal also drops
-the portals that were discovered, unless you give --discover with it.`,
+the portals that were discovered, unless you give --discover with it.
+
+--passphrase-file adds a passphrase to an encrypted volume's disk, and then
+removes the old one. Put the new passphrase in a new file.`,
 		Example: `  lunctl update db --portal 192.0.2.33 --portal 192.0.2.49
   lunctl update db --chap-user db --chap-secret-file /root/new.secret
   lunctl update db --ride-out forever --persistent=false --label ''`,
@@ -69,7 +72,7 @@ the portals that were discovered, unless you give --discover with it.`,
 		if !r.HasAny(func(o *option.Option) bool { return o.Name != "timeout" }) {
 			return errors.New("no flag says what to change")
 		}
-		err := r.ReadSecrets(a.readSecret)
+		err := a.readSecrets(r)
 		if err != nil {
 			return err
 		}

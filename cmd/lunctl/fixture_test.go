@@ -41,6 +41,15 @@ func degraded() volume.Status {
 	}
 }
 
+// lsblk has the degraded volume's disk with a logical volume, a disk that the host runs from, and an idle one.
+const lsblk = `{"blockdevices": [
+	{"name": "sdb", "kname": "sdb", "type": "disk", "mountpoints": [null], "children": [
+		{"name": "mpatha", "kname": "dm-0", "type": "mpath", "mountpoints": [null], "children": [
+			{"name": "data-db", "kname": "dm-1", "type": "lvm", "mountpoints": ["/srv/db"]}]}]},
+	{"name": "sdc", "kname": "sdc", "type": "disk", "mountpoints": [null], "children": [
+		{"name": "sdc1", "kname": "sdc1", "type": "part", "mountpoints": ["/"]}]},
+	{"name": "sdd", "kname": "sdd", "type": "disk", "mountpoints": [null]}]}`
+
 // fixture is a fake engine behind the real service, on a private bus.
 type fixture struct {
 	t       *testing.T
@@ -53,16 +62,18 @@ type fixture struct {
 	look     look
 	machine  doctor.Machine
 
-	mu       sync.Mutex
-	volumes  map[string]volume.Status
-	findings []volume.Finding
-	leaks    []volume.Leak
-	asked    []any
-	hook     func() error // runs in each changing call
+	mu        sync.Mutex
+	volumes   map[string]volume.Status
+	findings  []volume.Finding
+	leaks     []volume.Leak
+	adoptable []volume.Adoptable
+	asked     []any
+	hook      func() error // runs in each changing call
 }
 
 func start(t *testing.T, volumes ...volume.Status) *fixture {
 	f := &fixture{t: t, bus: bustest.New(t), volumes: map[string]volume.Status{}}
+	f.machine = doctor.Machine{Root: t.TempDir(), Run: func(context.Context, string, ...string) (string, error) { return lsblk, nil }}
 	f.service = service.New(f, "1.2.3", slog.New(slog.DiscardHandler))
 	for _, status := range volumes {
 		f.set(status)
@@ -157,6 +168,12 @@ func (f *fixture) Leaks(_ context.Context, timeout time.Duration) ([]volume.Leak
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.leaks, err
+}
+
+func (f *fixture) Adoptable(context.Context, time.Duration) ([]volume.Adoptable, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.adoptable, nil
 }
 
 func (f *fixture) RemoveLeaks(_ context.Context, ids []string, timeout time.Duration) ([]string, error) {

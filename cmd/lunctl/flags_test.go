@@ -116,6 +116,11 @@ func TestWrongUsageExitsWith2AndAsksNothing(t *testing.T) {
 func TestEveryFlagChangesWhatLundIsAsked(t *testing.T) {
 	f := start(t, degraded())
 	f.stdin = "from-stdin"
+	passphraseFile := filepath.Join(t.TempDir(), "passphrase")
+	err := os.WriteFile(passphraseFile, []byte("words"), 0o600)
+	if err != nil {
+		t.Fatal(err)
+	}
 	samples := map[string]string{
 		"": "true", "N": "5", "DURATION": "77s", "WHEN": "if-dead", "KEY=VALUE": "a=b", "DIR": "/srv/db", "TYPE": "xfs",
 		"ADDRESS": "192.0.2.99", "PATH": "portal=192.0.2.99", "FILE": "-",
@@ -141,6 +146,15 @@ func TestEveryFlagChangesWhatLundIsAsked(t *testing.T) {
 				continue
 			}
 			line := command + " --" + o.FlagName() + "=" + cmp.Or(samples[o.Flag.Argument], "word")
+			if o.Name == "old_passphrase_file" {
+				line += " --passphrase-file=" + passphraseFile
+				f.run(command + " --passphrase-file=" + passphraseFile)
+				without := f.take()
+				f.run(line)
+				if reflect.DeepEqual(f.take(), without) {
+					t.Errorf("lunctl %s drops the old passphrase", line)
+				}
+			}
 			got := f.run(line)
 			with := f.take()
 			if with == nil || reflect.DeepEqual(with, without) {

@@ -9,6 +9,7 @@ import (
 	"unicode"
 	"unicode/utf16"
 
+	"github.com/lund-storage/lund/daemon/blocktree"
 	"github.com/lund-storage/lund/daemon/doctor"
 	"github.com/lund-storage/lund/dbus/client"
 )
@@ -41,6 +42,30 @@ type volumeJSON struct {
 	Mounts         []mountJSON       `json:"mounts"`
 	AutoDetach     bool              `json:"auto_detach"`
 	UnmountedFrom  string            `json:"unmounted_from"`
+	Encrypted      bool              `json:"encrypted"`
+	ActivateLVM    bool              `json:"activate_lvm"`
+}
+
+// statusJSON is one volume by name, for which there is time to ask lsblk.
+type statusJSON struct {
+	volumeJSON
+	Stack []deviceJSON `json:"stack"`
+}
+
+type deviceJSON struct {
+	Name     string       `json:"name"`
+	Device   string       `json:"device"`
+	Type     string       `json:"type"`
+	Mounts   []string     `json:"mounts"`
+	Children []deviceJSON `json:"children"`
+}
+
+func newStackJSON(devices []blocktree.Device) []deviceJSON {
+	rows := make([]deviceJSON, len(devices))
+	for i, d := range devices {
+		rows[i] = deviceJSON{d.Name, d.Kernel, d.Type, append([]string{}, d.Mounts...), newStackJSON(d.Children)}
+	}
+	return rows
 }
 
 type mountJSON struct {
@@ -130,6 +155,7 @@ func newVolumeJSON(v client.Volume) volumeJSON {
 		State: v.State, Health: v.Health, Reason: v.Reason,
 		PathsUp: v.PathsUp, PathsWanted: v.PathsWanted, Paths: paths,
 		Mounts: mounts, Discover: v.Discover, AutoDetach: v.AutoDetach, UnmountedFrom: v.UnmountedFrom,
+		Encrypted: v.Encrypted, ActivateLVM: v.ActivateLVM,
 	}
 }
 

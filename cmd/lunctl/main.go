@@ -97,7 +97,7 @@ have further exit codes.`,
 		a.mountCommand(), a.unmountCommand(),
 		a.fenceCommand(), a.releaseCommand(), a.qualifyCommand(),
 		a.discoverCommand(), a.listCommand(), a.statusCommand(), a.watchCommand(), a.waitCommand(),
-		a.doctorCommand(), a.leaksCommand(), a.adoptCommand(),
+		a.doctorCommand(), a.leaksCommand(), a.adoptCommand(), a.exportCommand(),
 	)
 	root.AddCommand(extraCommands...)
 	a.addCompletions(root)

@@ -21,7 +21,7 @@ func (a *app) mountCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "mount NAME DIR",
 		Short: "Mount an attached volume",
-		Long: `Mount a volume's ext4 or XFS filesystem on a directory. A volume may have
+		Long: `Mount a volume's ext4, XFS or btrfs on a directory. A volume may have
 several mounts. Nothing is formatted without --format, and then only a blank
 disk. Repeating the command is safe, and applies the options that it gives.
 

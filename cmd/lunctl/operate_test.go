@@ -46,7 +46,7 @@ func TestAdoptSendsAnAbsolutePath(t *testing.T) {
 	if got := f.run("adopt db mapper/mpatha --persistent --ride-out forever --label a=b"); got.stdout != "/dev/mapper/db\n" || !strings.Contains(got.stderr, "degraded") {
 		t.Errorf("got %+v", got)
 	}
-	want := volume.Adoption{Name: "db", Device: "/dev/mapper/mpatha", RideOut: volume.Forever, Persistent: true, Labels: map[string]string{"a": "b"}, Timeout: time.Hour}
+	want := volume.Adoption{Name: "db", Device: "/dev/mapper/mpatha", RideOut: new(volume.Forever), Persistent: true, Labels: map[string]string{"a": "b"}, Timeout: time.Hour}
 	if got := f.take(); !reflect.DeepEqual(got, []any{want}) {
 		t.Errorf("the engine was asked %+v", got)
 	}
@@ -77,7 +77,7 @@ func TestTheShellIsOfferedWhatExists(t *testing.T) {
 	status := degraded()
 	status.Mounts = []volume.MountStatus{{Directory: "/srv/db"}, {Directory: "/srv/\x1b"}}
 	f := start(t, status)
-	for command, want := range map[string]string{"status d": "db\n", "unmount /": "/srv/db\n", "attach d --fs x": "ext4\nxfs\n", "status db d": ""} {
+	for command, want := range map[string]string{"status d": "db\n", "unmount /": "/srv/db\n", "attach d --fs x": "ext4\nxfs\nbtrfs\n", "status db d": ""} {
 		if got := f.run("__complete " + command).stdout; got != want+":4\n" {
 			t.Errorf("after %s: got %q, want %q", command, got, want)
 		}

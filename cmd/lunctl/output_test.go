@@ -78,14 +78,16 @@ func TestJSON(t *testing.T) {
 	const db = `{"name": "db", "target": "iqn.2026-01.org.example:db", "lun": 3, "portals": ["192.0.2.17:3260", "192.0.2.33:3260"],
 		"wwid": "36001405abcdef0123", "device": "/dev/mapper/db", "size": 1610612736, "read_only": false, "persistent": false,
 		"mounts": [], "discover": false, "auto_detach": false, "unmounted_from": "", "exclusive": false, "holder": "", "keys": [],
-		"labels": {}, "ride_out": "forever", "ride_out_in_force": "120s", "state": "attached", "health": "degraded",
+		"encrypted": false, "activate_lvm": false, "labels": {}, "ride_out": "forever", "ride_out_in_force": "120s", "state": "attached", "health": "degraded",
 		"reason": "192.0.2.33:3260 does not answer", "paths_up": 1, "paths_wanted": 2, "paths": [
 		{"portal": "192.0.2.17:3260", "current_portal": "192.0.2.18:3260", "target": "iqn.2026-01.org.example:db", "lun": 3,
 		 "interface": "", "state": "up", "disk": "sdb", "since": "2001-09-09T01:46:40Z", "last_error": "", "next_try": null},
 		{"portal": "192.0.2.33:3260", "current_portal": "", "target": "iqn.2026-01.org.example:db", "lun": 3,
 		 "interface": "", "state": "down", "disk": "", "since": null, "last_error": "timed out", "next_try": null}]}`
+	const stack = `"stack": [{"name": "mpatha", "device": "dm-0", "type": "mpath", "mounts": [], "children": [
+		{"name": "data-db", "device": "dm-1", "type": "lvm", "mounts": ["/srv/db"], "children": []}]}], `
 	for command, text := range map[string]string{
-		"status db":           db,
+		"status db":           "{" + stack + db[1:],
 		attachDB:              db,
 		"list":                "[" + db + "]",
 		"resize db":           `{"name": "db", "size": 2147483648}`,

@@ -17,7 +17,8 @@ func (a *app) statusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status [NAME]",
 		Short: "Show the health and paths of one volume, or of all",
-		Long: `Show a volume with its mounts and a tree of its paths, or every volume in brief.
+		Long: `Show a volume with its paths, and with all that is stacked or mounted on it, by
+lund or by anyone else. Without a name, show every volume in brief.
 
 The exit status is 0 if all is well, and 3 if a volume is degraded, attaching or
 detaching. It is 4 if one is down, fenced (taken by another host) or failed. It
@@ -41,13 +42,13 @@ not start a lund that is stopped.`,
 			case err != nil:
 				return err
 			case asJSON && named:
-				return a.printJSON(newVolumeJSON(volumes[0]))
+				return a.printJSON(statusJSON{newVolumeJSON(volumes[0]), newStackJSON(a.readStack(cmd.Context(), volumes[0]))})
 			case asJSON:
 				return a.printJSON(newVolumesJSON(volumes))
 			}
 			a.status = worst(volumes, named).exitStatus()
 			if named {
-				return a.print(a.formatVolume(volumes[0], time.Now()))
+				return a.print(a.formatVolume(volumes[0], time.Now()) + a.formatStack(a.readStack(cmd.Context(), volumes[0])))
 			}
 			return a.print(a.formatOverview(volumes, time.Now()))
 		},

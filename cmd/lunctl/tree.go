@@ -55,6 +55,12 @@ func (a *app) formatVolume(v client.Volume, now time.Time) string {
 	field("Exclusive", yesNo(v.Exclusive))
 	field("Holder", v.Holder)
 	field("Keys", strings.Join(v.Keys, " "))
+	if v.Encrypted {
+		field("Encrypted", "yes")
+	}
+	if v.ActivateLVM {
+		field("LVM", "activated with the volume")
+	}
 	field("Persistent", yesNo(v.Persistent))
 	field("Ride-out", fmt.Sprintf("%s (in force: %s)", v.RideOut, cmp.Or(v.RideOutInForce, "unknown")))
 	for _, key := range slices.Sorted(maps.Keys(v.Labels)) {

@@ -33,11 +33,13 @@ type Driver struct {
 	lund   Lund
 	margin time.Duration // beyond a call's timeout; the bus allows 25 s for starting lund
 	pause  time.Duration // between tries
+	// lockFile serializes the mounts of one volume. kubelet runs each in a process of its own.
+	lockFile string
 }
 
 // New returns a driver. It does no I/O.
 func New(lund Lund) *Driver {
-	return &Driver{lund: lund, margin: 30 * time.Second, pause: time.Second}
+	return &Driver{lund: lund, margin: 30 * time.Second, pause: time.Second, lockFile: "/run/lund-flexvolume.lock"}
 }
 
 type reply struct {
@@ -48,7 +50,7 @@ type reply struct {
 
 var capabilities = map[string]bool{
 	"attach":           false, // or a controller would wait six minutes for a dead node
-	"fsGroup":          true,  // ext4 and XFS keep owners,
+	"fsGroup":          true,  // the filesystems keep owners,
 	"selinuxRelabel":   true,  // and labels
 	"supportsMetrics":  true,  // each volume is a filesystem of its own, so statfs is right
 	"requiresFSResize": true,
@@ -101,7 +103,20 @@ func (d *Driver) mount(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	err = d.attach(ctx, r)
+	lock, err := d.lockVolume(ctx, r)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	err = d.checkSameArray(ctx, r)
+	if err != nil {
+		return err
+	}
+	return d.attachOrJoin(ctx, r)
+}
+
+func (d *Driver) attachOrJoin(ctx context.Context, r mountRequest) error {
+	err := d.attach(ctx, r)
 	kind := client.KindOf(err)
 	switch {
 	case kind == client.Conflict && r.options.ReadOnly:
@@ -119,14 +134,18 @@ func (d *Driver) attach(ctx context.Context, r mountRequest) error {
 	})
 }
 
-// join gives a read-only pod a mount of a writer's device, if that is what the conflict is about.
-func (d *Driver) join(ctx context.Context, r mountRequest, conflict error) error {
-	o := &r.options
-	var v client.Volume
-	err := d.call(ctx, *o.Timeout, func(ctx context.Context) (err error) {
+func (d *Driver) volume(ctx context.Context, r mountRequest) (v client.Volume, err error) {
+	err = d.call(ctx, *r.options.Timeout, func(ctx context.Context) error {
 		v, err = d.lund.Volume(ctx, nameOf(r.Disk))
 		return err
 	})
+	return v, err
+}
+
+// join gives a read-only pod a mount of a writer's device, if that is what the conflict is about.
+func (d *Driver) join(ctx context.Context, r mountRequest, conflict error) error {
+	o := &r.options
+	v, err := d.volume(ctx, r)
 	otherDisk := o.WWID != "" && v.WWID != "" && o.WWID != v.WWID
 	switch {
 	case err != nil:
@@ -192,6 +211,11 @@ func (d *Driver) expand(ctx context.Context, args []string) error {
 	}
 	return d.call(ctx, kubevolume.DefaultTimeout, func(ctx context.Context) error {
 		size, err := d.lund.Resize(ctx, nameOf(disk), client.ResizeOptions{Timeout: new(kubevolume.DefaultTimeout)})
+		if err != nil || size >= wanted {
+			return err
+		}
+		v, err := d.lund.Volume(ctx, nameOf(disk))
+		size = kubevolume.ClaimSize(v, size)
 		if err == nil && size < wanted {
 			return failure(client.Failed, "the LUN has %d bytes, not %d; grow it on the array", size, wanted)
 		}

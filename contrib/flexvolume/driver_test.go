@@ -172,6 +172,7 @@ func TestACallIsRepeatedWhileLundRestartsButNotForEver(t *testing.T) {
 
 func TestExpandSucceedsOnlyOnceTheLUNHasGrown(t *testing.T) {
 	f := start(t)
+	f.has(volume.Status{Name: name})
 	options := kubelet(opts{"chapAuthSession": "true"}) // kubelet sends no secrets here
 	f.expect("Success", "", "expandfs", options, "", "", "2048", "1024")
 	f.expect("Failure", "grow it on the array", "expandfs", options, "", "", "4096", "1024")

@@ -53,7 +53,7 @@ func start(t *testing.T) *fixture {
 		t.Fatal(err)
 	}
 	f := &fixture{t: t, driver: New(lund), dir: top + "/data"}
-	f.driver.pause = 0
+	f.driver.pause, f.driver.lockFile = 0, top+"/lock"
 	f.service = service.New(f, "1.2.3", slog.New(slog.DiscardHandler))
 	f.stop = bustest.Serve(t, f.service.Run)
 	return f
@@ -122,6 +122,9 @@ func (f *fixture) Volume(wanted string) (volume.Status, bool) {
 func (f *fixture) has(status volume.Status) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if status.Portals == nil {
+		status.Portals = []volume.Portal{{Host: "192.0.2.17", Port: 3260}}
+	}
 	status.Name, f.volume = name, &status
 	f.service.Changed(name)
 }

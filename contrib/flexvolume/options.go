@@ -50,7 +50,8 @@ func parseMount(text string) (mountRequest, error) {
 	options := v.AttachOptions(readOnly)
 	options.Mount = v.MountSettings(fs, readOnly)
 	options.AutoDetach = true
-	options.Labels = map[string]string{"driver": Name} // nothing of this pod's: others may share the LUN
+	// The labels do not name this pod, since others may share the LUN.
+	options.Labels = map[string]string{"driver": Name, portalsLabel: strings.Join(v.Portals, " ")}
 	return mountRequest{v.Disk, options}, cmp.Or(err, v.CheckFence(readOnly))
 }
 

@@ -21,7 +21,7 @@ func TestMountIsOneAttach(t *testing.T) {
 	first, second := volume.Portal{Host: "192.0.2.17", Port: 3260}, volume.Portal{Host: "192.0.2.33", Port: 3260}
 	want := attachment{volume.Spec{
 		Name: name, Target: target, LUN: 3, Portals: []volume.Portal{first}, RideOut: f.Defaults().RideOut,
-		Labels: opts{"driver": "lund/iscsi"}, AutoDetach: true, Exclusive: true, Mount: &volume.Mount{Directory: f.dir, Format: true, Once: true, AssumeUnmounted: true, KeepExisting: true},
+		Labels: opts{"driver": "lund/iscsi", "pod_portals": "192.0.2.17:3260"}, AutoDetach: true, Exclusive: true, Mount: &volume.Mount{Directory: f.dir, Format: true, Once: true, AssumeUnmounted: true, KeepExisting: true},
 	}, f.Defaults().Wait}
 	want.Takeover = volume.IfDead
 	if got := f.mount(opts{"iscsiInterface": "default"}); !reflect.DeepEqual(got, want) {
@@ -35,6 +35,7 @@ func TestMountIsOneAttach(t *testing.T) {
 	want.DiscoveryCHAP = volume.CHAP{User: "w", Secret: "seek"}
 	want.Wait = volume.Wait{MinPaths: 2, Timeout: time.Minute}
 	want.Exclusive = false
+	want.Labels["pod_portals"] = "192.0.2.17:3260 192.0.2.33:3260"
 	want.Mount = &volume.Mount{Directory: f.dir, FS: "xfs", Options: []string{"noatime", "discard"}, Once: true, AssumeUnmounted: true, KeepExisting: true}
 	if got := f.mount(opts{
 		"portals": "192.0.2.33", "iscsiInterface": "eth1", "initiatorName": "iqn.me", "exclusive": "false", "chapAuthSession": "true",

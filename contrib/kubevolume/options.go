@@ -28,6 +28,8 @@ type Volume struct {
 	MountOptions []string
 	Exclusive    bool // when it is writable
 	Takeover     client.Takeover
+	Format       bool          // a blank disk may be formatted
+	Passphrase   client.Secret // empty unless the volume is encrypted
 
 	attach client.AttachOptions // as the options give them
 }
@@ -56,10 +58,12 @@ func Parse(given, secret map[string]string, own ...string) (Volume, error) {
 		MountOptions: p.Mount.Options,
 		Exclusive:    p.Spec.Exclusive,
 		Takeover:     client.Takeover(p.Wait.Takeover.String()),
+		Format:       p.Mount.Format,
 		attach:       request.Attach(p.Request),
 	}
 	v.CHAP = p.chap("chapAuthSession", secret, SessionKeys)
 	v.DiscoveryCHAP = p.chap("chapAuthDiscovery", secret, DiscoveryKeys)
+	v.Passphrase = p.passphrase(secret)
 	return v, cmp.Or(checkKnown(given, append(known, own...)), p.err)
 }
 
@@ -88,7 +92,9 @@ func (v Volume) AttachOptions(readOnly bool) client.AttachOptions {
 	options.CHAP = v.CHAP
 	options.DiscoveryCHAP = v.DiscoveryCHAP
 	options.KeepExisting = true
-	options.Mount = client.MountSettings{}
+	options.Passphrase = client.Passphrase{Text: v.Passphrase}
+	// A raw encrypted device needs its header too.
+	options.Mount = client.MountSettings{Format: v.Format && v.Passphrase != "" && !readOnly}
 	options.Exclusive = false
 	options.Takeover = ""
 	if v.Exclusive && !readOnly {
@@ -106,7 +112,7 @@ func (v Volume) MountSettings(fs string, readOnly bool) client.MountSettings {
 	settings := v.attach.Mount
 	settings.FS = fs
 	settings.Options = v.MountOptions
-	settings.Format = settings.Format && !readOnly && !slices.Contains(v.MountOptions, "ro")
+	settings.Format = v.Format && !readOnly && !slices.Contains(v.MountOptions, "ro")
 	settings.Once = true
 	settings.AssumeUnmounted = true
 	return settings

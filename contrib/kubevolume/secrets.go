@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/lund-storage/lund/daemon/volume"
 	"github.com/lund-storage/lund/dbus/client"
 )
 
@@ -13,6 +14,22 @@ const (
 	SessionKeys   = "node.session.auth."
 	DiscoveryKeys = "discovery.sendtargets.auth."
 )
+
+// PassphraseKey has the passphrase of an encrypted volume.
+const PassphraseKey = "passphrase"
+
+// passphrase refuses an empty one. Whoever wrote the key meant the disk to be encrypted.
+func (p *parser) passphrase(secret map[string]string) client.Secret {
+	text, given := secret[PassphraseKey]
+	if !given {
+		return ""
+	}
+	passphrase, err := volume.ParsePassphrase(text)
+	if err != nil {
+		p.fail("the Secret's passphrase is refused: %v", err)
+	}
+	return client.Secret(passphrase)
+}
 
 // chap returns one set of credentials, or nil. They are used if the Secret has them, unless
 // the option says false; if it says true, they must be there.
@@ -42,7 +59,7 @@ func (p *parser) chap(name string, secret map[string]string, keys string) *clien
 
 // isCredential recognizes credentials among the plain options, which all who may list pods can read.
 func isCredential(option string) bool {
-	return slices.ContainsFunc([]string{SessionKeys, DiscoveryKeys, "chap_", "discovery_chap_"},
+	return slices.ContainsFunc([]string{SessionKeys, DiscoveryKeys, "chap_", "discovery_chap_", PassphraseKey},
 		func(prefix string) bool { return strings.HasPrefix(option, prefix) })
 }
 

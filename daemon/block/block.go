@@ -107,7 +107,12 @@ func (f family) byNumber(number string) string {
 	return ""
 }
 
-// family finds the devices that exist, their partitions, and if asked their multipath maps and write barriers.
+// isLayerOfVolume reports whether a UUID is that of a multipath map, a write barrier or a decrypted device of lund's.
+func isLayerOfVolume(uuid string) bool {
+	return strings.HasPrefix(uuid, devmapper.MapPrefix) || strings.HasPrefix(uuid, devmapper.BarrierPrefix) || devmapper.IsMapping(uuid)
+}
+
+// family finds the devices that exist, their partitions, and if asked their multipath maps, write barriers and lund's decrypted devices.
 func (d *Devices) family(devices []string, withMaps bool) family {
 	var found family
 	var add func(name string)
@@ -116,7 +121,7 @@ func (d *Devices) family(devices []string, withMaps bool) family {
 			return
 		}
 		dir := d.dir(name)
-		m := member{name: name, number: sysfs.Text(dir, "dev"), uuid: sysfs.Text(dir, "dm/uuid")}
+		m := member{name: name, number: sysfs.Text(dir, "dev"), uuid: d.uuidOf(name)}
 		if m.number == "" {
 			return
 		}
@@ -135,9 +140,8 @@ func (d *Devices) family(devices []string, withMaps bool) family {
 			}
 		}
 		for _, holder := range m.holders {
-			uuid := sysfs.Text(d.dir(holder), "dm/uuid")
-			mapOrBarrier := strings.HasPrefix(uuid, devmapper.MapPrefix) || strings.HasPrefix(uuid, devmapper.BarrierPrefix)
-			if devmapper.IsPartition(uuid) || (withMaps && mapOrBarrier) {
+			uuid := d.uuidOf(holder)
+			if devmapper.IsPartition(uuid) || (withMaps && isLayerOfVolume(uuid)) {
 				add(holder)
 			}
 		}

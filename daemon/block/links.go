@@ -22,15 +22,16 @@ func (d *Devices) Linked(name string) string { return d.DeviceAt(d.LinkPath(name
 
 var linkPrefixes = map[host.DeviceKind]string{
 	host.PlainDisk: "scsi-", host.MultipathMap: "dm-uuid-" + devmapper.MapPrefix, host.WriteBarrier: "dm-uuid-" + devmapper.BarrierPrefix,
+	host.DecryptedDevice: "dm-uuid-",
 }
 
 // Link implements driver.Links.
-func (d *Devices) Link(name, wwid string, top host.DeviceKind) error {
+func (d *Devices) Link(name, id string, top host.DeviceKind) error {
 	// udev would escape any other WWID, and not the same way in every rule.
-	if !sysfs.PlainWord(wwid) {
-		return volume.Errorf(volume.Unsupported, "udev has no link for WWID %s", volume.Quote(wwid))
+	if !sysfs.PlainWord(id) {
+		return volume.Errorf(volume.Unsupported, "udev has no link for WWID %s", volume.Quote(id))
 	}
-	target := "../disk/by-id/" + linkPrefixes[top] + wwid
+	target := "../disk/by-id/" + linkPrefixes[top] + id
 	if err := replaceLink(d.LinkPath(name), target); err != nil {
 		return fmt.Errorf("cannot make the device's link: %w", err)
 	}

@@ -103,7 +103,7 @@ func (d *Devices) stacked(f family) (users []string) {
 				continue
 			}
 			kind := "device"
-			switch prefix, _, _ := strings.Cut(sysfs.Text(d.dir(holder), "dm/uuid"), "-"); prefix {
+			switch prefix, _, _ := strings.Cut(d.uuidOf(holder), "-"); prefix {
 			case "LVM":
 				kind = "LVM volume"
 			case "CRYPT":

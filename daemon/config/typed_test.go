@@ -147,7 +147,7 @@ func TestTheManPageHasEveryKey(t *testing.T) {
 	}
 	for _, k := range append(newSettingsFile().keys, volumeSchema(option.NewRequest(volume.Defaults{})).keys...) {
 		name := strings.TrimSuffix(strings.TrimPrefix(k.name, "discovery_"), "_file") // the page gives the rule for these
-		if !regexp.MustCompile(`(?m)^\.B.*\b` + name + `\b`).Match(page) {
+		if !regexp.MustCompile(`(?m)^\.B.*\b` + name + `(_file)?\b`).Match(page) {
 			t.Errorf("it lacks %s", k.name)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"reflect"
 	"strings"
 
+	"github.com/lund-storage/lund/daemon/secrets"
 	"github.com/lund-storage/lund/daemon/volume"
 	"github.com/lund-storage/lund/daemon/volume/option"
 )
@@ -75,7 +76,9 @@ func readVolume(path string, defaults volume.Defaults) (volume.Spec, error) {
 func declaredSpec(r *option.Request, mode fs.FileMode) (volume.Spec, error) {
 	chap, discovery := r.Spec.CHAP, r.Spec.DiscoveryCHAP
 	hasSecret := cmp.Or(chap.Secret, chap.SecretIn, discovery.Secret, discovery.SecretIn) != ""
-	hasMountSettings := !reflect.ValueOf(r.Mount).IsZero() // a template may write format = false for every volume
+	mount := r.Mount
+	mount.Format = mount.Format && !r.HasPassphrase()
+	hasMountSettings := !reflect.ValueOf(mount).IsZero() // a template may write format = false for every volume
 	switch {
 	case hasSecret && mode.Perm()&0o077 != 0:
 		return volume.Spec{}, errors.New("it holds a secret, but others can read it; chmod 600 it, or use chap_secret_file")
@@ -84,7 +87,7 @@ func declaredSpec(r *option.Request, mode fs.FileMode) (volume.Spec, error) {
 	case hasMountSettings && !r.Has("directory"):
 		return volume.Spec{}, fmt.Errorf("%s need a directory", strings.Join(mountKeys(), ", "))
 	}
-	err := r.ReadSecrets(func(_ *option.Option, path string) (volume.Secret, error) { return volume.ReadSecretFile(path) })
+	err := r.ReadSecrets(func(_ *option.Option, path string) (volume.Secret, error) { return secrets.ReadFile(path) })
 	if err != nil {
 		return volume.Spec{}, err
 	}

@@ -21,6 +21,17 @@ const MapPrefix = "mpath-"
 // BarrierPrefix comes before the WWID in the name and the UUID of an exclusive volume's write barrier.
 const BarrierPrefix = "lund-"
 
+// MappingPrefix begins the name of a decrypted device of lund's.
+const MappingPrefix = "lund-luks-"
+
+// LVMPrefix comes before the UUIDs of the volume group and of the logical volume, in the UUID of one of LVM's devices.
+const LVMPrefix = "LVM-"
+
+var mappingUUID = regexp.MustCompile(`^CRYPT-LUKS[12]-[0-9a-fA-F]{32}-` + MappingPrefix)
+
+// IsMapping reports whether a UUID is one that cryptsetup gives to a decrypted device of lund's.
+func IsMapping(uuid string) bool { return mappingUUID.MatchString(uuid) }
+
 var partitionUUID = regexp.MustCompile(`^part[0-9]+-`)
 
 // IsPartition reports whether a UUID is one that kpartx gives to a partition.

@@ -84,6 +84,7 @@ var checks = []struct {
 	{"multipath", true, (*exam).multipath},
 	{"configuration", true, (*exam).configuration},
 	{"records", true, (*exam).records},
+	{"boot", true, (*exam).boot},
 	{"portals", true, (*exam).portals},
 	{"volumes", false, (*exam).volumes},
 }

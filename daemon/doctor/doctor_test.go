@@ -75,6 +75,8 @@ func (p *patient) run(_ context.Context, program string, args ...string) (out st
 			"blacklist {\n\tdevnode \"!^(sd[a-z]|dasd[a-z]|nvme[0-9])\"\n\tdevice {\n\t\tvendor \"SGI\"\n\t\tproduct \"Universal Xport\"\n\t}\n" + p.sections["blacklist"] + "\n}\n" +
 			"blacklist_exceptions {\n\tproperty \"(SCSI_IDENT_|ID_WWN)\"\n" + p.sections["exceptions"] + "\n}\n" +
 			"devices {\n\tdevice {\n\t\tvendor \".*\"\n\t\tflush_on_last_del \"yes\"\n\t}\n}\noverrides {\n" + p.sections["overrides"] + "\n}\n"
+	case command == "lsblk --json":
+		out = lsblk
 	case command == "systemctl show":
 		for _, unit := range args[2:] {
 			out += "LoadState=loaded\nActiveState=active\nUnitFileState=enabled\nMainPID=7\nProtectProc=default\nPrivateTmp=no\nRequires=system.slice\n" +
@@ -245,6 +247,9 @@ func TestEachProblemIsFoundAndNoOther(t *testing.T) {
 		for _, code := range codes {
 			provoked[code] = true
 		}
+	}
+	for code := range bootIlls {
+		provoked[code] = true // by TestEachLineThatWouldFailAtBootIsFound
 	}
 	for _, p := range catalogue {
 		if !provoked[p.code] {

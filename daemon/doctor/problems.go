@@ -28,6 +28,25 @@ var (
 	programMissing = define("program-missing", Error, "%s is missing; it comes with %s", "install that package")
 	noXFS          = define("no-xfsprogs", Note, "mkfs.xfs is missing, so XFS cannot be made or grown", "install xfsprogs if you want XFS")
 
+	noLayerProgram = define("layer-program-missing", Error, "%s is missing, which volume %s needs; it comes with %s", "install that package")
+
+	bootNoNetdev = define("boot-no-netdev", Warning, "%s lacks _netdev, so the boot would wait for its volume before the network is up",
+		"add _netdev to the line's options")
+	bootTimeLimit = define("boot-time-limit", Warning, "%s fails if the array is more than 90 s late at boot",
+		"add x-systemd.device-timeout=0 to the line's options")
+	bootKernelName = define("boot-kernel-name", Warning, "%s has a kernel name, which may be another disk's after a reboot",
+		"name the volume's device in /dev/lund, or the logical volume")
+	bootNotPersistent = define("boot-not-persistent", Warning, "%s needs volume %s, which does not come back at boot",
+		"lunctl update %[2]s --persistent")
+	bootNoVolume = define("boot-no-volume", Warning, "%s names no volume that lund knows, so it would wait for ever",
+		"correct the name, or attach the volume with --persistent")
+	bootNoDevice = define("boot-no-device", Warning, "%s names a device that does not exist now",
+		"if it is on a volume, attach that with --persistent, and with --activate-lvm for a logical volume")
+	bootNoLVM = define("boot-no-lvm", Warning, "%s needs a logical volume on volume %s, which nothing activates at boot",
+		"lunctl update %[2]s --activate-lvm")
+	bootNotAssembled = define("boot-not-assembled", Warning, "%s needs a RAID set, or LVM on a device of crypttab, on volume %s, and nothing starts those at boot",
+		"have a unit run mdadm --assemble or vgchange -ay once the device below exists")
+
 	oldKernel = define("old-kernel", Error, "Linux %s has no disk sequence numbers (DISKSEQ), so lund cannot tell a new device's udev links from an old one's",
 		"use Linux 5.15 or later, or a kernel with that feature backported")
 	noManualScan = define("no-manual-scan", Warning, "open-iscsi %s scans every LUN at login, unless your distribution has mended that",

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/lund-storage/lund/daemon/sysfs"
+	"github.com/lund-storage/lund/daemon/volume"
 )
 
 func (e *exam) modules(ctx context.Context) string {
@@ -45,6 +46,14 @@ func (e *exam) programs(context.Context) string {
 	}
 	if !e.Has("mkfs.xfs") {
 		e.report(noXFS)
+	}
+	for _, v := range e.known().volumes {
+		if v.Layers.Encryption.On && !e.Has("cryptsetup") {
+			e.report(noLayerProgram, "cryptsetup", volume.Quote(v.Name), "cryptsetup-bin or cryptsetup")
+		}
+		if v.Layers.ActivateLVM && !e.Has("vgchange") {
+			e.report(noLayerProgram, "vgchange", volume.Quote(v.Name), "lvm2")
+		}
 	}
 	return "those that lund runs are installed"
 }

@@ -43,20 +43,15 @@ func (e *Engine) adopt(ctx context.Context, a volume.Adoption) (volume.Status, e
 }
 
 func (e *Engine) adoptionRequest(ctx context.Context, a volume.Adoption, found *inventory.LUN) (attachRequest, error) {
-	spec, err := e.inventory.SpecOf(found, e.currentSettings())
-	if err != nil {
-		return attachRequest{}, err
-	}
-	spec.Name, spec.RideOut, spec.Persistent, spec.Labels = a.Name, a.RideOut, a.Persistent, a.Labels
-	err = spec.Check()
+	bounded, cancel := context.WithTimeout(ctx, a.Timeout)
+	defer cancel()
+	spec, err := e.inventory.AdoptedSpec(bounded, found, a, e.currentSettings())
 	if err != nil {
 		return attachRequest{}, err
 	}
 	request := e.newAttachRequest(ctx, spec, volume.Wait{MinPaths: 1, Grace: e.Defaults().Wait.Grace, Timeout: a.Timeout})
 	request.adopted = found.Sessions()
-	ctx, cancel := context.WithTimeout(ctx, a.Timeout)
-	defer cancel()
-	mayHaveMap, err := e.inventory.MayHaveMap(ctx, found)
+	mayHaveMap, err := e.inventory.MayHaveMap(bounded, found)
 	request.multipathdRuns = request.multipathdRuns && mayHaveMap
 	return request, err
 }

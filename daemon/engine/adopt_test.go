@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lund-storage/lund/daemon/host/hosttest"
+	"github.com/lund-storage/lund/daemon/host/hosttest/array"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -26,7 +26,7 @@ func (w *world) mapByHand() string {
 }
 
 func (w *world) adopt(name, device string) error {
-	_, err := w.lund.Adopt(context.Background(), volume.Adoption{Name: name, Device: device, RideOut: volume.Forever, Timeout: 90 * time.Second})
+	_, err := w.lund.Adopt(context.Background(), volume.Adoption{Name: name, Device: device, RideOut: new(volume.Forever), Timeout: 90 * time.Second})
 	return err
 }
 
@@ -58,6 +58,33 @@ func TestAdoptionTouchesNothingAndThenCaresAndCleansUp(t *testing.T) {
 		w.ok(w.detach("db"))
 		w.clean()
 	})
+}
+
+func TestAdoptionShortensTheQueueingOnlyIfAsked(t *testing.T) {
+	const hour, minute, byDefault = volume.RideOut(time.Hour), volume.RideOut(time.Minute), volume.RideOut(2 * time.Minute)
+	for name, test := range map[string]struct {
+		before volume.RideOut
+		given  *volume.RideOut
+		want   volume.RideOut
+	}{
+		"for ever":    {volume.Forever, nil, volume.Forever},
+		"an hour":     {hour, nil, hour},
+		"a minute":    {minute, nil, byDefault},
+		"no queueing": {0, nil, byDefault},
+		"asked":       {volume.Forever, new(minute), minute},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, func(w *world) {
+				device := w.byHand(p1, p2)
+				w.AdminQueues(disk(0).WWID, test.before)
+
+				status, err := w.lund.Adopt(context.Background(), volume.Adoption{Name: "db", Device: device, RideOut: test.given, Timeout: time.Minute})
+
+				w.ok(err)
+				w.check(status.RideOut == test.want, "ride_out is %s, want %s", status.RideOut, test.want)
+			})
+		})
+	}
 }
 
 func TestAdoptedSessionLastsWhileAnythingNeedsIt(t *testing.T) {
@@ -160,7 +187,7 @@ func TestRefusedAdoptionChangesNothing(t *testing.T) {
 		}},
 		"gave up": {volume.Unreachable, func(w *world) string {
 			device := w.byHand(p1, p2)
-			w.setAll(hosttest.Silent)
+			w.setAll(array.Silent)
 			return device
 		}},
 	} {

@@ -6,6 +6,7 @@ import (
 	"errors"
 
 	"github.com/lund-storage/lund/daemon/layer"
+	"github.com/lund-storage/lund/daemon/layer/crypt/cryptplan"
 	"github.com/lund-storage/lund/daemon/layer/lun/lunplan"
 	"github.com/lund-storage/lund/daemon/lifecycle"
 	"github.com/lund-storage/lund/daemon/records"
@@ -95,6 +96,7 @@ type attachCall struct {
 	// These are set once the call has joined the volume.
 	at      *attachment
 	terms   *attachTerms
+	asked   layer.Questions
 	retried bool // the steps that have failed have been tried again for this caller
 
 	status   volume.Status
@@ -146,6 +148,13 @@ func (c *attachCall) join(w *worker) error {
 	if c.request.spec.Mount != nil {
 		c.terms.mount = c.at.mounts.Open(*c.request.spec.Mount, c.deadline.Start, c.deadline.End, isNew)
 	}
+	layers := c.request.spec.Layers
+	if layers.Encryption.On {
+		c.asked = append(c.asked, c.at.crypt.Ask(cryptplan.Request{Passphrase: layers.Encryption.Passphrase, Format: layers.Encryption.Format}))
+	}
+	if layers.ActivateLVM && c.request.adopted == nil {
+		c.asked = append(c.asked, c.at.lvm.Ask())
+	}
 	return nil
 }
 
@@ -162,12 +171,16 @@ func (c *attachCall) begin(w *worker) error {
 }
 
 func (c *attachCall) awaitPaths(*worker) error {
+	answer := c.asked.Answer()
+	if answer != nil && !layer.IsNotYet(answer) {
+		return answer
+	}
 	err := c.at.judgePaths(c.terms)
 	if layer.IsNotYet(err) && c.terms.enoughSince.IsZero() && !c.retried {
 		c.retried = true
 		c.at.stack.Wake(layer.Repair)
 	}
-	return err
+	return cmp.Or(err, answer)
 }
 
 // recordUse records the caller's mount, or its need for the bare device, which calls off an automatic detach.
@@ -195,6 +208,7 @@ func (c *attachCall) finish(w *worker, err error) error {
 	if c.at == nil {
 		return err
 	}
+	c.asked.Drop()
 	undone, err := w.removeTerms(c.at, c.terms, err)
 	if undone && c.at.stack.ObserveError() == nil {
 		return undoneError{err, c.at}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/lund-storage/lund/daemon/host/hosttest"
+	"github.com/lund-storage/lund/daemon/host/hosttest/array"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -30,8 +31,8 @@ func TestAttachThenDetachLeavesNothing(t *testing.T) {
 
 func TestSilentPortalDoesNotStallAnAttach(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.SetPortal(p1, hosttest.Stalling)
-		w.SetPortal(p2, hosttest.Silent)
+		w.SetPortal(p1, array.Stalling)
+		w.SetPortal(p2, array.Silent)
 		start := time.Now()
 		s := w.attach(spec(0, p1, p2, p3))
 		w.check(time.Since(start) < 3*time.Second, "took %s", time.Since(start))
@@ -51,7 +52,7 @@ func TestRefusalsFailAtOnceAndLeaveNothing(t *testing.T) {
 		}, volume.AuthenticationFailed},
 		"unknown target":    {func(_ *world, s *volume.Spec) { s.Target += "x" }, volume.NoSuchTarget},
 		"missing LUN":       {func(_ *world, s *volume.Spec) { s.LUN = 9 }, volume.NoSuchLun},
-		"nothing listening": {func(w *world, _ *volume.Spec) { w.setAll(hosttest.Refusing) }, volume.Unreachable},
+		"nothing listening": {func(w *world, _ *volume.Spec) { w.setAll(array.Refusing) }, volume.Unreachable},
 		"unknown host name": {func(_ *world, s *volume.Spec) { s.Portals = []volume.Portal{{Host: "typo", Port: 1}} }, volume.Unreachable},
 		"unknown interface": {func(_ *world, s *volume.Spec) { s.Interfaces = []string{"nope"} }, volume.InvalidArgs},
 		"another WWID":      {func(_ *world, s *volume.Spec) { s.WWID = disk(1).WWID }, volume.WrongDisk},
@@ -89,7 +90,7 @@ func TestMinPaths(t *testing.T) {
 		w.fails(w.try(spec(0, p1, p2), atLeast(3)), volume.TooFewPaths)
 		w.check(w.Count("Login") == 0, "logged in for an attach that could never succeed")
 
-		w.SetPortal(p1, hosttest.Silent)
+		w.SetPortal(p1, array.Silent)
 		w.fails(w.try(spec(0, p1, p2, p3), atLeast(3)), volume.TooFewPaths, "2 of 3", p1.String())
 		w.clean()
 
@@ -102,13 +103,13 @@ func TestMinPaths(t *testing.T) {
 
 func TestAttachWaitsForASilentArray(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.setAll(hosttest.Silent)
+		w.setAll(array.Silent)
 		w.fails(w.try(spec(0, p1, p2), atLeast(1)), volume.Unreachable, "1m30s")
 		w.clean()
 
 		result := w.meanwhile(func() error { return w.try(spec(0, p1, p2), atLeast(2)) })
 		time.Sleep(time.Minute)
-		w.setAll(hosttest.Serving)
+		w.setAll(array.Serving)
 		w.ok(<-result)
 	})
 }
@@ -116,7 +117,7 @@ func TestAttachWaitsForASilentArray(t *testing.T) {
 // Callers repeat a call after Unreachable, and take Failed for something that needs a person.
 func TestPathThatIsDownAtAnyLayerIsUnreachable(t *testing.T) {
 	for says, harm := range map[string]func(*world){
-		"the connection is lost": func(w *world) { w.SetPortal(p1, hosttest.Silent) },
+		"the connection is lost": func(w *world) { w.SetPortal(p1, array.Silent) },
 		"offline": func(w *world) {
 			w.Lag("SetRunning", time.Hour)
 			w.Offline("sd0")
@@ -145,10 +146,10 @@ func TestStepThatTimesOutIsNamedOnce(t *testing.T) {
 
 func TestStandbyPathIsHealthyButNotEnough(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.setAll(hosttest.Standby)
+		w.setAll(array.Standby)
 		w.fails(w.try(spec(0, p1, p2), atLeast(1)), volume.Timeout, "standby")
 		w.clean()
-		w.SetPortal(p2, hosttest.Serving)
+		w.SetPortal(p2, array.Serving)
 		s := w.attach(spec(0, p1, p2))
 		w.check(s.Health == volume.Healthy && s.Paths[0].State == volume.PathStandby, "got %+v", s)
 	})
@@ -156,7 +157,7 @@ func TestStandbyPathIsHealthyButNotEnough(t *testing.T) {
 
 func TestRepeatedAttach(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.SetPortal(p2, hosttest.Silent)
+		w.SetPortal(p2, array.Silent)
 		strict := w.meanwhile(func() error { return w.try(spec(0, p1, p2), atLeast(2)) })
 		w.attach(spec(0, p1, p2))
 		w.fails(<-strict, volume.TooFewPaths)
@@ -213,7 +214,7 @@ func TestSessionIsKeptForAnAttachThatHasNoDiskYet(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.attach(spec(0, p1))
 		sessions := w.sessions()
-		w.SetPortal(p2, hosttest.Silent)
+		w.SetPortal(p2, array.Silent)
 		late := w.meanwhile(func() error { return w.try(spec(9, p1, p2), atLeast(1)) })
 		w.ok(w.detach("v0"))
 		w.SetLUN(iqn, 9, disk(9))

@@ -31,6 +31,7 @@ func (e *Engine) startBackgroundTasks() {
 
 func (e *Engine) dispatch(event host.Event) {
 	e.stacks.Events.Dispatch(event)
+	e.mountPoints.Notify(event)
 	if event.Kind == host.Lost || event.Kind == host.SessionChanged || event.Kind == host.DiskChanged {
 		e.luns.Sessions.SweepSoon()
 	}

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/lund-storage/lund/daemon/host"
-	"github.com/lund-storage/lund/daemon/host/hosttest"
+	"github.com/lund-storage/lund/daemon/host/hosttest/array"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -66,11 +66,11 @@ func TestPathsAreRepairedWhileMountsCannotBeRead(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.attach(spec(0, p1, p2))
 		w.ok(w.mount("v0", on("/a")))
-		w.SetPortal(p1, hosttest.Refusing)
+		w.SetPortal(p1, array.Refusing)
 		w.becomes(time.Minute, "v0", volume.Degraded, 1)
 		w.cannotRead("mounts")
 
-		w.SetPortal(p1, hosttest.Serving)
+		w.SetPortal(p1, array.Serving)
 		time.Sleep(time.Minute)
 
 		w.check(w.mapOf(0).Paths[w.diskAt(p1, 0).Name].Active, "the map is %+v", w.mapOf(0))

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lund-storage/lund/daemon/host/hosttest"
+	"github.com/lund-storage/lund/daemon/host/hosttest/array"
 	"github.com/lund-storage/lund/daemon/records"
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -27,10 +27,10 @@ func TestOnlyPersistentAndDeclaredVolumesComeBack(t *testing.T) {
 		w.declare(volume.Declarations{Specs: []volume.Spec{spec(2, p1)}})
 		w.becomes(5*time.Second, "v2", volume.Healthy, 1)
 
-		w.setAll(hosttest.Refusing)
+		w.setAll(array.Refusing)
 		w.powerCut()
 		time.Sleep(time.Hour)
-		w.setAll(hosttest.Serving)
+		w.setAll(array.Serving)
 		w.becomes(10*time.Second, "v0", volume.Healthy, 2)
 		w.becomes(10*time.Second, "v2", volume.Healthy, 1)
 		dormant := w.status("v1")
@@ -111,7 +111,7 @@ func TestShutdownWithNoPathGivesUpWritesAloud(t *testing.T) {
 		s.RideOut = volume.Forever
 		w.attach(s)
 		w.Use(w.device("v0"), "a mount")
-		w.setAll(hosttest.Silent)
+		w.setAll(array.Silent)
 		time.Sleep(time.Hour)
 		w.check(w.mapOf(0).Queueing, "gave up without a shutdown")
 		w.BeginShutdown()
@@ -179,7 +179,7 @@ func TestUnchangedDeclarationDoesNotUndoAnUpdate(t *testing.T) {
 
 func TestDeclaredVolumeThatIsStuckDetachingDelaysNoStart(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.SetPortal(p1, hosttest.Stalling)
+		w.SetPortal(p1, array.Stalling)
 		w.declare(volume.Declarations{Specs: []volume.Spec{spec(0, p1)}})
 		time.Sleep(time.Second)
 		w.meanwhile(func() error { return w.detach("v0") })

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/lund-storage/lund/daemon/host/hosttest"
+	"github.com/lund-storage/lund/daemon/host/hosttest/array"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -58,7 +59,7 @@ func TestUpdateThatCannotWorkIsTakenBack(t *testing.T) {
 		change volume.Change
 		want   volume.Kind
 	}{
-		"silent portal":   {func(w *world) { w.SetPortal(p3, hosttest.Silent) }, move, volume.Unreachable},
+		"silent portal":   {func(w *world) { w.SetPortal(p3, array.Silent) }, move, volume.Unreachable},
 		"another disk":    {func(w *world) { w.SetLUN(iqn, 0, disk(7), p3) }, move, volume.WrongDisk},
 		"wrong secret":    {func(w *world) { w.SetCHAP(iqn, oldCHAP) }, volume.Change{CHAP: &newCHAP}, volume.AuthenticationFailed},
 		"no portals":      {func(*world) {}, volume.Change{Portals: &[]volume.Portal{}}, volume.InvalidArgs},
@@ -82,7 +83,7 @@ func TestUpdateThatCannotWorkIsTakenBack(t *testing.T) {
 func TestUpdateNeverDrainsTheOnlyWorkingPath(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.attach(spec(0, p1, p2))
-		w.SetPortal(p2, hosttest.Silent)
+		w.SetPortal(p2, array.Silent)
 		w.fails(w.underIO(1, func() error { return w.update("v0", volume.Change{Portals: &[]volume.Portal{p2}}) }, 0), volume.Unreachable)
 		w.becomes(0, "v0", volume.Degraded, 1)
 	})
@@ -91,7 +92,7 @@ func TestUpdateNeverDrainsTheOnlyWorkingPath(t *testing.T) {
 func TestCredentialsRotateForAllVolumesOnTheSessions(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.SetCHAP(iqn, oldCHAP)
-		w.SetPortal(p3, hosttest.Silent)
+		w.SetPortal(p3, array.Silent)
 		for lun := range uint64(2) {
 			s := spec(lun, p1, p2, p3)
 			s.CHAP = oldCHAP
@@ -105,9 +106,9 @@ func TestCredentialsRotateForAllVolumesOnTheSessions(t *testing.T) {
 		w.check(len(now) == 2 && now[0] > old[1], "sessions %v became %v", old, now)
 
 		// Only the new secret can get through an outage.
-		w.setAll(hosttest.Silent)
+		w.setAll(array.Silent)
 		time.Sleep(time.Minute)
-		w.setAll(hosttest.Serving)
+		w.setAll(array.Serving)
 		w.becomes(10*time.Second, "v0", volume.Healthy, 3)
 		w.becomes(10*time.Second, "v1", volume.Healthy, 3)
 	})
@@ -117,9 +118,9 @@ func TestNewCredentialsRescueAVolumeThatIsLockedOut(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.attach(spec(0, p1, p2))
 		w.Use(w.device("v0"), "postgres")
-		w.setAll(hosttest.Silent)
+		w.setAll(array.Silent)
 		w.SetCHAP(iqn, newCHAP)
-		w.setAll(hosttest.Serving)
+		w.setAll(array.Serving)
 		time.Sleep(time.Minute)
 		w.fails(w.update("v0", volume.Change{CHAP: &oldCHAP}), volume.AuthenticationFailed)
 		w.ok(w.update("v0", volume.Change{CHAP: &newCHAP}))
@@ -140,13 +141,13 @@ func TestNewCredentialsLeaveABorrowedSessionsDisk(t *testing.T) {
 func TestPortalReplacementWaitsForTheNewPortal(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.attach(spec(0, p1, p2))
-		w.SetPortal(p3, hosttest.Silent)
+		w.SetPortal(p3, array.Silent)
 		w.configure(func(s *volume.Settings) { s.Replacements = map[volume.Portal]volume.Portal{p1: p3} })
 		time.Sleep(time.Hour)
 		w.restart()
 		time.Sleep(time.Hour)
 		w.check(slices.Equal(w.portalsInUse(), []volume.Portal{p1, p2}), "sessions to %v", w.portalsInUse())
-		w.SetPortal(p3, hosttest.Serving)
+		w.SetPortal(p3, array.Serving)
 		w.settle()
 		w.check(slices.Equal(w.portalsInUse(), []volume.Portal{p2, p3}), "sessions to %v", w.portalsInUse())
 	})
@@ -160,12 +161,12 @@ func TestResize(t *testing.T) {
 		}
 		w.attach(spec(0, p1, p2, p3))
 		w.Use(w.device("v0"), "postgres")
-		w.SetPortal(p3, hosttest.Silent)
+		w.SetPortal(p3, array.Silent)
 		size, err := resizeTo(2 * gib)
 		w.ok(err)
 		w.check(size == 2*gib && w.mapOf(0).Size == size, "size %d, map %d", size, w.mapOf(0).Size)
 
-		w.SetPortal(p3, hosttest.Serving)
+		w.SetPortal(p3, array.Serving)
 		w.becomes(5*time.Second, "v0", volume.Healthy, 3)
 
 		_, err = resizeTo(gib)
@@ -184,11 +185,11 @@ func TestResize(t *testing.T) {
 
 func TestNewPathOfAGrownLUNJoins(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.SetPortal(p2, hosttest.Refusing)
+		w.SetPortal(p2, array.Refusing)
 		w.configure(func(s *volume.Settings) { s.CheckInterval = time.Hour })
 		w.attach(spec(0, p1, p2))
 		w.SetLUN(iqn, 0, hosttest.LUN{WWID: disk(0).WWID, Size: 2 * gib})
-		w.SetPortal(p2, hosttest.Serving)
+		w.SetPortal(p2, array.Serving)
 		w.check(w.becomes(10*time.Second, "v0", volume.Healthy, 2).Size == 2*gib, "the map did not grow")
 	})
 }
@@ -199,7 +200,7 @@ func TestUnprovenUpdateIsTakenBackAfterACrashToo(t *testing.T) {
 			s := spec(0, p1, p2)
 			s.Persistent = true
 			w.attach(s)
-			w.SetPortal(p3, hosttest.Silent)
+			w.SetPortal(p3, array.Silent)
 			w.meanwhile(func() error { return w.update("v0", volume.Change{Portals: &[]volume.Portal{p3}}) })
 			time.Sleep(time.Second)
 			crash(w)
@@ -235,12 +236,12 @@ func TestResizeReturnsADeviceAlthoughMultipathdDropsTheMapMeanwhile(t *testing.T
 func TestResizeWaitsForADiskOutsideTheMapToLearnTheSize(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.attach(spec(0, p1, p2))
-		w.SetPortal(p2, hosttest.Refusing)
+		w.SetPortal(p2, array.Refusing)
 		w.SetLUN(iqn, 0, hosttest.LUN{WWID: disk(0).WWID, Size: 2 * gib})
 		w.AdminFlush(disk(0).WWID)
 		time.Sleep(time.Minute)
 		w.Lag("Rescan", 20*time.Second)
-		w.SetPortal(p2, hosttest.Serving)
+		w.SetPortal(p2, array.Serving)
 		time.Sleep(10 * time.Second)
 
 		_, err := w.resize("v0")

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/lund-storage/lund/daemon/host/hosttest"
+	"github.com/lund-storage/lund/daemon/host/hosttest/array"
 	"github.com/lund-storage/lund/daemon/records"
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -49,7 +50,7 @@ func killEverywhere(t *testing.T, stage func(*world), call func(*world) error, a
 					w.Reboot()
 				}
 				w.survivors = w.stored()
-				w.setAll(hosttest.Serving)
+				w.setAll(array.Serving)
 				w.start()
 				w.settle()
 				after(w, reboot)
@@ -115,7 +116,7 @@ func TestCrashAtEveryStepOfAttach(t *testing.T) {
 }
 
 func TestCrashAtEveryStepOfAFailingAttach(t *testing.T) {
-	crashEverywhere(t, func(w *world) { w.SetPortal(p3, hosttest.Refusing) }, func(w *world) error {
+	crashEverywhere(t, func(w *world) { w.SetPortal(p3, array.Refusing) }, func(w *world) error {
 		return w.try(spec(0, p1, p2, p3), atLeast(3))
 	}, "Save", "Login", "RemoveMap", "RemoveDisk", "Logout", "Delete")
 }
@@ -128,7 +129,7 @@ func TestCrashAtEveryStepOfDetach(t *testing.T) {
 func TestCrashAtEveryStepOfAForcedDetach(t *testing.T) {
 	crashEverywhere(t, func(w *world) {
 		attached(w)
-		w.setAll(hosttest.Silent)
+		w.setAll(array.Silent)
 	}, func(w *world) error { return w.force("v0") },
 		"StopQueueing", "Unmount", "RemoveMap", "Logout", "Delete")
 }

@@ -41,7 +41,7 @@ func (e *Engine) Declare(ctx context.Context, declared volume.Declarations) {
 	}
 	awaitReplies(ctx, calls)
 	// Only now is every directory claimed, so that none is made inside another that is still bare.
-	e.mountPoints.ApplyBelow("/")
+	e.mountPoints.Sweep()
 }
 
 // declarations has an entry for each volume and each file. It is nil if the files say nothing certain, which changes nothing.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/hosttest"
+	"github.com/lund-storage/lund/daemon/host/hosttest/array"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -49,7 +50,7 @@ func TestVolumeOpenedAtAnyMomentOfADetachIsKeptWhole(t *testing.T) {
 func TestDetachThatCannotFlushKeepsTheVolume(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.attach(spec(0, p1, p2))
-		w.setAll(hosttest.Silent)
+		w.setAll(array.Silent)
 		w.fails(w.detach("v0"), volume.Unreachable, "force")
 		w.Use(w.device("v0"), "udev")
 		w.fails(w.detach("v0"), volume.Busy, "udev", "no path can flush", "force")
@@ -78,14 +79,14 @@ func TestForcedDetachOfAnOpenVolume(t *testing.T) {
 		w.attach(spec(0, p1, p2))
 		device := w.device("v0")
 		w.Use(device, "postgres")
-		w.setAll(hosttest.Silent)
+		w.setAll(array.Silent)
 		start := time.Now()
 		w.ok(w.force("v0"))
 		w.check(time.Since(start) < 30*time.Second, "took %s", time.Since(start))
 		w.check(len(w.sessions()) == 0 && w.mapOf(0).Failed, "left: %v", w.Contents())
 
 		// The old user must never find its device working again.
-		w.setAll(hosttest.Serving)
+		w.setAll(array.Serving)
 		w.fails(w.try(spec(0, p1, p2), atLeast(1)), volume.Busy, "forced detach")
 		w.Use(device, "")
 		w.clean()
@@ -96,7 +97,7 @@ func TestForcedDetachOfAnOpenVolume(t *testing.T) {
 func TestDetachCancelsAnAttachAndWaitsForItsLogin(t *testing.T) {
 	for _, restart := range []bool{false, true} {
 		inWorld(t, func(w *world) {
-			w.setAll(hosttest.Stalling)
+			w.setAll(array.Stalling)
 			attach := w.meanwhile(func() error { return w.try(spec(0, p1, p2), atLeast(1)) })
 			time.Sleep(time.Second)
 			if restart {
@@ -112,7 +113,7 @@ func TestDetachCancelsAnAttachAndWaitsForItsLogin(t *testing.T) {
 
 func TestDetachWaitsForALoginThatOutlivedIscsid(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.SetPortal(p2, hosttest.Stalling)
+		w.SetPortal(p2, array.Stalling)
 		w.attach(spec(0, p1, p2))
 		w.RestartIscsid()
 
@@ -137,7 +138,7 @@ func TestDetachAtAnyMomentOfAnAttachLeavesNothing(t *testing.T) {
 
 func TestAttachDuringADetachStartsAfresh(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.SetPortal(p2, hosttest.Stalling)
+		w.SetPortal(p2, array.Stalling)
 		w.attach(spec(0, p1, p2))
 		detach := w.meanwhile(func() error { return w.detach("v0") })
 		time.Sleep(time.Second)
@@ -188,7 +189,7 @@ func TestFailedAttachLeavesAMapThatSomeoneUses(t *testing.T) {
 		w.AdminMap(disk(0).WWID)
 		w.Use("dm-0", "postgres")
 		before := w.Contents()
-		w.SetPortal(p3, hosttest.Silent)
+		w.SetPortal(p3, array.Silent)
 		w.fails(w.try(spec(0, p1, p2, p3), atLeast(3)), volume.TooFewPaths)
 		w.holds(before)
 		w.check(w.mapOf(0).Queueing, "its queueing was turned off")
@@ -228,11 +229,11 @@ func TestDetachHandsBackAFailedPathThatWasNotLunds(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.byHand(p1, p2)
 		w.ok(w.try(spec(0, p1, p2, p3), atLeast(3)))
-		w.SetPortal(p1, hosttest.Refusing)
+		w.SetPortal(p1, array.Refusing)
 		w.becomes(10*time.Second, "v0", volume.Degraded, 2)
 		time.Sleep(10 * time.Second)
 		w.SetLUN(iqn, 0, hosttest.LUN{WWID: disk(0).WWID, Size: gib, Nameless: true}, p1)
-		w.SetPortal(p1, hosttest.Serving)
+		w.SetPortal(p1, array.Serving)
 		time.Sleep(time.Minute)
 
 		w.ok(w.detach("v0"))

@@ -18,6 +18,7 @@ import (
 	"github.com/lund-storage/lund/daemon/inventory"
 	"github.com/lund-storage/lund/daemon/layer"
 	"github.com/lund-storage/lund/daemon/layer/lun"
+	"github.com/lund-storage/lund/daemon/layer/lvm"
 	"github.com/lund-storage/lund/daemon/mountpoints"
 	"github.com/lund-storage/lund/daemon/probe"
 	"github.com/lund-storage/lund/daemon/records"
@@ -54,6 +55,7 @@ type Engine struct {
 	daemons     *daemons.Monitor
 	prober      *probe.Prober
 	inventory   *inventory.Inventory
+	lvmPeers    lvm.Peers
 	workers     workers
 
 	shutdownGraceExpired atomic.Bool
@@ -87,6 +89,7 @@ func (e *Engine) Start(ctx context.Context, declared volume.Declarations, change
 	}
 	e.startBackgroundTasks()
 	e.Declare(ctx, declared)
+	e.running.Go(func() { e.mountPoints.FollowMountUnits(e.stacks.Ctx) })
 	return nil
 }
 

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lund-storage/lund/daemon/host/hosttest"
+	"github.com/lund-storage/lund/daemon/host/hosttest/array"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -17,13 +17,13 @@ func TestFailedPathIsReinstatedAfterItsDiskHasLeftTheMap(t *testing.T) {
 				w.attach(spec(0, p1, p2))
 				w.settle()
 				w.SetMultipathd(multipathdAnswers, false)
-				w.SetPortal(p1, hosttest.Silent)
+				w.SetPortal(p1, array.Silent)
 				time.Sleep(time.Minute)
 				w.AdminFlush(disk(0).WWID)
 				time.Sleep(time.Minute)
 
 				w.SetMultipathd(true, false)
-				w.SetPortal(p1, hosttest.Serving)
+				w.SetPortal(p1, array.Serving)
 
 				w.becomes(time.Minute, "v0", volume.Healthy, 2)
 				w.check(w.Count("FailPath") > 0 && w.Count("ReinstatePath") == 1, "%d paths failed and %d reinstated", w.Count("FailPath"), w.Count("ReinstatePath"))

@@ -11,6 +11,7 @@ import (
 	"github.com/lund-storage/lund/daemon/fencing"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/hosttest"
+	"github.com/lund-storage/lund/daemon/host/hosttest/array"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -127,7 +128,7 @@ func TestExclusiveAttachReservesAndDetachParks(t *testing.T) {
 func TestASecondWriterIsRefusedAndChangesNothing(t *testing.T) {
 	withTwoHosts(t, func(a, b *world) {
 		a.attach(exclusive(0, p1))
-		b.SetPortal(p2, hosttest.Silent)
+		b.SetPortal(p2, array.Silent)
 		took := timed(func() {
 			b.fails(b.try(exclusive(0, p1, p2), atLeast(1)), volume.Reserved, "lund host 0001")
 			b.fails(b.try(spec(0, p1, p2), atLeast(1)), volume.Reserved, "lund host 0001")
@@ -156,7 +157,7 @@ func TestALiveHolderIsNeverEvicted(t *testing.T) {
 				time.Sleep(10 * time.Second)
 				a.start()
 			},
-			func() { a.SetPortal(p1, hosttest.Silent) },
+			func() { a.SetPortal(p1, array.Silent) },
 		} {
 			result := b.meanwhile(func() error { return b.try(exclusive(0, p1), taking(volume.IfDead)) })
 			disturb()
@@ -194,15 +195,15 @@ func TestADeadHoldersLUNIsTakenAfterTheWindow(t *testing.T) {
 func TestAStalledChallengeStartsItsClockAgain(t *testing.T) {
 	withTwoHosts(t, func(a, b *world) {
 		a.attach(exclusive(0, p1))
-		a.SetPortal(p1, hosttest.Silent)
+		a.SetPortal(p1, array.Silent)
 		result := b.meanwhile(func() error { return b.try(exclusive(0, p1), taking(volume.IfDead)) })
 		// The array is away from both, and the holder gets it back last.
 		time.Sleep(10 * time.Second)
-		b.SetPortal(p1, hosttest.Silent)
+		b.SetPortal(p1, array.Silent)
 		time.Sleep(8 * time.Second)
-		b.SetPortal(p1, hosttest.Serving)
+		b.SetPortal(p1, array.Serving)
 		time.Sleep(5 * time.Second)
-		a.SetPortal(p1, hosttest.Serving)
+		a.SetPortal(p1, array.Serving)
 		b.fails(<-result, volume.Reserved, "alive")
 	})
 }
@@ -277,7 +278,7 @@ func TestFencedIsFinal(t *testing.T) {
 	withTwoHosts(t, func(a, b *world) {
 		s := exclusive(0, p1, p2)
 		s.Persistent = true
-		a.SetPortal(p2, hosttest.Refusing)
+		a.SetPortal(p2, array.Refusing)
 		a.attach(s)
 		took := timed(func() { b.ok(b.try(exclusive(0, p1), taking(volume.Force))) })
 		b.check(took < 3*time.Second, "force took %s", took)
@@ -285,7 +286,7 @@ func TestFencedIsFinal(t *testing.T) {
 		b.ok(b.detach("v0"))
 		orders := a.orders()
 
-		a.SetPortal(p2, hosttest.Serving)
+		a.SetPortal(p2, array.Serving)
 		a.check(a.write() == hosttest.Writes{Failed: 6}, "its writes do not fail at once")
 		a.fails(a.mount("v0", on("/mnt")), volume.Fenced)
 		a.fails(a.update("v0", volume.Change{Portals: &[]volume.Portal{p3}}), volume.Fenced)
@@ -320,18 +321,18 @@ func TestAFencedVolumeIsUnmountedAndDetachedWithoutForce(t *testing.T) {
 func TestAnEvictedHostDoesNotRepairItsWayBack(t *testing.T) {
 	for _, leaves := range []bool{false, true} {
 		withTwoHosts(t, func(a, b *world) {
-			a.SetPortal(p2, hosttest.Silent)
+			a.SetPortal(p2, array.Silent)
 			a.attach(exclusive(0, p1, p2))
-			a.SetPortal(p1, hosttest.Silent)
+			a.SetPortal(p1, array.Silent)
 			a.write()
 			b.ok(b.try(exclusive(0, p1), taking(volume.IfDead)))
 			if leaves {
 				b.ok(b.detach("v0"))
 			}
-			a.SetPortal(p2, hosttest.Serving)
+			a.SetPortal(p2, array.Serving)
 			time.Sleep(20 * time.Second)
 			a.check(strings.Contains(a.status("v0").Reason, "cannot be registered"), "reason: %s", a.status("v0").Reason)
-			a.SetPortal(p1, hosttest.Serving)
+			a.SetPortal(p1, array.Serving)
 			a.becomes(10*time.Second, "v0", volume.HealthFenced, 0)
 			a.settle()
 			a.check(a.Writes().Landed == 0, "writes: %+v", a.Writes())

@@ -29,6 +29,11 @@ func (e *Engine) Leaks(ctx context.Context, timeout time.Duration) ([]volume.Lea
 	return e.inventory.Leaks(ctx, timeout)
 }
 
+// Adoptable lists the iSCSI disks on sessions that lund did not make.
+func (e *Engine) Adoptable(ctx context.Context, timeout time.Duration) ([]volume.Adoptable, error) {
+	return e.inventory.Adoptable(ctx, e.currentSettings(), timeout)
+}
+
 // RemoveLeaks removes the named leaks.
 func (e *Engine) RemoveLeaks(ctx context.Context, ids []string, timeout time.Duration) ([]string, error) {
 	return e.inventory.RemoveLeaks(ctx, ids, timeout)

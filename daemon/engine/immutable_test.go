@@ -4,9 +4,12 @@ import (
 	"errors"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
+	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/hosttest"
+	"github.com/lund-storage/lund/daemon/host/hosttest/array"
 	"github.com/lund-storage/lund/daemon/records"
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -100,10 +103,10 @@ func TestDormantDirectoryStaysImmutableWhenItsMountFails(t *testing.T) {
 		w.fails(w.mount("v0", volume.Mount{Directory: "/a", FS: volume.XFS}), volume.NotBlank)
 		staysDormant()
 
-		w.setAll(hosttest.Silent)
+		w.setAll(array.Silent)
 		time.Sleep(time.Minute)
 		w.fails(w.mount("v0", on("/a")), volume.Timeout)
-		w.setAll(hosttest.Serving)
+		w.setAll(array.Serving)
 		staysDormant()
 
 		w.ok(w.unmount("/a"))
@@ -147,13 +150,13 @@ func TestDirectoryStaysImmutableWhileAnotherVolumeListsIt(t *testing.T) {
 
 func TestDeclaredDirectoryIsImmutableBeforeTheArrayAnswers(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.setAll(hosttest.Silent)
+		w.setAll(array.Silent)
 		outer, inner := withDirectory(0, "/srv/db"), withDirectory(1, "/srv/db/wal")
 		inner.Portals = []volume.Portal{p3}
 		w.declare(volume.Declarations{Specs: []volume.Spec{inner, outer}})
 		w.immutableAre("/srv/db")
 
-		w.SetPortal(p1, hosttest.Serving)
+		w.SetPortal(p1, array.Serving)
 		time.Sleep(time.Minute)
 		w.immutableAre("/srv/db", "/srv/db/wal")
 
@@ -309,4 +312,71 @@ func TestCrashAtEveryStepOfAnUnmountLeavesTheImmutableAttributeAsRecorded(t *tes
 		w.check(rebooted || !w.UnitActive("v0"), "the unit is still active")
 	}
 	killEverywhere(t, stage, func(w *world) error { return w.unmount("/a") }, after, "UnmountAt", "StopVolumeUnit", "ClearImmutable")
+}
+
+func TestDirectoryOfAnFstabLineIsImmutableWhileTheLineExists(t *testing.T) {
+	inWorld(t, func(w *world) {
+		both, fstab := host.MountUnit{Directory: "/both", NamesVolume: true}, host.MountUnit{Directory: "/fstab", NamesVolume: true}
+		w.attach(withDirectory(0, "/both"))
+		synctest.Wait()
+		w.upper.SetFstab(both, fstab, host.MountUnit{Directory: "/", NamesVolume: true})
+		w.immutableAre("/both", "/fstab")
+
+		w.ok(w.force("v0"))
+		w.powerCut()
+		w.immutableAre("/both", "/fstab")
+
+		w.upper.FailSystemd(errors.New("no answer"))
+		w.powerCut()
+		w.immutableAre("/both", "/fstab")
+
+		synctest.Wait()
+		w.upper.SetFstab(fstab)
+		w.upper.FailSystemd(nil)
+		time.Sleep(time.Minute)
+		w.immutableAre("/fstab")
+
+		synctest.Wait()
+		w.upper.SetFstab()
+		w.immutableAre()
+	})
+}
+
+func TestDirectoryOfALineWithAUUIDIsImmutableOnceItHasBeenSeenOnAVolume(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.attach(spec(0, p1, p2))
+		mp, _ := w.eye.Map(disk(0).WWID)
+		w.upper.SetFstab(host.MountUnit{Directory: "/ours"}, host.MountUnit{Directory: "/theirs"})
+		w.immutableAre()
+
+		w.AdminMount(mp.Device, "/ours")
+		w.AdminMount("nbd0", "/theirs")
+		time.Sleep(time.Minute)
+		w.immutableAre("/ours")
+
+		w.AdminUnmount("/ours")
+		w.AdminMount("dm-99", "/ours") // as a forced detach leaves it
+		time.Sleep(time.Minute)
+		w.immutableAre("/ours")
+
+		w.powerCut()
+		w.immutableAre("/ours")
+
+		w.AdminMount("nbd1", "/ours")
+		time.Sleep(time.Minute)
+		w.immutableAre()
+	})
+}
+
+func TestAnInnerFstabDirectoryIsImmutableOnceTheOuterOneIsMounted(t *testing.T) {
+	inWorld(t, func(w *world) {
+		synctest.Wait()
+		w.upper.SetFstab(host.MountUnit{Directory: "/srv/db", NamesVolume: true}, host.MountUnit{Directory: "/srv/db/wal", NamesVolume: true})
+		w.immutableAre("/srv/db")
+
+		w.AdminMount("dm-99", "/srv/db")
+		time.Sleep(time.Minute)
+
+		w.immutableAre("/srv/db", "/srv/db/wal")
+	})
 }

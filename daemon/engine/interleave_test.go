@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/lund-storage/lund/daemon/host/hosttest"
+	"github.com/lund-storage/lund/daemon/host/hosttest/array"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -39,9 +40,9 @@ func interleave(t *testing.T, seed uint64, quirks hosttest.Quirks) (harm []strin
 			quirks.Dawdle = func() time.Duration { return time.Duration(timing.IntN(3)/2) * 2 * time.Second }
 			stir = (*world).brawl
 		}
-		array := hosttest.New()
-		hosts := []*world{newWorld(t, array), newWorld(t, array.Neighbour()), newWorld(t, array.Neighbour())}
-		array.SetQuirks(quirks)
+		first := hosttest.New()
+		hosts := []*world{newWorld(t, first), newWorld(t, first.Neighbour()), newWorld(t, first.Neighbour())}
+		first.SetQuirks(quirks)
 		defer func() {
 			for _, w := range hosts {
 				w.end()
@@ -58,10 +59,10 @@ func interleave(t *testing.T, seed uint64, quirks hosttest.Quirks) (harm []strin
 			}
 		}
 
-		array.SetQuirks(calm)
+		first.SetQuirks(calm)
 		var writers int
 		for _, w := range hosts {
-			w.setAll(hosttest.Serving)
+			w.setAll(array.Serving)
 			if w.frozen() {
 				w.thaw()
 			}
@@ -99,11 +100,11 @@ func (w *world) stir(r *rand.Rand) {
 			w.AdminLogout(sessions[r.IntN(len(sessions))])
 		}
 	case n < 13:
-		w.SetPortal(portal, hosttest.Silent)
+		w.SetPortal(portal, array.Silent)
 	case n < 14:
-		w.setAll(hosttest.Silent)
+		w.setAll(array.Silent)
 	case n < 17:
-		w.setAll(hosttest.Serving)
+		w.setAll(array.Serving)
 	case n < 18:
 		w.restart()
 	case n < 19:
@@ -141,7 +142,7 @@ func (w *world) relay(r *rand.Rand) {
 		w.meanwhile(func() error { return w.detach("v0") })
 	default:
 		w.kill()
-		w.setAll(hosttest.Silent)
+		w.setAll(array.Silent)
 	}
 }
 
@@ -152,7 +153,7 @@ func (w *world) frozen() (dead bool) {
 
 // thaw lets the kernel send what it has queued before lund can stop it.
 func (w *world) thaw() {
-	w.setAll(hosttest.Serving)
+	w.setAll(array.Serving)
 	time.Sleep(10 * time.Second)
 	w.start()
 }

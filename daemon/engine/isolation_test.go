@@ -11,7 +11,7 @@ import (
 	"github.com/lund-storage/lund/daemon/engine"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/driver"
-	"github.com/lund-storage/lund/daemon/host/hosttest"
+	"github.com/lund-storage/lund/daemon/host/hosttest/array"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -28,7 +28,7 @@ func (w *world) restartWith(tamper func(*driver.Host)) {
 	}
 	process := w.Process()
 	process.Alive = alive
-	drivers := process.Drivers()
+	drivers := w.upper.Add(process.Drivers(), alive)
 	tamper(&drivers)
 	w.lund = engine.New(drivers, store{w, alive}, w.settings, slog.New(slog.NewTextHandler(w, nil)), noMetrics{})
 	w.ok(w.lund.Start(context.Background(), w.declared, func(string) {}))
@@ -126,7 +126,7 @@ func TestAPassingErrorDoesNotDropADeclaredVolume(t *testing.T) {
 func TestAReplacementThatHangsDoesNotTakeAnUnrelatedUpdateBack(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.attach(spec(0, p1, p2))
-		w.SetPortal(p3, hosttest.Silent)
+		w.SetPortal(p3, array.Silent)
 		w.configure(func(s *volume.Settings) { s.Replacements = map[volume.Portal]volume.Portal{p2: p3} })
 		time.Sleep(time.Minute)
 

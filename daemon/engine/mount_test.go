@@ -8,6 +8,7 @@ import (
 
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/hosttest"
+	"github.com/lund-storage/lund/daemon/host/hosttest/array"
 	"github.com/lund-storage/lund/daemon/records"
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -73,7 +74,7 @@ func TestMountsComeAndGoByTheirDirectories(t *testing.T) {
 
 func TestNothingIsMountedUntilTheAttachHasItsPaths(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.SetPortal(p2, hosttest.Silent)
+		w.SetPortal(p2, array.Silent)
 		w.fails(w.try(pod(0, "/a"), atLeast(2)), volume.TooFewPaths)
 		w.check(w.Count("Inspect") == 0, "it went ahead")
 		w.clean()
@@ -86,10 +87,10 @@ func TestMountsThatCannotGoTogether(t *testing.T) {
 		w.fails(w.try(pod(1, "/a"), atLeast(1)), volume.Conflict, `"v0"`)
 		w.fails(w.mount("v0", volume.Mount{Directory: "/raw", Block: true}), volume.Conflict)
 		w.fails(w.mount("v0", volume.Mount{Directory: "/b", FS: volume.XFS}), volume.NotBlank)
-		w.AdminMount("/theirs")
+		w.AdminMount("", "/theirs")
 		w.fails(w.mount("v0", on("/theirs")), volume.Conflict, "tmpfs")
 		w.fails(w.unmount("/theirs"), volume.Conflict, "tmpfs", "umount")
-		w.AdminMount("/a")
+		w.AdminMount("", "/a")
 		w.fails(w.unmount("/a"), volume.Busy, "tmpfs")
 		w.AdminUnmount("/a")
 		w.AdminUnmount("/theirs")
@@ -150,10 +151,10 @@ func TestShutDownFilesystemIsFailedUntilMountedAgain(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.attach(spec(0, p1, p2))
 		w.ok(w.mount("v0", on("/a")))
-		w.setAll(hosttest.Silent)
+		w.setAll(array.Silent)
 		time.Sleep(time.Hour)
 		w.FailFilesystem(w.device("v0"))
-		w.setAll(hosttest.Serving)
+		w.setAll(array.Serving)
 		for range 200 {
 			w.check(w.status("v0").Health != volume.Healthy, "a failed filesystem was called healthy")
 			time.Sleep(5 * time.Millisecond)
@@ -236,11 +237,11 @@ func TestDeclaredMountsComeInOrderAndGoAtShutdown(t *testing.T) {
 	inWorld(t, func(w *world) {
 		outer, inner := spec(0, p1), spec(1, p2)
 		outer.Mount, inner.Mount = new(on("/srv/db")), new(on("/srv/db/wal"))
-		w.SetPortal(p1, hosttest.Refusing)
+		w.SetPortal(p1, array.Refusing)
 		w.declare(volume.Declarations{Specs: []volume.Spec{outer, inner}})
 		time.Sleep(time.Minute)
 		w.check(!w.mounted("/srv/db/wal"), "mounted on a directory that will be hidden")
-		w.SetPortal(p1, hosttest.Serving)
+		w.SetPortal(p1, array.Serving)
 		w.becomes(20*time.Second, "v1", volume.Healthy, 1)
 
 		w.Occupy("/srv/db", true)
@@ -301,7 +302,7 @@ func TestBlockMountNeverOutlivesItsDevice(t *testing.T) {
 
 func TestFailedAttachOfAnAttachedVolumeMountsNothing(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.SetPortal(p2, hosttest.Silent)
+		w.SetPortal(p2, array.Silent)
 		w.attach(pod(0, "/a"))
 		w.fails(w.try(pod(0, "/b"), atLeast(2)), volume.TooFewPaths)
 		w.check(w.Count("Mount") == 1, "it was mounted with too few paths")

@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lund-storage/lund/daemon/host/hosttest"
+	"github.com/lund-storage/lund/daemon/host/hosttest/array"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -42,7 +42,7 @@ func TestExtraSessionsDoNotCountTowardsMinPaths(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.SetSessionsPerPortal(2)
 		w.fails(w.try(spec(0, p1), atLeast(2)), volume.TooFewPaths, "only 1")
-		w.SetPortal(p2, hosttest.Refusing)
+		w.SetPortal(p2, array.Refusing)
 		w.fails(w.try(spec(0, p1, p2), atLeast(2)), volume.TooFewPaths, "1 of 2 paths")
 		w.clean()
 	})

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lund-storage/lund/daemon/host/hosttest"
+	"github.com/lund-storage/lund/daemon/host/hosttest/array"
 	"github.com/lund-storage/lund/daemon/records"
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -16,14 +16,14 @@ func TestADetachWaitsForAPathThatIsOnItsWayBack(t *testing.T) {
 		s := spec(0, p1)
 		s.CHAP = oldCHAP
 		w.attach(s)
-		w.SetPortal(p1, hosttest.Silent)
+		w.SetPortal(p1, array.Silent)
 		w.becomes(time.Minute, "v0", volume.Down, 0)
 		took := timed(func() { w.fails(w.detach("v0"), volume.Unreachable) })
 		w.check(took < 10*time.Second, "it waited %s for an array that is silent", took)
 
 		// The portal takes connections, but not yet iscsid's login.
 		w.SetCHAP(iqn, newCHAP)
-		w.SetPortal(p1, hosttest.Serving)
+		w.SetPortal(p1, array.Serving)
 		w.fails(w.detach("v0"), volume.Unreachable, "stays attached")
 		detached := w.meanwhile(func() error { return w.detach("v0") })
 		time.Sleep(20 * time.Second)

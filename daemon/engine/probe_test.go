@@ -9,6 +9,7 @@ import (
 	"github.com/lund-storage/lund/daemon/fencing"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/hosttest"
+	"github.com/lund-storage/lund/daemon/host/hosttest/array"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -40,20 +41,20 @@ func TestFenceEvictsFromAllLUNsOrNone(t *testing.T) {
 			a.check(slices.Equal(keys, []fencing.Key{a.holder(0), a.holder(1)}), "a LUN was taken")
 			b.clean()
 		}
-		a.SetPortal(p1, hosttest.Silent)
+		a.SetPortal(p1, array.Silent)
 		// LUN 1 is defended only when LUN 0's window is over.
-		a.SetPortal(p2, hosttest.Silent)
+		a.SetPortal(p2, array.Silent)
 		b.SetLUN(iqn, 1, hosttest.LUN{}, p1)
-		b.SetPortal(p2, hosttest.Silent)
+		b.SetPortal(p2, array.Silent)
 		result := b.meanwhile(func() error { return b.fence(volume.Fence{}, 0, 1) })
 		time.Sleep(20 * time.Second)
 		b.check(len(b.lund.Volumes()) == 0, "a fence is listed as a volume")
-		a.SetPortal(p2, hosttest.Serving)
-		b.SetPortal(p2, hosttest.Serving)
+		a.SetPortal(p2, array.Serving)
+		b.SetPortal(p2, array.Serving)
 		b.fails(<-result, volume.Reserved, "LUN 1", "alive")
 		untouched()
 
-		a.SetPortal(p2, hosttest.Silent)
+		a.SetPortal(p2, array.Silent)
 		b.fails(b.fence(volume.Fence{ExpectedHolder: b.lund.HostID()}, 0, 1), volume.Reserved, "expected")
 		b.fails(b.fence(volume.Fence{}, 0, 9), volume.NoSuchLun)
 		b.fails(b.fence(volume.Fence{}, 0, 0), volume.InvalidArgs, "twice")
@@ -65,7 +66,7 @@ func TestFenceEvictsFromAllLUNsOrNone(t *testing.T) {
 		b.check(took > fencing.Window && took < fencing.Window+3*time.Second && b.holder(1).IsParked(), "it took %s", took)
 		b.reservedBy(true, 1)
 		b.clean()
-		a.setAll(hosttest.Serving)
+		a.setAll(array.Serving)
 		a.becomes(3*time.Second, "v1", volume.HealthFenced, 0)
 	})
 }
@@ -75,10 +76,10 @@ func TestForcedFenceOutlastsTheDefenceOfALUNThatWaitsForAnother(t *testing.T) {
 		a.attach(exclusive(0, p1))
 		a.attach(exclusive(1, p2))
 		b.SetLUN(iqn, 1, hosttest.LUN{}, p1)
-		b.SetPortal(p2, hosttest.Silent)
+		b.SetPortal(p2, array.Silent)
 		result := b.meanwhile(func() error { return b.fence(volume.Fence{Force: true}, 0, 1) })
 		time.Sleep(5 * time.Second)
-		b.SetPortal(p2, hosttest.Serving)
+		b.SetPortal(p2, array.Serving)
 
 		b.ok(<-result)
 		b.reservedBy(true, 1)
@@ -90,14 +91,14 @@ func TestUnforcedFenceYieldsToAHolderThatReturnsAfterTheWindow(t *testing.T) {
 	withTwoHosts(t, func(a, b *world) {
 		a.attach(exclusive(0, p1))
 		key := a.holder(0)
-		a.SetPortal(p1, hosttest.Silent)
+		a.SetPortal(p1, array.Silent)
 		b.SetLUN(iqn, 1, hosttest.LUN{}, p1)
-		b.SetPortal(p2, hosttest.Silent)
+		b.SetPortal(p2, array.Silent)
 		result := b.meanwhile(func() error { return b.fence(volume.Fence{}, 0, 1) })
 		time.Sleep(20 * time.Second)
-		a.SetPortal(p1, hosttest.Serving)
+		a.SetPortal(p1, array.Serving)
 		time.Sleep(10 * time.Second)
-		b.SetPortal(p2, hosttest.Serving)
+		b.SetPortal(p2, array.Serving)
 
 		b.fails(<-result, volume.Reserved, "LUN 0", "alive")
 		a.check(a.holder(0) == key, "the LUN was taken")

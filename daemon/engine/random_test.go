@@ -11,6 +11,7 @@ import (
 
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/hosttest"
+	"github.com/lund-storage/lund/daemon/host/hosttest/array"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -119,7 +120,7 @@ func (r *run) actions() map[string]func(*rapid.T) {
 		"unmount by hand": func(t *rapid.T) { r.AdminUnmount(anyDirectory(t, anyName(t))) },
 		"close":           func(t *rapid.T) { r.close(anyName(t)) },
 		"portal": func(t *rapid.T) {
-			r.SetPortal(anyPortal.Draw(t, "portal"), hosttest.PortalState(rapid.IntRange(0, int(hosttest.Stalling)).Draw(t, "state")))
+			r.SetPortal(anyPortal.Draw(t, "portal"), hosttest.PortalState(rapid.IntRange(0, int(array.Stalling)).Draw(t, "state")))
 		},
 		"logout": func(t *rapid.T) {
 			all, _ := r.eye.Sessions("")
@@ -172,7 +173,7 @@ func (r *run) close(name string) {
 
 func (r *run) finish() {
 	r.locked(func() { r.diskFull = false })
-	r.setAll(hosttest.Serving)
+	r.setAll(array.Serving)
 	r.calls.Wait()
 	for name := range r.open {
 		// A volume that is in use must heal as it is, unless it is on its way out.

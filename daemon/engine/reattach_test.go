@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/lund-storage/lund/daemon/host/hosttest"
+	"github.com/lund-storage/lund/daemon/host/hosttest/array"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -95,12 +96,12 @@ func TestUdevNeedNotFallIdleAfterMultipathdRemovedTheMapFirst(t *testing.T) {
 
 func TestResizeThatCostsTheMapWaitsForUdevBeforeItMakesAnother(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.SetPortal(p2, hosttest.Refusing)
+		w.SetPortal(p2, array.Refusing)
 		w.attach(spec(0, p1, p2))
 		w.HoldRemovals(true)
-		w.SetPortal(p1, hosttest.Refusing)
+		w.SetPortal(p1, array.Refusing)
 		w.SetLUN(iqn, 0, hosttest.LUN{WWID: disk(0).WWID, Size: 2 * gib})
-		w.SetPortal(p2, hosttest.Serving)
+		w.SetPortal(p2, array.Serving)
 		time.Sleep(time.Hour)
 
 		_, err := w.resize("v0")

@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lund-storage/lund/daemon/host/hosttest"
+	"github.com/lund-storage/lund/daemon/host/hosttest/array"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -13,7 +13,7 @@ import (
 // bootWithoutTheArray leaves a persistent volume attaching.
 func (w *world) bootWithoutTheArray(s volume.Spec) {
 	w.attach(s)
-	w.setAll(hosttest.Silent)
+	w.setAll(array.Silent)
 	w.powerCut()
 }
 
@@ -29,7 +29,7 @@ func TestACallerNeverSucceedsWithTheSettingsOfOneWhoFailed(t *testing.T) {
 		short.Timeout = 5 * time.Second
 
 		w.fails(w.try(by("second"), short), volume.Busy, "other settings")
-		w.setAll(hosttest.Serving)
+		w.setAll(array.Serving)
 
 		w.ok(<-first)
 		w.check(w.status("v0").Labels["by"] == "first", "got %+v", w.status("v0"))
@@ -42,8 +42,8 @@ func TestLundsOwnAttachAtBootDoesNotProveACallersSettings(t *testing.T) {
 		notPersistent := func(s *volume.Spec) { s.Given.Persistent = true }
 		call := w.meanwhile(func() error { return w.try(giving(notPersistent, p1, p3), atLeast(2)) })
 		time.Sleep(time.Second)
-		w.SetPortal(p1, hosttest.Serving)
-		w.SetPortal(p2, hosttest.Serving)
+		w.SetPortal(p1, array.Serving)
+		w.SetPortal(p2, array.Serving)
 
 		w.check(<-call != nil, "the call succeeded with a silent portal")
 		time.Sleep(time.Hour)

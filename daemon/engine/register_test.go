@@ -9,19 +9,20 @@ import (
 	"github.com/lund-storage/lund/daemon/fencing"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/hosttest"
+	"github.com/lund-storage/lund/daemon/host/hosttest/array"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
 func TestAnExclusiveVolumeHealsMovesAndGrowsUnderIO(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.SetPortal(p2, hosttest.Silent)
+		w.SetPortal(p2, array.Silent)
 		w.attach(exclusive(0, p1, p2))
 		finish := w.keepWriting()
-		w.SetPortal(p2, hosttest.Serving)
+		w.SetPortal(p2, array.Serving)
 		w.becomes(10*time.Second, "v0", volume.Healthy, 2)
-		w.setAll(hosttest.Silent)
+		w.setAll(array.Silent)
 		time.Sleep(time.Minute)
-		w.setAll(hosttest.Serving)
+		w.setAll(array.Serving)
 		w.becomes(5*time.Second, "v0", volume.Healthy, 2)
 		w.AdminLogout(w.sessions()[0])
 		w.ok(w.update("v0", volume.Change{Portals: &[]volume.Portal{p2, p3}}))
@@ -36,15 +37,15 @@ func TestAnExclusiveVolumeHealsMovesAndGrowsUnderIO(t *testing.T) {
 func TestAPathThatTheTargetHasForgottenIsRegisteredAgain(t *testing.T) {
 	inWorld(t, func(w *world) {
 		// The reservation would go with the registration of the path that took it.
-		w.SetPortal(p2, hosttest.Refusing)
+		w.SetPortal(p2, array.Refusing)
 		w.attach(exclusive(0, p1, p2))
-		w.SetPortal(p2, hosttest.Serving)
+		w.SetPortal(p2, array.Serving)
 		w.becomes(10*time.Second, "v0", volume.Healthy, 2)
 		finish := w.keepWriting()
-		w.SetPortal(p2, hosttest.Silent)
+		w.SetPortal(p2, array.Silent)
 		time.Sleep(10 * time.Second)
 		w.Forget(p2)
-		w.SetPortal(p2, hosttest.Serving)
+		w.SetPortal(p2, array.Serving)
 		w.becomes(10*time.Second, "v0", volume.Healthy, 2)
 		w.reservedBy(false, 2)
 		finish()
@@ -55,13 +56,13 @@ func TestAPathThatTheTargetHasForgottenIsRegisteredAgain(t *testing.T) {
 func TestANewPathThatLeadsToAnotherDiskIsNotRegistered(t *testing.T) {
 	inWorld(t, func(w *world) {
 		const anotherKey = 0x1234
-		w.SetPortal(p2, hosttest.Refusing)
+		w.SetPortal(p2, array.Refusing)
 		w.attach(exclusive(0, p1, p2))
 		finish := w.keepWriting()
 		w.SetLUN(iqn, 0, disk(9), p2)
 		w.Reserve(disk(9).WWID, anotherKey, host.RegistrantsOnly)
 
-		w.SetPortal(p2, hosttest.Serving)
+		w.SetPortal(p2, array.Serving)
 		time.Sleep(time.Minute)
 
 		s := w.becomes(0, "v0", volume.Degraded, 1)
@@ -76,12 +77,12 @@ func TestANewPathThatLeadsToAnotherDiskIsNotRegistered(t *testing.T) {
 func TestACrashAtEveryStepOfARegistration(t *testing.T) {
 	for step, crashed := 1, true; crashed; step++ {
 		inWorld(t, func(w *world) {
-			w.SetPortal(p2, hosttest.Refusing)
+			w.SetPortal(p2, array.Refusing)
 			w.attach(exclusive(0, p1, p2))
 			time.Sleep(time.Minute)
 			finish := w.keepWriting()
 			w.locked(func() { w.changes, w.killAt = nil, func(changes []string) bool { return len(changes) == step } })
-			w.SetPortal(p2, hosttest.Serving)
+			w.SetPortal(p2, array.Serving)
 			time.Sleep(8 * time.Second)
 			w.locked(func() { crashed = *w.dead })
 			w.restart()
@@ -122,7 +123,7 @@ func TestACrashAtEveryStepOfAnExclusiveAttachAndDetach(t *testing.T) {
 
 // registerUpTo has p2 come up, and calls then just before lund makes the named change.
 func (w *world) registerUpTo(change string, then func()) {
-	w.SetPortal(p2, hosttest.Refusing)
+	w.SetPortal(p2, array.Refusing)
 	w.attach(exclusive(0, p1, p2))
 	time.Sleep(time.Minute)
 	reached := make(chan struct{})
@@ -135,7 +136,7 @@ func (w *world) registerUpTo(change string, then func()) {
 			return false
 		}
 	})
-	w.SetPortal(p2, hosttest.Serving)
+	w.SetPortal(p2, array.Serving)
 	<-reached
 	then()
 }
@@ -152,13 +153,13 @@ func TestTheWriteBarrierStaysSuspendedUntilARegisteringPathAnswers(t *testing.T)
 	inWorld(t, func(w *world) {
 		w.registerUpTo("ReserveOut register", func() {
 			time.Sleep(time.Millisecond)
-			w.SetPortal(p2, hosttest.Silent)
+			w.SetPortal(p2, array.Silent)
 		})
 		s := w.becomes(5*time.Second, "v0", volume.HealthFailed, 1)
 		w.check(strings.Contains(s.Reason, "I/O is paused until 192.0.2.2"), "reason: %s", s.Reason)
 		w.restart()
 		w.check(w.write() == hosttest.Writes{}, "a write got past the write barrier")
-		w.SetPortal(p2, hosttest.Serving)
+		w.SetPortal(p2, array.Serving)
 		w.becomes(5*time.Second, "v0", volume.Healthy, 2)
 		w.check(w.Writes() == hosttest.Writes{Landed: 6}, "writes: %+v", w.Writes())
 	})
@@ -168,7 +169,7 @@ func TestAForcedDetachGetsPastASuspendedWriteBarrier(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.registerUpTo("ReserveOut register", func() {
 			time.Sleep(time.Millisecond)
-			w.SetPortal(p2, hosttest.Silent)
+			w.SetPortal(p2, array.Silent)
 		})
 		device := w.device("v0")
 		w.Use(device, "a database")
@@ -182,11 +183,11 @@ func TestAForcedDetachGetsPastASuspendedWriteBarrier(t *testing.T) {
 
 func TestAPathThatIsRefusedItsKeyDoesNotStopTheWriter(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.SetPortal(p2, hosttest.Refusing)
+		w.SetPortal(p2, array.Refusing)
 		w.attach(exclusive(0, p1, p2))
 		finish := w.keepWriting()
 		w.SetQuirks(hosttest.Quirks{Full: true})
-		w.SetPortal(p2, hosttest.Serving)
+		w.SetPortal(p2, array.Serving)
 		time.Sleep(time.Minute)
 		s := w.becomes(time.Second, "v0", volume.Degraded, 1)
 		w.check(strings.Contains(s.Reason, "no room"), "reason: %s", s.Reason)
@@ -199,9 +200,9 @@ func TestAPathThatIsRefusedItsKeyDoesNotStopTheWriter(t *testing.T) {
 
 func TestADiskThatComesBackIsRegisteredAgain(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.SetPortal(p2, hosttest.Refusing)
+		w.SetPortal(p2, array.Refusing)
 		w.attach(exclusive(0, p1, p2))
-		w.SetPortal(p2, hosttest.Serving)
+		w.SetPortal(p2, array.Serving)
 		w.becomes(10*time.Second, "v0", volume.Healthy, 2)
 		w.SetMultipathd(true, true)
 		finish := w.keepWriting()
@@ -220,11 +221,11 @@ func TestARegistrationLeavesTheWriteBarrierSuspendedWhileAnotherDiskHasNoKey(t *
 	inWorld(t, func(w *world) {
 		w.registerUpTo("ReserveOut register", func() {
 			time.Sleep(time.Millisecond)
-			w.SetPortal(p2, hosttest.Silent)
+			w.SetPortal(p2, array.Silent)
 		})
 		w.becomes(5*time.Second, "v0", volume.HealthFailed, 1)
 		w.kill()
-		w.SetPortal(p2, hosttest.Serving)
+		w.SetPortal(p2, array.Serving)
 		w.SetMultipathd(true, true)
 		w.AdminLogin(iqn, p3, 0)
 		time.Sleep(time.Minute)

@@ -9,16 +9,17 @@ import (
 
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/hosttest"
+	"github.com/lund-storage/lund/daemon/host/hosttest/array"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
 func TestSilentPortalIsInUseTenSecondsAfterItReturns(t *testing.T) {
 	for outage := time.Hour; outage < time.Hour+8*time.Second; outage += 500 * time.Millisecond {
 		inWorld(t, func(w *world) {
-			w.SetPortal(p2, hosttest.Silent)
+			w.SetPortal(p2, array.Silent)
 			w.attach(spec(0, p1, p2))
 			time.Sleep(outage)
-			w.SetPortal(p2, hosttest.Serving)
+			w.SetPortal(p2, array.Serving)
 			w.becomes(10*time.Second, "v0", volume.Healthy, 2)
 		})
 	}
@@ -26,7 +27,7 @@ func TestSilentPortalIsInUseTenSecondsAfterItReturns(t *testing.T) {
 
 func TestDeadPortalCostsNoFlood(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.SetPortal(p2, hosttest.Refusing)
+		w.SetPortal(p2, array.Refusing)
 		for lun := range uint64(4) {
 			w.attach(spec(lun, p1, p2))
 		}
@@ -62,10 +63,10 @@ func TestRefusedCredentialsAreSeldomTriedAgain(t *testing.T) {
 func TestNetworkEventWakesOnlyThePortalsItConcerns(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.configure(func(s *volume.Settings) { s.RetryInterval = time.Hour })
-		w.SetPortal(p2, hosttest.Silent)
+		w.SetPortal(p2, array.Silent)
 		w.attach(spec(0, p1, p2))
 		time.Sleep(time.Minute)
-		w.SetPortal(p2, hosttest.Serving)
+		w.SetPortal(p2, array.Serving)
 		w.Emit(host.Event{Kind: host.NetworkChanged, Network: netip.MustParsePrefix("198.51.100.0/24")})
 		time.Sleep(time.Minute)
 		w.becomes(0, "v0", volume.Degraded, 1)
@@ -122,13 +123,13 @@ func TestOutageKeepsTheSessionsAndIsReported(t *testing.T) {
 		w.attach(spec(0, p1, p2))
 		w.settle()
 		before := w.Contents()
-		w.setAll(hosttest.Silent)
+		w.setAll(array.Silent)
 		s := w.becomes(time.Second, "v0", volume.Down, 0)
 		w.check(strings.HasPrefix(s.Reason, "I/O is held"), "reason: %s", s.Reason)
 		time.Sleep(time.Hour)
 		w.restart()
 		time.Sleep(time.Minute)
-		w.setAll(hosttest.Serving)
+		w.setAll(array.Serving)
 		w.becomes(time.Second, "v0", volume.Healthy, 2)
 		w.holds(before)
 	})
@@ -151,10 +152,10 @@ func TestRestartIsNoFault(t *testing.T) {
 func TestPathsReturnWhileLundIsStopped(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.attach(spec(0, p1, p2))
-		w.setAll(hosttest.Silent)
+		w.setAll(array.Silent)
 		time.Sleep(time.Minute)
 		w.stop()
-		w.setAll(hosttest.Serving)
+		w.setAll(array.Serving)
 		time.Sleep(time.Minute)
 		for name, path := range w.mapOf(0).Paths {
 			w.check(path.Active, "%s is still failed", name)
@@ -167,9 +168,9 @@ func TestFlappingPathIsReported(t *testing.T) {
 		w.attach(spec(0, p1, p2))
 		for range 3 {
 			w.becomes(time.Second, "v0", volume.Healthy, 2)
-			w.SetPortal(p1, hosttest.Silent)
+			w.SetPortal(p1, array.Silent)
 			time.Sleep(10 * time.Second)
-			w.SetPortal(p1, hosttest.Serving)
+			w.SetPortal(p1, array.Serving)
 		}
 		s := w.becomes(time.Second, "v0", volume.Degraded, 2)
 		w.check(s.Paths[0].State == volume.PathFlapping, "got %+v", s.Paths[0])
@@ -180,9 +181,9 @@ func TestFlappingPathIsReported(t *testing.T) {
 func TestPathThatMultipathdFailsJustAfterItsReturnIsPutBackOnce(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.attach(spec(0, p1))
-		w.SetPortal(p1, hosttest.Silent)
+		w.SetPortal(p1, array.Silent)
 		time.Sleep(time.Minute)
-		w.SetPortal(p1, hosttest.Serving)
+		w.SetPortal(p1, array.Serving)
 		for _, putBack := range []bool{true, false} {
 			time.Sleep(2 * time.Second)
 			w.ok(w.eye.FailPath(context.Background(), w.diskAt(p1, 0)))
@@ -198,7 +199,7 @@ func TestNameThatResolvesElsewhereIsFollowed(t *testing.T) {
 		w.attach(spec(0, volume.Portal{Host: "array", Port: 3260}))
 		w.Use(w.device("v0"), "postgres")
 		w.SetName("array", p2.Address().Addr())
-		w.SetPortal(p1, hosttest.Silent)
+		w.SetPortal(p1, array.Silent)
 		w.becomes(time.Second, "v0", volume.Down, 0)
 		w.becomes(10*time.Second, "v0", volume.Healthy, 1)
 		w.settle()
@@ -211,12 +212,12 @@ func TestReturningPathWithAnotherDiskNeverCarriesIO(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.attach(spec(0, p1, p2))
 		w.Use(w.device("v0"), "postgres")
-		w.SetPortal(p2, hosttest.Silent)
+		w.SetPortal(p2, array.Silent)
 		time.Sleep(10 * time.Second)
 		w.SetLUN(iqn, 0, disk(7), p2)
 		// multipathd's checker gets there before lund has heard that the session is back.
 		w.kill()
-		w.SetPortal(p2, hosttest.Serving)
+		w.SetPortal(p2, array.Serving)
 		time.Sleep(time.Second)
 		w.start()
 		for range 2000 {
@@ -236,13 +237,13 @@ func TestRemovingOneWrongPathPutsNoOtherInUse(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.attach(spec(0, p1, p2, p3))
 		w.Use(w.device("v0"), "postgres")
-		w.setAll(hosttest.Refusing)
+		w.setAll(array.Refusing)
 		w.becomes(time.Second, "v0", volume.Down, 0)
 		time.Sleep(time.Second)
 		w.SetLUN(iqn, 0, disk(7))
-		w.SetPortal(p1, hosttest.Serving)
+		w.SetPortal(p1, array.Serving)
 		time.Sleep(5 * time.Millisecond) // so that its answer comes first
-		w.setAll(hosttest.Serving)
+		w.setAll(array.Serving)
 
 		w.becomes(time.Second, "v0", volume.HealthFailed, 0)
 		time.Sleep(time.Second)
@@ -251,34 +252,57 @@ func TestRemovingOneWrongPathPutsNoOtherInUse(t *testing.T) {
 	})
 }
 
+func TestAPathThatReturnsWhileAWrongOneIsRemovedTakesNoWrites(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.attach(spec(0, p1, p2, p3))
+		w.Use(w.device("v0"), "postgres")
+		w.setAll(array.Refusing)
+		w.becomes(time.Second, "v0", volume.Down, 0)
+		time.Sleep(time.Second)
+		w.SetLUN(iqn, 0, disk(7))
+		// The later paths have not said which disk they are by the time of the reload.
+		w.SetLUN(iqn, 0, hosttest.LUN{WWID: disk(7).WWID, Size: gib, Nameless: true}, p2, p3)
+		w.Lag("RemoveDisk", 10*time.Second)
+		w.SetPortal(p1, array.Serving)
+		time.Sleep(5 * time.Second)
+
+		w.setAll(array.Serving)
+
+		time.Sleep(time.Minute)
+		w.check(w.Count("astray") == 0, "reloads put %d paths to another disk in use", w.Count("astray"))
+		w.SetLUN(iqn, 0, disk(0), p1, p2, p3)
+		w.becomes(time.Minute, "v0", volume.Healthy, 3)
+	})
+}
+
 func TestNoReloadPutsInUseAFailedPathThatWillNotSayWhereItLeads(t *testing.T) {
 	for reload, cause := range map[string]func(*world){
 		"AddPaths": func(w *world) { // a multipathd that is running needs no asking
 			w.SetMultipathd(false, false)
-			w.SetPortal(p3, hosttest.Serving)
+			w.SetPortal(p3, array.Serving)
 			time.Sleep(time.Minute)
 			w.SetMultipathd(true, false)
 		},
 		"RemoveDisk": func(w *world) { w.SetLUN(iqn, 0, disk(8), p2) },
 		"ForgetPath": func(w *world) {
 			w.SetMultipathd(false, false)
-			w.SetPortal(p3, hosttest.Serving)
+			w.SetPortal(p3, array.Serving)
 			time.Sleep(time.Minute)
-			w.SetPortal(p3, hosttest.Refusing)
+			w.SetPortal(p3, array.Refusing)
 			time.Sleep(time.Minute)
 			w.SetMultipathd(true, false)
 		},
 	} {
 		t.Run(reload, func(t *testing.T) {
 			inWorld(t, func(w *world) {
-				w.SetPortal(p3, hosttest.Refusing)
+				w.SetPortal(p3, array.Refusing)
 				w.attach(spec(0, p1, p2, p3))
 				w.Use(w.device("v0"), "postgres")
-				w.SetPortal(p1, hosttest.Refusing)
+				w.SetPortal(p1, array.Refusing)
 				w.becomes(time.Second, "v0", volume.Degraded, 1)
 				time.Sleep(time.Second)
 				w.SetLUN(iqn, 0, hosttest.LUN{WWID: disk(7).WWID, Size: gib, Nameless: true}, p1)
-				w.SetPortal(p1, hosttest.Serving)
+				w.SetPortal(p1, array.Serving)
 				time.Sleep(time.Minute)
 				before := w.Count(reload)
 				w.Lag(reload, 10*time.Second)
@@ -289,7 +313,7 @@ func TestNoReloadPutsInUseAFailedPathThatWillNotSayWhereItLeads(t *testing.T) {
 				w.check(w.Count(reload) > before, "the map was not reloaded")
 				w.check(w.Count("astray") == 0, "reloads put %d paths to another disk in use", w.Count("astray"))
 				w.SetLUN(iqn, 0, disk(0), p1, p2)
-				w.SetPortal(p3, hosttest.Serving)
+				w.SetPortal(p3, array.Serving)
 				w.becomes(time.Minute, "v0", volume.Healthy, 3)
 			})
 		})
@@ -314,11 +338,11 @@ func TestALastPathThatTheKernelHasRenamedLeavesTheMap(t *testing.T) {
 
 func TestADiskOutsideTheMapIsForgottenOnceInEachOutage(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.SetPortal(p2, hosttest.Refusing)
+		w.SetPortal(p2, array.Refusing)
 		w.attach(spec(0, p1, p2))
 		w.SetMultipathd(false, false)
 		for outage := 1; outage <= 2; outage++ {
-			for _, state := range []hosttest.PortalState{hosttest.Serving, hosttest.Refusing} {
+			for _, state := range []hosttest.PortalState{array.Serving, array.Refusing} {
 				w.SetPortal(p1, state)
 				w.SetPortal(p2, state)
 				time.Sleep(time.Minute)
@@ -328,23 +352,23 @@ func TestADiskOutsideTheMapIsForgottenOnceInEachOutage(t *testing.T) {
 		w.check(w.Count("RemoveDisk") == 0, "a disk was removed")
 
 		w.SetMultipathd(true, false)
-		w.SetPortal(p1, hosttest.Serving)
-		w.SetPortal(p2, hosttest.Serving)
+		w.SetPortal(p1, array.Serving)
+		w.SetPortal(p2, array.Serving)
 		w.becomes(10*time.Minute, "v0", volume.Healthy, 2)
 	})
 }
 
 func TestNoDiskIsForgottenWhileItMayYetBeAdded(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.SetPortal(p2, hosttest.Refusing)
+		w.SetPortal(p2, array.Refusing)
 		w.attach(spec(0, p1, p2))
 		w.SetMultipathd(false, false)
 		w.Lag("AddPaths", 20*time.Second)
-		w.SetPortal(p2, hosttest.Serving)
+		w.SetPortal(p2, array.Serving)
 		time.Sleep(10 * time.Second)
 		added := w.Count("AddPaths")
 
-		w.SetPortal(p2, hosttest.Refusing)
+		w.SetPortal(p2, array.Refusing)
 		time.Sleep(5 * time.Second)
 		w.check(w.Count("AddPaths") == added && w.Count("ForgetPath") == 0, "the disk was forgotten first")
 		time.Sleep(time.Minute)
@@ -362,7 +386,7 @@ func TestIscsidIsActivatedOnlyWhileASessionIsDown(t *testing.T) {
 		}
 		w.attach(spec(0, p1, p2))
 		w.check(!rousedInAMinute(), "iscsid was roused for nothing")
-		w.SetPortal(p2, hosttest.Refusing)
+		w.SetPortal(p2, array.Refusing)
 		w.check(rousedInAMinute(), "iscsid was left alone")
 		w.ok(w.detach("v0"))
 		w.check(!rousedInAMinute(), "iscsid was roused for a volume that is gone")

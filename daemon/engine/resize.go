@@ -51,7 +51,7 @@ func (c *resizeCall) askTarget(w *worker) error {
 func (c *resizeCall) awaitDevice(w *worker) error {
 	device := w.at.stack.Device()
 	err := w.at.lun.State().ResizeVerdict()
-	if err == nil && !device.Ready {
+	if err == nil && (!device.Ready || device.Growing) {
 		err = layer.NotYet(nil)
 	}
 	c.size = device.Size

@@ -17,6 +17,7 @@ import (
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/driver"
 	"github.com/lund-storage/lund/daemon/host/hosttest"
+	"github.com/lund-storage/lund/daemon/host/hosttest/upper"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -52,7 +53,7 @@ func benchmarkReconciler(b *testing.B, n uint64) {
 	}
 	settings := config.Default().Settings
 	settings.CheckInterval = time.Hour // so that no routine check counts as an event's cost
-	drivers := w.Process().Drivers()
+	drivers := new(upper.Fake).Add(w.Process().Drivers(), nil)
 	machine := &watched{Maps: drivers.Maps, wwid: disk(0).WWID, looked: make(chan struct{}, 1)}
 	drivers.Maps = machine
 	w.lund = engine.New(drivers, store{w, func(string) bool { return true }}, settings, slog.New(slog.DiscardHandler), countingMetrics{w})

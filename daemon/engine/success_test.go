@@ -9,6 +9,7 @@ import (
 	"github.com/lund-storage/lund/daemon/fencing"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/hosttest"
+	"github.com/lund-storage/lund/daemon/host/hosttest/array"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -64,7 +65,7 @@ func TestTheAttachThatWakesAVolumeGivesItItsSettingsUnlessItFails(t *testing.T) 
 		w.powerCut()
 		w.settle()
 
-		w.SetPortal(p3, hosttest.Refusing)
+		w.SetPortal(p3, array.Refusing)
 		w.fails(w.try(giving(persistently, p3), atLeast(1)), volume.Unreachable)
 		got := w.status("v0")
 		w.check(got.State == volume.Dormant && !got.Persistent && got.Portals[0] == p1, "got %+v", got)
@@ -86,7 +87,7 @@ func TestAFailedWakeIsTakenBackWhoeverEndsIt(t *testing.T) {
 				w.attach(spec(0, p1))
 				w.powerCut()
 				w.settle()
-				w.SetPortal(p3, hosttest.Silent)
+				w.SetPortal(p3, array.Silent)
 				wake(w)
 				time.Sleep(5 * time.Second)
 				event(w)
@@ -104,14 +105,14 @@ func TestAnAttachAtBootKeepsItsSecretOnlyIfThatWorks(t *testing.T) {
 			inWorld(t, func(w *world) {
 				w.SetCHAP(iqn, oldCHAP)
 				w.attach(giving(func(s *volume.Spec) { s.CHAP, s.Persistent = oldCHAP, true }, p1))
-				w.setAll(hosttest.Silent)
+				w.setAll(array.Silent)
 				w.powerCut()
 				w.SetCHAP(iqn, arrayHas)
 				attached := w.meanwhile(func() error {
 					return w.try(giving(func(s *volume.Spec) { s.CHAP, s.Given.CHAP = newCHAP, true }, p1), atLeast(1))
 				})
 				time.Sleep(time.Second)
-				w.setAll(hosttest.Serving)
+				w.setAll(array.Serving)
 
 				err := <-attached
 				w.check((err == nil) == (arrayHas == newCHAP), "got %v", err)
@@ -209,7 +210,7 @@ func TestUnmountSucceedsOnlyWhereNothingIsLeftMounted(t *testing.T) {
 
 		w.powerCut()
 		w.settle()
-		w.AdminMount("/a")
+		w.AdminMount("", "/a")
 		w.fails(w.unmount("/a"), volume.Conflict, "tmpfs")
 	})
 }
@@ -259,7 +260,7 @@ func (w *world) failToRelease() {
 	w.Lag("Logout", 10*time.Second)
 	detached := w.meanwhile(func() error { return w.detachAndRelease(time.Minute) })
 	time.Sleep(5 * time.Second)
-	w.setAll(hosttest.Refusing)
+	w.setAll(array.Refusing)
 	w.fails(<-detached, volume.Unreachable, "still reserved", "keeps trying")
 }
 
@@ -268,7 +269,7 @@ func TestARepeatedDetachDoesNotSucceedUntilTheLUNIsFree(t *testing.T) {
 		w.failToRelease()
 		w.fails(w.detachAndRelease(time.Minute), volume.Unreachable, "still reserved")
 		w.check(w.status("v0").State == volume.Detaching, "got %+v", w.status("v0"))
-		w.setAll(hosttest.Serving)
+		w.setAll(array.Serving)
 		w.ok(w.detachAndRelease(time.Minute))
 		w.check(w.isFree(), "the LUN is still reserved")
 		w.clean()
@@ -279,7 +280,7 @@ func TestForceGivesUpARelease(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.failToRelease()
 		w.ok(w.force("v0"))
-		w.setAll(hosttest.Serving)
+		w.setAll(array.Serving)
 		w.settle()
 		w.check(!w.isFree(), "the LUN was released")
 		w.clean()
@@ -301,14 +302,14 @@ func TestAReleaseOutlastsAPowerCutBeforeTheLUNIsParked(t *testing.T) {
 
 func TestALateReleaseByAVolumeThatNeverHadAKeyFreesNothing(t *testing.T) {
 	withTwoHosts(t, func(a, b *world) {
-		a.setAll(hosttest.Silent)
+		a.setAll(array.Silent)
 		attached := a.meanwhile(func() error { return a.try(exclusive(0, p1), atLeast(1)) })
 		time.Sleep(time.Second)
 		a.fails(a.detachAndRelease(30*time.Second), volume.Timeout)
 		a.fails(<-attached, volume.Failed, "cancelled")
 		b.attach(exclusive(0, p1))
 		b.ok(b.detach("v0"))
-		a.setAll(hosttest.Serving)
+		a.setAll(array.Serving)
 		a.settle()
 		b.reservedBy(true, 1)
 		a.clean()
@@ -320,7 +321,7 @@ func TestADetachWithoutReleaseSparesWhatAnotherHostHasParkedSince(t *testing.T) 
 		a.failToRelease()
 		b.attach(exclusive(0, p1))
 		b.ok(b.detach("v0"))
-		a.setAll(hosttest.Serving)
+		a.setAll(array.Serving)
 		a.fails(a.detach("v0"), volume.Reserved, "has reserved it since")
 		b.reservedBy(true, 1)
 		a.clean()
@@ -332,7 +333,7 @@ func TestALateReleaseSparesWhatAnotherHostHasParkedSince(t *testing.T) {
 		a.failToRelease()
 		b.attach(exclusive(0, p1))
 		b.ok(b.detach("v0"))
-		a.setAll(hosttest.Serving)
+		a.setAll(array.Serving)
 		a.settle()
 		holder, _ := a.Reserved(disk(0).WWID)
 		a.check(fencing.Key(holder).IsParked(), "the holder is %x", holder)
@@ -344,7 +345,7 @@ func TestAReleaseGoesByThePortalsThatHaveWorked(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.attach(exclusive(0, p1))
 		w.powerCut()
-		w.SetPortal(p3, hosttest.Silent)
+		w.SetPortal(p3, array.Silent)
 		moved := exclusive(0, p3)
 		moved.Given.Portals = true
 		waking := w.meanwhile(func() error { return w.try(moved, atLeast(1)) })

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/lund-storage/lund/daemon/host/hosttest"
+	"github.com/lund-storage/lund/daemon/host/hosttest/array"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -32,11 +33,11 @@ func TestAPathThatTheTargetKeepsDownIsToldFromOneThatTheNetworkDoes(t *testing.T
 		w.SetCHAP(iqn, oldCHAP)
 		w.attach(s)
 		w.SetCHAP(iqn, newCHAP)
-		w.SetPortal(p1, hosttest.Refusing)
+		w.SetPortal(p1, array.Refusing)
 		time.Sleep(time.Minute)
 		w.check(strings.Contains(w.status("v0").Reason, "iscsid is reconnecting"), "reason: %s", w.status("v0").Reason)
 
-		w.SetPortal(p1, hosttest.Serving)
+		w.SetPortal(p1, array.Serving)
 
 		time.Sleep(time.Minute)
 		w.check(strings.Contains(w.status("v0").Reason, "may refuse the CHAP secret"), "reason: %s", w.status("v0").Reason)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/hosttest"
+	"github.com/lund-storage/lund/daemon/host/hosttest/array"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -70,7 +71,7 @@ func TestAUnitAttentionEndsTheWaitForAMissingLUN(t *testing.T) {
 func TestAQuestionThatGetsNoAnswerPassesToTheOtherPaths(t *testing.T) {
 	for name, fault := range map[string]func(*world){
 		"refused": func(w *world) { w.SetLUN(iqn, 0, hosttest.LUN{WWID: disk(7).WWID, Size: gib, Nameless: true}, p2) },
-		"dropped": func(w *world) { w.SetPortal(p2, hosttest.Refusing) },
+		"dropped": func(w *world) { w.SetPortal(p2, array.Refusing) },
 	} {
 		withoutChecks(t, func(w *world, unitAttention func()) {
 			w.SetLUN(iqn, 0, disk(7))
@@ -79,7 +80,7 @@ func TestAQuestionThatGetsNoAnswerPassesToTheOtherPaths(t *testing.T) {
 			fault(w)
 			time.Sleep(10 * time.Second)
 			w.SetLUN(iqn, 0, disk(7), p2)
-			w.SetPortal(p2, hosttest.Serving)
+			w.SetPortal(p2, array.Serving)
 			time.Sleep(time.Minute)
 			w.check(len(w.Astray()) == 0, "%s: %v still lead to the other disk", name, w.Astray())
 		})

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/lund-storage/lund/daemon/layer"
+	"github.com/lund-storage/lund/daemon/layer/crypt/cryptplan"
 	"github.com/lund-storage/lund/daemon/layer/lun/lunplan"
 	"github.com/lund-storage/lund/daemon/lifecycle"
 	"github.com/lund-storage/lund/daemon/records"
@@ -63,11 +64,37 @@ type updateCall struct {
 
 	before records.Record
 	trial  *trial
+	asked  layer.Questions
 }
 
 func (c *updateCall) call() *call {
-	return &call{deadline: c.deadline, stages: []stage{c.edit, c.awaitTrial}}
+	stages := []stage{c.askPassphrase, c.awaitAnswers, c.edit, c.awaitTrial, c.askLVM, c.awaitAnswers}
+	return &call{deadline: c.deadline, stages: stages, finish: func(_ *worker, err error) error {
+		c.asked.Drop()
+		return err
+	}}
 }
+
+// askPassphrase comes before the edit, so that the record never names a file that does not open the disk.
+func (c *updateCall) askPassphrase(w *worker) error {
+	if c.change.Passphrase == nil || w.at == nil {
+		return nil
+	}
+	err := cmp.Or(lifecycle.CheckTakesPassphrase(w.at.record(), c.change), lunplan.CheckNotFenced(w.at.record()))
+	if err == nil {
+		c.asked = append(c.asked, w.at.crypt.Ask(cryptplan.Request{Passphrase: *c.change.Passphrase, Rotation: c.change.Rotation}))
+	}
+	return err
+}
+
+func (c *updateCall) askLVM(w *worker) error {
+	if c.change.ActivateLVM != nil && *c.change.ActivateLVM && w.at != nil {
+		c.asked = append(c.asked, w.at.lvm.Ask())
+	}
+	return nil
+}
+
+func (c *updateCall) awaitAnswers(*worker) error { return c.asked.Answer() }
 
 func (c *updateCall) edit(w *worker) error {
 	if w.at == nil {
@@ -94,8 +121,7 @@ func (c *updateCall) edit(w *worker) error {
 	}
 	movesPaths := at.movesPaths(spec)
 	// The repeat of an update that timed out moves nothing, but still has to see the old paths gone.
-	givesPaths := c.change.Portals != nil || c.change.ExtraPaths != nil || c.change.CHAP != nil || c.change.Discover != nil
-	t := &trial{deadline: c.deadline, before: rec.Spec, setsPaths: movesPaths || givesPaths, setsRideOut: c.change.RideOut != nil}
+	t := &trial{deadline: c.deadline, before: rec.Spec, setsPaths: movesPaths || c.change.SetsPaths(), setsRideOut: c.change.RideOut != nil}
 	err := at.changeSettings(spec, func(r *records.Record) {
 		if movesPaths {
 			r.Previous = rec.Settings()

@@ -9,8 +9,10 @@ import (
 	"github.com/lund-storage/lund/daemon/daemons"
 	"github.com/lund-storage/lund/daemon/inventory"
 	"github.com/lund-storage/lund/daemon/layer"
+	"github.com/lund-storage/lund/daemon/layer/crypt"
 	"github.com/lund-storage/lund/daemon/layer/link"
 	"github.com/lund-storage/lund/daemon/layer/lun"
+	"github.com/lund-storage/lund/daemon/layer/lvm"
 	"github.com/lund-storage/lund/daemon/layer/mounts"
 	"github.com/lund-storage/lund/daemon/mountpoints"
 	"github.com/lund-storage/lund/daemon/probe"
@@ -40,15 +42,15 @@ func (e *Engine) connect(metrics volume.Metrics) {
 	e.luns = &lun.Shared{
 		Host: lun.Host{
 			Initiator: h.Initiator, Disks: h.Disks, Maps: h.Maps, Reservations: h.Reservations,
-			Barriers: h.Barriers, Devices: h.Devices, Links: h.Links,
+			Barriers: h.Barriers, Devices: h.Devices, Links: h.Links, Stacked: h.Stacked,
 		},
 		Sessions: pool, Claims: registry, IfaceKey: e.store.Key(), Started: time.Now(),
 		Settings: e.currentSettings, Stopped: e.daemons.Stopped, CheckUnowned: e.catalog.CheckUnowned,
 	}
-	mountPointsHost := mountpoints.Host{MountPoints: h.MountPoints, Mounter: h.Mounter, Units: h.VolumeUnits}
+	mountPointsHost := mountpoints.Host{MountPoints: h.MountPoints, Mounter: h.Mounter, Units: h.VolumeUnits, MountUnits: h.MountUnits}
 	e.mountPoints = mountpoints.New(life, mountPointsHost, registry, e.catalog.HasUnreadable, e.log)
 	e.prober = probe.New(e.stacks, e.luns, h.Machine)
-	inventoryHost := inventory.Host{Initiator: h.Initiator, Disks: h.Disks, Maps: h.Maps, Devices: h.Devices, Inventory: h.Inventory}
+	inventoryHost := inventory.Host{Initiator: h.Initiator, Disks: h.Disks, Maps: h.Maps, Devices: h.Devices, Inventory: h.Inventory, LVM: h.LVM}
 	e.inventory = inventory.New(inventoryHost, registry, pool, e.catalog.HasUnreadable, e.log)
 }
 
@@ -58,11 +60,15 @@ func (w *worker) newAttachment(rec records.Record, resumed bool) *attachment {
 	at := &attachment{stack: stack.New(e.stacks, w.waker, w.account, rec)}
 	env := at.stack.Env(resumed)
 	at.lun = lun.New(env, e.luns, w.account)
+	at.crypt = crypt.New(env, crypt.Host{Encryption: h.Encryption, Stacked: h.Stacked, Devices: h.Devices, Mounter: h.Mounter})
+	at.lvm = lvm.New(env, lvm.Host{LVM: h.LVM, Stacked: h.Stacked, Devices: h.Devices}, &e.lvmPeers)
 	at.mounts = mounts.New(env, mounts.Host{Machine: h.Machine, Mounter: h.Mounter, Devices: h.Devices}, e.mountPoints)
 	at.release = reconcile.NewRunner(env.Steps, w.releaseAction)
 	at.stack.SetLayers(
 		at.lun,
-		link.New(env, h.Links),
+		at.crypt,
+		link.New(env, h.Links, h.DeviceUnits),
+		at.lvm,
 		at.mounts,
 	)
 	return at

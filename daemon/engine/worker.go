@@ -7,7 +7,9 @@ import (
 
 	"github.com/lund-storage/lund/daemon/claims"
 	"github.com/lund-storage/lund/daemon/layer"
+	"github.com/lund-storage/lund/daemon/layer/crypt"
 	"github.com/lund-storage/lund/daemon/layer/lun"
+	"github.com/lund-storage/lund/daemon/layer/lvm"
 	"github.com/lund-storage/lund/daemon/layer/mounts"
 	"github.com/lund-storage/lund/daemon/reconcile"
 	"github.com/lund-storage/lund/daemon/records"
@@ -40,6 +42,8 @@ type worker struct {
 type attachment struct {
 	stack  *stack.Stack
 	lun    *lun.Layer
+	crypt  *crypt.Layer
+	lvm    *lvm.Layer
 	mounts *mounts.Layer
 	ended  bool
 

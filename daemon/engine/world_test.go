@@ -20,6 +20,7 @@ import (
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/driver"
 	"github.com/lund-storage/lund/daemon/host/hosttest"
+	"github.com/lund-storage/lund/daemon/host/hosttest/upper"
 	"github.com/lund-storage/lund/daemon/records"
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -65,6 +66,7 @@ type tester interface {
 // world is a host with an array of four LUNs on three portals, and lund running.
 type world struct {
 	*hosttest.Fake
+	upper     *upper.Fake
 	t         tester
 	eye       *hosttest.Process // the test's own view of the host
 	settings  volume.Settings
@@ -93,7 +95,7 @@ func inWorld(t *testing.T, story func(*world)) {
 }
 
 func newWorld(t tester, machine *hosttest.Fake) *world {
-	w := &world{Fake: machine, t: t, settings: config.Default().Settings, metrics: map[string]int{}, records: map[string][]byte{}}
+	w := &world{Fake: machine, upper: new(upper.Fake), t: t, settings: config.Default().Settings, metrics: map[string]int{}, records: map[string][]byte{}}
 	w.eye = w.Process()
 	w.AddTarget(iqn, p1, p2, p3)
 	for lun := range uint64(4) {
@@ -116,7 +118,7 @@ func tellOn(t tester, machine *hosttest.Fake, story func(*world)) {
 	w := newWorld(t, machine)
 	defer w.end()
 	story(w)
-	if harm := w.Harm(); len(harm) > 0 {
+	if harm := append(w.Harm(), w.upper.Harm()...); len(harm) > 0 {
 		t.Fatalf("lund %s", strings.Join(harm, "; "))
 	}
 	if log := w.journal(); strings.Contains(log, "-secret") {
@@ -156,7 +158,7 @@ func (w *world) start() {
 	}
 	process := w.Process()
 	process.Alive = alive
-	w.lund = engine.New(recorded{process, w}.drivers(), store{w, alive}, w.settings, slog.New(slog.NewTextHandler(w, nil)), countingMetrics{w})
+	w.lund = engine.New(w.upper.Add(recorded{process, w}.drivers(), alive), store{w, alive}, w.settings, slog.New(slog.NewTextHandler(w, nil)), countingMetrics{w})
 	if err := w.lund.Start(context.Background(), w.declared, func(string) {}); err != nil {
 		w.t.Fatalf("start: %v", err)
 	}
@@ -183,6 +185,12 @@ func (w *world) kill() {
 func (w *world) restart() {
 	w.kill()
 	w.start()
+}
+
+// Reboot forgets all that a real machine would.
+func (w *world) Reboot() {
+	w.Fake.Reboot()
+	w.upper.Reboot()
 }
 
 func (w *world) powerCut() {
@@ -416,6 +424,7 @@ func (w *world) holds(want []string) {
 func (w *world) clean() {
 	w.t.Helper()
 	w.holds(nil)
+	w.check(len(w.upper.Contents()) == 0, "the host has %v", w.upper.Contents())
 	w.check(len(w.stored()) == 0, "%d records are left", len(w.stored()))
 	w.check(len(w.lund.Volumes()) == 0, "still listed: %+v", w.lund.Volumes())
 }

@@ -58,6 +58,9 @@ func (u *uevents) handle(message []byte) {
 		if uuid == "" {
 			uuid = sysfs.Text(u.sys, path, "dm/uuid")
 		}
+		if devmapper.IsMapping(uuid) {
+			u.notify(host.Event{Kind: host.MapChanged, WWID: uuid})
+		}
 		for _, prefix := range []string{devmapper.MapPrefix, devmapper.BarrierPrefix} {
 			if wwid, ok := strings.CutPrefix(uuid, prefix); ok {
 				u.notify(host.Event{Kind: host.MapChanged, WWID: wwid})

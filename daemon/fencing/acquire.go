@@ -177,7 +177,7 @@ func (t Terms) check(holder Holder, self Self) error {
 		return volume.Errorf(volume.Reserved, "the LUN is held by %s; the key fits this host's id, but the volume's record does not list it; "+
 			"if another host has the LUN, detach it there; if that host is dead, or this host left the key, attach with takeover if-dead", who)
 	case needsTakeover:
-		return volume.Errorf(volume.Reserved, "the LUN is held by %s; detach it there or, if that host is dead, take over or fence it", who)
+		return volume.Errorf(volume.Reserved, "the LUN is held by %s; detach it there; if that host is dead, fence it or attach with takeover if-dead", who)
 	}
 	return nil
 }

@@ -26,6 +26,9 @@ func (f *Filesystems) FailureOf(ctx context.Context, m host.Mounted, thorough bo
 			// commit that follows could kill an idle filesystem in an outage, hence the restraint.
 			err = unix.Lremovexattr(m.Directory, "trusted.lund.absent")
 		}
+		if err == nil && m.FS == volume.Btrfs && !m.ReadOnly {
+			err = btrfsFailure(m)
+		}
 		switch {
 		case errors.Is(err, unix.EROFS):
 			return "the filesystem has gone read-only after an error", nil

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/lund-storage/lund/daemon/program"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -27,13 +28,16 @@ func (f *Filesystems) Format(ctx context.Context, device, fs, uuid string, over 
 	if fs == volume.Ext4 {
 		return run(ctx, fs, 0, "mkfs.ext4", "-q", "-U", uuid, "-O", ext4Features, "-E", "nodiscard", path)
 	}
+	if fs == volume.Btrfs {
+		return formatBtrfs(ctx, path, uuid, over)
+	}
 	// With no arguments, mkfs.xfs fails and lists its options.
 	err := run(ctx, fs, 0, "mkfs.xfs")
-	usage, ok := errors.AsType[*toolError](err)
+	usage, ok := errors.AsType[*program.Error](err)
 	if !ok {
 		return errors.Join(errors.New("mkfs.xfs did not list its options"), err)
 	}
-	args := append([]string{"-q", "-K", "-m", "uuid=" + uuid}, withoutNewerXFSFeatures(usage.output)...)
+	args := append([]string{"-q", "-K", "-m", "uuid=" + uuid}, withoutNewerXFSFeatures(usage.Output)...)
 	if over {
 		args = append(args, "-f")
 	}

@@ -6,17 +6,17 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lund-storage/lund/daemon/program"
 	"github.com/lund-storage/lund/daemon/sysfs"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
-// Fsck implements driver.Mounter. XFS repairs itself as it mounts.
+// Fsck implements driver.Mounter. XFS and btrfs repair themselves as they mount.
 func (f *Filesystems) Fsck(ctx context.Context, device, fs string) error {
 	if fs != volume.Ext4 {
 		return nil
@@ -33,23 +33,22 @@ func (f *Filesystems) Fsck(ctx context.Context, device, fs string) error {
 	sysfs.Close(fd)
 	const corrected = 3
 	err = run(ctx, fs, corrected, "e2fsck", "-p", path)
-	failure, ran := errors.AsType[*toolError](err)
+	failure, ran := errors.AsType[*program.Error](err)
 	switch {
 	case !ran:
 		return err
-	case strings.Contains(failure.output, "unsupported feature"):
+	case strings.Contains(failure.Output, "unsupported feature"):
 		return checkWithoutFsck(path)
-	case couldNotCheck(failure.status) && f.hasExternalJournal(device):
+	case couldNotCheck(failure.Status) && f.hasExternalJournal(device):
 		return errExternalJournal
 	}
 	return fmt.Errorf("the filesystem has damage that needs a person; run e2fsck -f on the volume's device, and mount it again (%w)", err)
 }
 
 // couldNotCheck reports whether e2fsck gave up before it could judge the filesystem.
-func couldNotCheck(err error) bool {
+func couldNotCheck(status int) bool {
 	const operationalError = 8
-	exit, hasExited := errors.AsType[*exec.ExitError](err)
-	return hasExited && exit.Exited() && exit.ExitCode()&operationalError != 0
+	return status > 0 && status&operationalError != 0
 }
 
 // checkWithoutFsck is for a filesystem that is newer than this host's e2fsck. If its superblock

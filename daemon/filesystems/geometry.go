@@ -5,8 +5,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/lund-storage/lund/daemon/directio"
 	"github.com/lund-storage/lund/daemon/sysfs"
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -25,7 +24,7 @@ var errExternalJournal = volume.Errorf(volume.Unsupported,
 // It is no check to make beforehand, since newer kernels mount more.
 func (f *Filesystems) explainByGeometry(device, fs string) error {
 	g, err := f.readGeometry(device, fs)
-	if err != nil {
+	if err != nil || fs == volume.Btrfs {
 		return nil //nolint:nilerr // the kernel's error stands
 	}
 	sector := sysfs.Number(f.sys, "class/block", device, "queue/logical_block_size")
@@ -38,12 +37,12 @@ func (f *Filesystems) hasExternalJournal(device string) bool {
 }
 
 func (f *Filesystems) readGeometry(device, fs string) (geometry, error) {
-	disk, err := os.OpenFile(filepath.Join(f.dev, device), os.O_RDONLY|unix.O_DIRECT, 0)
+	disk, err := directio.Open(filepath.Join(f.dev, device))
 	if err != nil {
 		return geometry{}, err
 	}
 	defer disk.Close()
-	start, err := readDirect(disk, 0, block)
+	start, err := directio.Read(disk, 0, block)
 	if err != nil {
 		return geometry{}, err
 	}

@@ -19,13 +19,15 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lund-storage/lund/daemon/blocking"
+	"github.com/lund-storage/lund/daemon/devmapper"
+	"github.com/lund-storage/lund/daemon/directio"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/sysfs"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
 const (
-	block = 4 << 10 // the largest sector size, so a direct read of it is always aligned
+	block = directio.Block
 	mib   = 1 << 20
 	// A disk up to this size is read whole before it is called blank.
 	small = 128 * mib
@@ -50,8 +52,7 @@ func (f *Filesystems) HoldOpen(ctx context.Context, device string) (func(), erro
 func (f *Filesystems) Inspect(ctx context.Context, device string) (host.Content, error) {
 	path := filepath.Join(f.dev, device)
 	return blocking.Call(ctx, &f.kernel, "inspect "+device, func() (host.Content, error) {
-		// Direct, because the page cache may be from before another host wrote.
-		file, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECT, 0)
+		file, err := directio.Open(path)
 		if err != nil {
 			return host.Content{}, err
 		}
@@ -60,9 +61,18 @@ func (f *Filesystems) Inspect(ctx context.Context, device string) (host.Content,
 		if err != nil {
 			return host.Content{}, err
 		}
-		content, err := inspect(file, size)
-		if err != nil {
+		isDecrypted := devmapper.IsMapping(sysfs.Text(f.sys, "class/block", device, "dm/uuid"))
+		var content host.Content
+		if isDecrypted {
+			content, err = f.inspectDecrypted(device, file, size)
+		} else {
+			content, err = inspect(file, size)
+		}
+		switch {
+		case err != nil:
 			return host.Content{}, fmt.Errorf("cannot read the disk: %w", err)
+		case isDecrypted && content.Blank:
+			return content, nil // blkid would only see noise, in which it now and then finds a signature
 		}
 		return withSignature(content, signature(ctx, path)), nil
 	})
@@ -88,6 +98,13 @@ func inspect(disk io.ReaderAt, size int64) (host.Content, error) {
 	// mke2fs writes the superblock last, and on a small disk its group table follows at once.
 	const superblockEnd = 2 << 10
 	emptyStart := zero(buffer[:superblockEnd])
+	if size >= btrfsSuperblockOffset+block {
+		_, err = disk.ReadAt(buffer[:block], btrfsSuperblockOffset)
+		content, isBtrfs := btrfsContent(buffer[:block])
+		if err != nil || isBtrfs {
+			return content, err
+		}
+	}
 	for _, r := range regions(size) {
 		if _, err := disk.ReadAt(buffer[:r.length], r.offset); err != nil {
 			return host.Content{}, err

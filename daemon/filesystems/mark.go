@@ -2,15 +2,12 @@ package filesystems
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/lund-storage/lund/daemon/blocking"
+	"github.com/lund-storage/lund/daemon/directio"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -25,11 +22,11 @@ type Mark struct {
 	// while the mount lasts, and after a crash or an unmount.
 	//
 	// For ext4 the kernel changes it at every writable mount, and at a remount from ro to rw.
-	// For XFS only markMounted changes it, and it is empty until then.
+	// For XFS and btrfs only lund changes it, and it is empty until then.
 	ID string
 }
 
-// ReadMark reads the mark of an ext2, ext3, ext4 (fs is volume.Ext4 for all three) or XFS
+// ReadMark reads the mark of an ext2, ext3, ext4 (fs is volume.Ext4 for all three), XFS or btrfs
 // filesystem. It reads the disk itself, so it gives the same answer on every host, whether the
 // filesystem is mounted there or not, and that is also the answer after a power loss.
 //
@@ -37,8 +34,7 @@ type Mark struct {
 // journal and clears the mark. To learn this host's ID, call it after the mount.
 func (f *Filesystems) ReadMark(ctx context.Context, device, fs string) (Mark, error) {
 	return blocking.Call(ctx, &f.kernel, "read mark "+device, func() (Mark, error) {
-		// Direct, because the page cache may be from before another host wrote.
-		file, err := os.OpenFile(filepath.Join(f.dev, device), os.O_RDONLY|unix.O_DIRECT, 0)
+		file, err := directio.Open(filepath.Join(f.dev, device))
 		if err != nil {
 			return Mark{}, err
 		}
@@ -52,7 +48,10 @@ func (f *Filesystems) ReadMark(ctx context.Context, device, fs string) (Mark, er
 }
 
 func readMark(disk io.ReaderAt, fs string) (Mark, error) {
-	start, err := readDirect(disk, 0, block)
+	if fs == volume.Btrfs {
+		return readBtrfsMark(disk)
+	}
+	start, err := directio.Read(disk, 0, block)
 	if err != nil {
 		return Mark{}, err
 	}
@@ -65,28 +64,4 @@ func readMark(disk io.ReaderAt, fs string) (Mark, error) {
 	default:
 		return ext4Mark(start), nil
 	}
-}
-
-// readDirect reads any range of a disk that was opened with O_DIRECT, which by itself takes only
-// aligned offsets, lengths and memory.
-func readDirect(disk io.ReaderAt, offset, length int64) ([]byte, error) {
-	if offset < 0 {
-		return nil, errors.New("its metadata points outside the disk")
-	}
-	skipped := offset % block
-	alignedLength := (skipped + length + block - 1) / block * block
-	buffer, err := unix.Mmap(-1, 0, int(alignedLength), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
-	if err != nil {
-		return nil, err
-	}
-	defer unix.Munmap(buffer) //nolint:errcheck // fails only for an address that was not mapped
-
-	// A disk need not end on a block boundary, so a short read may still hold the range.
-	n, err := disk.ReadAt(buffer, offset-skipped)
-	if int64(n) < skipped+length {
-		return nil, fmt.Errorf("cannot read the disk at byte %d: %w", offset, err)
-	}
-	data := make([]byte, length)
-	copy(data, buffer[skipped:])
-	return data, nil
 }

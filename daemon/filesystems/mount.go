@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lund-storage/lund/daemon/deviceunit"
 	"github.com/lund-storage/lund/daemon/sysfs"
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -101,11 +102,17 @@ func (f *Filesystems) mountFilesystem(device, fs string, mount volume.Mount) (in
 	if err != nil {
 		return 0, err
 	}
-	err = f.makeWritable(device)
-	if err != nil {
-		return 0, err
+	create := func() (int, error) {
+		err := f.makeWritable(device)
+		if err != nil {
+			return 0, err
+		}
+		return f.createMount(device, fs, attrs, options, false)
 	}
-	tree, err := f.createMount(device, fs, attrs, options, false)
+	if fs == volume.Btrfs && !marked {
+		return f.mountMarkedBtrfs(device, create)
+	}
+	tree, err := create()
 	if err != nil || marked {
 		return tree, err
 	}
@@ -120,14 +127,18 @@ func (f *Filesystems) mountFilesystem(device, fs string, mount volume.Mount) (in
 
 // createMount returns a descriptor for a new mount that is not yet in the tree.
 func (f *Filesystems) createMount(device, fs string, attrs int, options []string, readOnly bool) (int, error) {
-	config, err := configure(fs, append(options, "source="+f.source(device)))
+	config, err := configure(fs, append(options, "source="+f.source(device, fs)))
 	if err != nil {
 		return 0, err
 	}
 	defer sysfs.Close(config)
-	switch err := unix.FsconfigCreate(config); {
+	err = unix.FsconfigCreate(config)
+	btrfsRefusal := explainBtrfsRefusal(err, readOnly)
+	switch {
 	case err == nil:
 		return unix.Fsmount(config, unix.FSMOUNT_CLOEXEC, attrs)
+	case fs == volume.Btrfs && btrfsRefusal != nil:
+		return 0, btrfsRefusal
 	case errors.Is(err, unix.EINVAL) && fs == volume.XFS && !slices.Contains(options, "nouuid"):
 		// XFS refuses a clone whose origin is mounted. Its check of the UUID guards against two ways to one
 		// disk, which the volume's WWID and the mount mark rule out.
@@ -146,7 +157,7 @@ func (f *Filesystems) createMount(device, fs string, attrs int, options []string
 
 // explainRefusal gives the cause and the cure for the kernel's refusal of a mount.
 func explainRefusal(fs string, err error) error {
-	repair := map[string]string{volume.Ext4: "e2fsck -f", volume.XFS: "xfs_repair"}[fs]
+	repair := map[string]string{volume.Ext4: "e2fsck -f", volume.XFS: "xfs_repair", volume.Btrfs: "btrfs check"}[fs]
 	switch {
 	case errors.Is(err, unix.EUCLEAN), errors.Is(err, unix.EBADMSG):
 		return fmt.Errorf("the kernel has found the filesystem damaged; run %s on the volume's device, and mount it again", repair)
@@ -198,16 +209,22 @@ func setOptions(config int, fs string, options []string) (err error) {
 	return nil
 }
 
-// source is the name that df and findmnt will show.
-func (f *Filesystems) source(device string) string {
-	if name := sysfs.Text(f.sys, "class/block", device, "dm/name"); sysfs.PlainWord(name) {
-		// udev's link may be stale, so it is used only if it leads to this device.
-		link := filepath.Join(f.dev, "mapper", name)
-		if to, _ := filepath.EvalSymlinks(link); to == filepath.Join(f.dev, device) {
+// source is the name that df and findmnt will show. btrfs does not get the volume's own path,
+// because its mounts are known by their source alone, and that path goes at a forced detach.
+func (f *Filesystems) source(device, fs string) string {
+	node := filepath.Join(f.dev, device)
+	links := []string{filepath.Join(f.dev, "mapper", sysfs.Text(f.sys, "class/block", device, "dm/name"))}
+	if fs != volume.Btrfs {
+		links = slices.Insert(links, 0, filepath.Join(f.dev, "lund", deviceunit.NameOf(device)))
+	}
+	for _, link := range links {
+		// A link may be stale, so it is used only if it leads to this device.
+		to, _ := filepath.EvalSymlinks(link)
+		if to == node {
 			return link
 		}
 	}
-	return filepath.Join(f.dev, device)
+	return node
 }
 
 // makeWritable turns a filesystem that so far has only read-only mounts writable. Those mounts
@@ -223,8 +240,8 @@ func (f *Filesystems) makeWritable(device string) error {
 			continue
 		}
 		// ext4 would agree, and then write over what its journal has yet to bring back.
-		if slices.Contains(strings.Split(top.VFSOptions, ","), "norecovery") {
-			return volume.Errorf(volume.Conflict, "it is mounted with norecovery on %s; unmount that first", volume.Quote(directory))
+		if slices.Contains(strings.Split(top.VFSOptions, ","), "norecovery") || strings.Contains(top.VFSOptions, "nologreplay") {
+			return volume.Errorf(volume.Conflict, "it is mounted with norecovery or nologreplay on %s; unmount that first", volume.Quote(directory))
 		}
 		config, err := unix.Fspick(unix.AT_FDCWD, directory, unix.FSPICK_CLOEXEC|unix.FSPICK_SYMLINK_NOFOLLOW)
 		if err == nil {

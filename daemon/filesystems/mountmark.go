@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/volume"
 )
 
 // MountMark implements driver.Mounter.
@@ -24,7 +25,11 @@ func (f *Filesystems) MountMark(ctx context.Context, device, fs string) (host.Mo
 // sysfs also lists one that lives on in another mount namespace or after a lazy unmount. Such a
 // one is taken to be writable: if it is not, the kernel refuses a writable mount beside it.
 func (f *Filesystems) writableHere(device, fs string) (bool, error) {
-	_, err := os.Stat(filepath.Join(f.sys, "fs", fs, device))
+	dir := filepath.Join(f.sys, "fs", fs, device)
+	if fs == volume.Btrfs {
+		dir = f.btrfsDirectoryOf(device)
+	}
+	_, err := os.Stat(dir)
 	if os.IsNotExist(err) {
 		return false, nil
 	}

@@ -53,7 +53,7 @@ func filesystemChanges(fs string, options, listed, givenBefore []string) (change
 	_, own := sortOptions(volume.Mount{Options: options})
 	for _, option := range own {
 		switch {
-		case slices.Contains(listed, option):
+		case slices.Contains(listed, option), volume.ChoosesSubvolume(option):
 		case fs != volume.XFS || slices.Contains(xfsRemountOptions, option):
 			changes = append(changes, option)
 		case !slices.Contains(givenBefore, option): // the kernel spells some options its own way

@@ -1,4 +1,4 @@
-// Package filesystems looks at, makes, mounts and grows ext4 and XFS filesystems.
+// Package filesystems looks at, makes, mounts and grows ext4, XFS and btrfs filesystems.
 package filesystems
 
 import (
@@ -19,6 +19,7 @@ import (
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/driver"
 	"github.com/lund-storage/lund/daemon/sysfs"
+	"github.com/lund-storage/lund/daemon/volume"
 )
 
 const mountTable = "/proc/self/mountinfo"
@@ -119,6 +120,9 @@ func (f *Filesystems) describe(m *mountinfo.Info) host.Mounted {
 		if !deleted {
 			mounted.Device = name
 		}
+	case m.FSType == volume.Btrfs && isWholeSubvolume(m):
+		mounted.Device = f.btrfsDeviceOf(m)
+		mounted.Orphan = mounted.Device == ""
 	case m.Major != 0 && m.Root == "/": // not someone's bind mount of a subdirectory
 		link, err := os.Readlink(fmt.Sprintf("%s/dev/block/%d:%d", f.sys, m.Major, m.Minor))
 		mounted.Orphan = err != nil

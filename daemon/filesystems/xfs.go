@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+
+	"github.com/lund-storage/lund/daemon/directio"
 )
 
 // xfsMarkName is the extended attribute of the root directory, in the trusted namespace, that holds
@@ -76,10 +78,10 @@ func (x xfsDisk) blockOffset(number uint64) int64 {
 }
 
 func (x xfsDisk) readBlock(number uint64) ([]byte, error) {
-	return readDirect(x.disk, x.blockOffset(number), x.blockSize)
+	return directio.Read(x.disk, x.blockOffset(number), x.blockSize)
 }
 
 func (x xfsDisk) readInode(number uint64) ([]byte, error) {
 	index := int64(number & (1<<x.inodeBits - 1))
-	return readDirect(x.disk, x.blockOffset(number>>x.inodeBits)+index*x.inodeSize, x.inodeSize)
+	return directio.Read(x.disk, x.blockOffset(number>>x.inodeBits)+index*x.inodeSize, x.inodeSize)
 }

@@ -1,6 +1,10 @@
 package filesystems
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+
+	"github.com/lund-storage/lund/daemon/directio"
+)
 
 // The XFS log is a ring of 512-byte sectors. Each is stamped with its cycle, the number of the pass
 // around the ring in which it was written, so the head is where the cycle drops. A clean unmount
@@ -93,7 +97,7 @@ func (x xfsDisk) readLogBefore(end, count int64) ([]byte, error) {
 }
 
 func (x xfsDisk) readLog(sector, count int64) ([]byte, error) {
-	return readDirect(x.disk, x.blockOffset(x.logStart)+sector*xfsLogSector, count*xfsLogSector)
+	return directio.Read(x.disk, x.blockOffset(x.logStart)+sector*xfsLogSector, count*xfsLogSector)
 }
 
 func (x xfsDisk) logSectors() int64 { return x.logBlocks * x.blockSize / xfsLogSector }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/hosttest"
+	"github.com/lund-storage/lund/daemon/host/hosttest/array"
 	"github.com/lund-storage/lund/daemon/records"
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -90,19 +91,19 @@ func (m *machine) checkActive(want int) {
 func TestPathsThatReturnToTheSameDiskAreReinstated(t *testing.T) {
 	onMachine(t, func(m *machine) {
 		m.guard()
-		m.setPortals(hosttest.Refusing)
+		m.setPortals(array.Refusing)
 		m.checkActive(0)
-		m.setPortals(hosttest.Serving)
+		m.setPortals(array.Serving)
 		m.checkActive(2)
 	})
 }
 
 func TestPathsThatReturnToAnotherDiskStayOutThroughAReload(t *testing.T) {
 	onMachine(t, func(m *machine) {
-		m.setPortals(hosttest.Refusing)
+		m.setPortals(array.Refusing)
 		g, stop := m.guard()
 		m.SetLUN(iqn, 0, theirs)
-		m.setPortals(hosttest.Serving)
+		m.setPortals(array.Serving)
 		stop()
 		g.Release(m.t.Context())
 
@@ -119,10 +120,10 @@ func TestPathsThatReturnToAnotherDiskStayOutThroughAReload(t *testing.T) {
 func TestAGuardThatIsStoppedLetsPathsReturn(t *testing.T) {
 	onMachine(t, func(m *machine) {
 		g, stop := m.guard()
-		m.setPortals(hosttest.Refusing)
+		m.setPortals(array.Refusing)
 		stop()
 		g.Release(m.t.Context())
-		m.setPortals(hosttest.Serving)
+		m.setPortals(array.Serving)
 		m.checkActive(2)
 	})
 }
@@ -141,10 +142,10 @@ func TestAPathWithoutTheKeyIsNeverReinstated(t *testing.T) {
 				m.rec.Spec.Exclusive = true
 				m.rec.Presence.Paths[0].RegisteredOn = sessions[0].ID
 				g, stop := m.guard()
-				m.setPortals(hosttest.Refusing)
+				m.setPortals(array.Refusing)
 
 				end(m, g, stop)
-				m.setPortals(hosttest.Serving)
+				m.setPortals(array.Serving)
 
 				m.checkActive(1)
 			})
@@ -156,9 +157,9 @@ func TestAPathWithoutTheKeyThatReturnsToAnotherDiskIsSetOffline(t *testing.T) {
 	onMachine(t, func(m *machine) {
 		m.rec.Spec.Exclusive = true
 		m.guard()
-		m.setPortals(hosttest.Refusing)
+		m.setPortals(array.Refusing)
 		m.SetLUN(iqn, 0, theirs)
-		m.setPortals(hosttest.Serving)
+		m.setPortals(array.Serving)
 
 		err := m.Process().AddPaths(m.t.Context(), ours.WWID, []host.Disk{})
 
@@ -182,14 +183,14 @@ func TestADiskThatLundDeletedInAnOutageIsRegainedIfItMayBeUsed(t *testing.T) {
 			onMachine(t, func(m *machine) {
 				mp, _ := m.Process().Map(ours.WWID)
 				m.Use(mp.Device, "a database")
-				m.setPortals(hosttest.Refusing)
+				m.setPortals(array.Refusing)
 				for name := range mp.Paths {
 					m.AdminDelete(name)
 				}
 				c.meanwhile(m)
 
 				g, stop := m.guard()
-				m.setPortals(hosttest.Serving)
+				m.setPortals(array.Serving)
 
 				stop()
 				m.checkActive(c.active)

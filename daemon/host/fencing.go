@@ -66,4 +66,5 @@ const (
 	PlainDisk DeviceKind = iota
 	MultipathMap
 	WriteBarrier
+	DecryptedDevice
 )

@@ -160,6 +160,7 @@ const (
 	// LUNsChanged means that the target said that Session has other LUNs now.
 	LUNsChanged
 	// MapChanged means that the map or the write barrier of WWID came, went or changed.
+	// For a decrypted device, WWID is its UUID.
 	MapChanged
 	// MountChanged means that a mount on Directory came, went or changed.
 	MountChanged

@@ -50,8 +50,52 @@ func (inv *Inventory) MayHaveMap(ctx context.Context, l *LUN) (bool, error) {
 	return false, nil
 }
 
-// SpecOf returns the spec whose paths are the LUN's sessions, no more and no fewer.
-func (inv *Inventory) SpecOf(l *LUN, settings volume.Settings) (volume.Spec, error) {
+// AdoptedSpec returns the spec of the volume that an adoption makes of a LUN.
+func (inv *Inventory) AdoptedSpec(ctx context.Context, l *LUN, a volume.Adoption, settings volume.Settings) (volume.Spec, error) {
+	spec, err := inv.specOf(l, settings)
+	if err != nil {
+		return spec, err
+	}
+	spec.Name, spec.Persistent, spec.Labels = a.Name, a.Persistent, a.Labels
+	spec.Layers.ActivateLVM, err = inv.host.LVM.InActiveGroup(ctx, l.device())
+	if err != nil {
+		return spec, err
+	}
+	if a.RideOut != nil {
+		spec.RideOut = *a.RideOut
+		return spec, spec.Check()
+	}
+	// The time for which the device queues I/O is shortened only if the caller asks for that.
+	current, err := inv.rideOutOf(ctx, l)
+	spec.RideOut = max(current, settings.Defaults.RideOut)
+	return spec, cmp.Or(err, spec.Check())
+}
+
+// device is the one that the LUN's users have.
+func (l *LUN) device() string {
+	if l.mp != nil {
+		return l.mp.Device
+	}
+	return l.disks[0].Name
+}
+
+// rideOutOf returns how long the LUN's I/O is queued now if no path works.
+func (inv *Inventory) rideOutOf(ctx context.Context, l *LUN) (longest volume.RideOut, err error) {
+	if l.mp != nil {
+		longest, err = inv.host.Inventory.ConfiguredRideOut(ctx, *l.mp)
+		if err != nil {
+			return 0, err
+		}
+	}
+	// A session queues I/O too, also under a map.
+	for _, d := range l.disks {
+		longest = max(longest, d.session.RecoveryTimeout)
+	}
+	return longest, nil
+}
+
+// specOf returns the spec whose paths are the LUN's sessions, no more and no fewer.
+func (inv *Inventory) specOf(l *LUN, settings volume.Settings) (volume.Spec, error) {
 	first := l.disks[0]
 	spec := volume.Spec{Target: first.session.Target, LUN: first.LUN, WWID: first.WWID}
 	spec.ReadOnly = first.ReadOnly || (l.mp != nil && l.mp.ReadOnly)

@@ -25,6 +25,7 @@ type Host struct {
 	Maps      driver.Maps
 	Devices   driver.Devices
 	Inventory driver.Inventory
+	LVM       driver.LVM
 }
 
 // Inventory reads the host anew for each call.

@@ -62,6 +62,15 @@ type Intent struct {
 	DetachCheck DetachCheck
 }
 
+// IsAboutToGo reports whether a detach is checking the volume, or a shutdown has stopped waiting for it. Nothing new is put on it then.
+func (i Intent) IsAboutToGo() bool { return i.DetachCheck.Serial != 0 || i.ShutdownGraceExpired }
+
+// RemovalOf says how a layer removes the devices that it has stacked on another. An ordinary detach has seen that they
+// are closed, which has flushed them. A shutdown flushes them because it leaves those that are in use.
+func RemovalOf(rec records.Record, intent Intent, below Device) host.Removal {
+	return host.Removal{Force: rec.Force, Flush: rec.Force || (intent.Goal == Shutdown && below.Usable())}
+}
+
 // DetachCheck is the latest request for the check that comes before a detach.
 type DetachCheck struct {
 	Serial int // rises with each request; 0 for none
@@ -72,7 +81,7 @@ type DetachCheck struct {
 type Device struct {
 	Name     string // the kernel's, such as "dm-3"; empty while there is none
 	Instance uint64 // tells a device-mapper device from a later one with the same name
-	WWID     string
+	ID       string // for which udev names its link: the WWID, or the UUID of a decrypted device
 	Kind     host.DeviceKind
 	Size     uint64
 	ReadOnly bool

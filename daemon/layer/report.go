@@ -51,3 +51,12 @@ func AtDeadline(err error) error {
 	notYet, _ := errors.AsType[notYetError](err)
 	return notYet.atDeadline
 }
+
+// ProgressOf describes the steps that a stage has left.
+func ProgressOf[A any](steps []reconcile.Step[A], done bool, history reconcile.History) Progress {
+	progress := Progress{Done: done}
+	for _, step := range steps {
+		progress.Doing = append(progress.Doing, Doing(step.Key, history))
+	}
+	return progress
+}

@@ -2,6 +2,7 @@ package layer
 
 import (
 	"errors"
+	"hash/fnv"
 	"time"
 
 	"github.com/lund-storage/lund/daemon/host"
@@ -24,7 +25,7 @@ const (
 	// An array that is starting does not know its targets yet, so that counts as a refusal
 	// only after about two minutes.
 	startingTries = 32
-	// Arrays lock an initiator out after repeated bad logins.
+	// Arrays lock an initiator out after repeated bad logins, and each try of a passphrase costs a key derivation.
 	firstAuthPause, maxAuthPause = time.Minute, 15 * time.Minute
 )
 
@@ -49,7 +50,7 @@ func Every(pause time.Duration) func(int, error) time.Duration {
 func Pause(tries int, err error, interval time.Duration) time.Duration {
 	kind := volume.KindOf(err)
 	switch {
-	case kind == volume.AuthenticationFailed:
+	case refusesSecret(kind):
 		return max(interval, min(firstAuthPause<<min(tries-1, 4), maxAuthPause))
 	case kind == volume.WrongDisk, kind == volume.Conflict, kind == volume.NotBlank, kind == volume.Reserved:
 		return interval * RefusedFactor
@@ -61,10 +62,14 @@ func Pause(tries int, err error, interval time.Duration) time.Duration {
 	return interval
 }
 
+func refusesSecret(kind volume.Kind) bool {
+	return kind == volume.AuthenticationFailed || kind == volume.WrongPassphrase
+}
+
 // Definite reports whether err is an answer that trying again at once would not change.
 func Definite(err error) bool {
 	switch volume.KindOf(err) {
-	case volume.AuthenticationFailed, volume.NoSuchTarget, volume.NoSuchLun, volume.WrongDisk,
+	case volume.AuthenticationFailed, volume.WrongPassphrase, volume.NoSuchTarget, volume.NoSuchLun, volume.WrongDisk,
 		volume.Conflict, volume.Unsupported, volume.InvalidArgs, volume.Busy, volume.Reserved:
 		return true
 	default:
@@ -75,4 +80,11 @@ func Definite(err error) bool {
 // RefusedSince reports whether f is a definite answer that was given at or after a time.
 func RefusedSince(f reconcile.Failure, since time.Time) bool {
 	return Definite(f.Err) && !f.At.Before(since)
+}
+
+// InputOf turns a name into one of a policy's Inputs.
+func InputOf(name string) uint64 {
+	hash := fnv.New64()
+	hash.Write([]byte(name))
+	return hash.Sum64()
 }

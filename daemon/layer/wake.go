@@ -30,7 +30,7 @@ func (r Reason) Hurries(err error) bool {
 	case r&Repair != 0:
 		return true
 	case r&Retry != 0:
-		return kind != volume.AuthenticationFailed
+		return !refusesSecret(kind)
 	}
 	return r&Reconnect != 0 && kind == volume.Unreachable
 }

@@ -21,6 +21,10 @@ func CheckSameVolume(rec records.Record, wwid string, spec volume.Spec) error {
 		return volume.Errorf(volume.Conflict, "it exists with read_only=%t; detach it first", have.ReadOnly)
 	case have.Exclusive != spec.Exclusive:
 		return volume.Errorf(volume.Conflict, "it exists with exclusive=%t; detach it first", have.Exclusive)
+	case have.Layers.Encryption.On && !spec.Layers.Encryption.On:
+		return volume.Errorf(volume.Conflict, "it exists as an encrypted volume; give passphrase, or detach it first")
+	case !have.Layers.Encryption.On && spec.Layers.Encryption.On:
+		return volume.Errorf(volume.Conflict, "it exists without a passphrase; detach it first")
 	}
 	return nil
 }
@@ -38,13 +42,28 @@ func CheckFixedSettings(have, want volume.Spec) error {
 	return nil
 }
 
+// CheckTakesPassphrase refuses an update with a passphrase before it has changed the disk, if it could not succeed afterwards.
+func CheckTakesPassphrase(rec records.Record, change volume.Change) error {
+	mayMovePaths := change.SetsPaths() || change.DiscoveryCHAP != nil
+	switch {
+	case !rec.Spec.Layers.Encryption.On:
+		return volume.Errorf(volume.Conflict, "it was attached without a passphrase, and an update encrypts nothing")
+	case rec.Phase != records.Attached:
+		return volume.Errorf(volume.Busy, "it is %s, and only the passphrase of an attached volume can change", rec.Phase.State())
+	case change.Rotation != nil && mayMovePaths:
+		// New paths that fail take the whole update back, and a passphrase that has gone cannot come back.
+		return volume.Errorf(volume.InvalidArgs, "change the passphrase and the paths or CHAP credentials in separate updates")
+	}
+	return change.Apply(rec.Spec).Check()
+}
+
 // WithSpec returns the record with new settings for the same LUN.
 func WithSpec(rec records.Record, spec volume.Spec) records.Record {
 	rec = rec.Clone()
 	if DiscoversAnew(rec.Spec, spec) {
 		rec.LUN.Discovered = nil
 	}
-	spec.Mount, spec.Given = nil, volume.Given{} // they belong to one call
+	spec.Mount, spec.Given, spec.Layers.Encryption.Passphrase.Text = nil, volume.Given{}, "" // they belong to one call
 	rec.Spec = spec
 	return rec
 }

@@ -10,12 +10,15 @@ import (
 	"github.com/lund-storage/lund/daemon/barrier"
 	"github.com/lund-storage/lund/daemon/block"
 	"github.com/lund-storage/lund/daemon/blocking"
+	"github.com/lund-storage/lund/daemon/deviceunit"
 	"github.com/lund-storage/lund/daemon/events"
 	"github.com/lund-storage/lund/daemon/failfast"
 	"github.com/lund-storage/lund/daemon/filesystems"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/driver"
 	"github.com/lund-storage/lund/daemon/iscsi"
+	"github.com/lund-storage/lund/daemon/luks"
+	"github.com/lund-storage/lund/daemon/lvm"
 	"github.com/lund-storage/lund/daemon/multipath"
 	"github.com/lund-storage/lund/daemon/scsi"
 	"github.com/lund-storage/lund/daemon/sysfs"
@@ -70,7 +73,8 @@ func New(log *slog.Logger) (*Host, error) {
 func (h *Host) Drivers() driver.Host {
 	return driver.Host{
 		Machine: h, Initiator: h, Disks: h, Maps: h, Reservations: h, Barriers: h,
-		Devices: h, Links: h, Mounter: h, MountPoints: h, VolumeUnits: h, Inventory: h,
+		Devices: h, Links: h, Mounter: h, MountPoints: h, VolumeUnits: h, MountUnits: h, Inventory: h,
+		Encryption: new(luks.Cryptsetup), LVM: lvm.New(h.Devices), Stacked: h, DeviceUnits: deviceunit.New(h.Devices),
 	}
 }
 

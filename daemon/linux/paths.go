@@ -2,9 +2,11 @@ package linux
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
+	"sync"
 
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/scsi"
@@ -88,6 +90,21 @@ func (h *Host) SetRunning(ctx context.Context, disk host.Disk) error {
 // RemoveDisk implements driver.Disks.
 func (h *Host) RemoveDisk(ctx context.Context, disk host.Disk) error {
 	h.DropPath(ctx, disk)
+	return h.deleteDisk(ctx, disk)
+}
+
+// DeleteDisks implements driver.Disks.
+func (h *Host) DeleteDisks(ctx context.Context, disks []host.Disk) error {
+	errs := make([]error, len(disks))
+	var group sync.WaitGroup
+	for i, disk := range disks {
+		group.Go(func() { errs[i] = h.deleteDisk(ctx, disk) })
+	}
+	group.Wait()
+	return errors.Join(errs...)
+}
+
+func (h *Host) deleteDisk(ctx context.Context, disk host.Disk) error {
 	err := h.Delete(ctx, disk)
 	// The event would do this too, but maybe only after the detach has returned.
 	for _, spelling := range scsi.Spellings(disk.LUN) {

@@ -3,6 +3,8 @@ package linux
 import (
 	"context"
 
+	"github.com/lund-storage/lund/daemon/deviceunit"
+	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/units"
 )
 
@@ -15,3 +17,14 @@ func (*Host) StopVolumeUnit(ctx context.Context, name string) error {
 func (*Host) MountUnitRequires(ctx context.Context, name string) (bool, error) {
 	return units.System().MountUnitRequires(ctx, name)
 }
+
+// NetworkMountUnits implements driver.MountUnits.
+func (*Host) NetworkMountUnits(ctx context.Context) ([]host.MountUnit, error) {
+	return units.System().NetworkMountUnits(ctx)
+}
+
+// WatchUnitFiles implements driver.MountUnits.
+func (*Host) WatchUnitFiles(ctx context.Context, reloaded func()) { units.WatchReloads(ctx, reloaded) }
+
+// BackingOf implements driver.MountUnits.
+func (*Host) BackingOf(device string) host.Backing { return deviceunit.BackingOf(device) }

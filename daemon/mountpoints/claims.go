@@ -54,12 +54,12 @@ func (t *table) countStopping(directories []string, change int) {
 	}
 }
 
-// wantedOn returns a mount that claims the directory, or nil. It prefers one that is not dormant.
+// wantedOn returns a mount that claims the directory, or nil. It prefers one that is not dormant, and then systemd's.
 func (t *table) wantedOn(directory string) (mount *records.Mount, stopping bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, claim := range t.claims[directory] {
-		if mount == nil || !claim.Dormant {
+	for name, claim := range t.claims[directory] {
+		if mount == nil || !claim.Dormant || (name == systemdClaimant && mount.Dormant) {
 			mount = &claim
 		}
 	}

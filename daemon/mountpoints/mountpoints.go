@@ -1,6 +1,6 @@
 // Package mountpoints keeps writes off the directories that volumes are mounted on.
 //
-// While a record lists a mount, the mount point under it has the immutable attribute. A write that
+// While a record or systemd lists a mount, the mount point under it has the immutable attribute. A write that
 // misses the volume then fails, and does not land on the root disk. When the last mount goes, the
 // volume's unit is stopped before the attribute is cleared, so that no service that requires the
 // unit is left running on an ordinary directory.
@@ -37,6 +37,7 @@ type Host struct {
 	MountPoints driver.MountPoints
 	Mounter     driver.Mounter
 	Units       driver.VolumeUnits
+	MountUnits  driver.MountUnits
 }
 
 // Keeper looks after the mount points of all volumes.
@@ -48,7 +49,8 @@ type Keeper struct {
 	// hasUnreadable reports whether some record could not be read, so that its directories are unknown.
 	hasUnreadable func() bool
 
-	table table
+	table      table
+	mountUnits mountUnits
 	// Whoever has a directory's lock reads the claims and then changes the host, so the last change follows the latest claims.
 	locks blocking.Locks[string]
 }
@@ -57,7 +59,8 @@ type Keeper struct {
 func New(life context.Context, h Host, registry *claims.Registry, hasUnreadable func() bool, log *slog.Logger) *Keeper {
 	return &Keeper{
 		life: life, host: h, registry: registry, hasUnreadable: hasUnreadable, log: log,
-		table: table{claims: map[string]map[string]records.Mount{}, stopping: map[string]int{}},
+		table:      table{claims: map[string]map[string]records.Mount{}, stopping: map[string]int{}},
+		mountUnits: mountUnits{wakeUp: make(chan struct{}, 1)},
 	}
 }
 
@@ -122,8 +125,8 @@ func (k *Keeper) ApplyBelow(top string) {
 	if err != nil {
 		k.log.Warn("cannot list the immutable mount points", "error", err)
 	}
-	if k.hasUnreadable() {
-		immutable = nil // any of them may be the directory of such a record
+	if k.hasUnreadable() || !k.mountUnits.known.Load() {
+		immutable = nil // any of them may be the directory of such a record, or of a line in fstab
 	}
 	var sweep sync.WaitGroup
 	for _, directory := range volume.Unique(slices.Concat(immutable, k.table.directories())) {

@@ -87,6 +87,15 @@ func (m *Maps) ClearRideOut(wwid string) {
 // MultipathdRunning implements driver.Maps.
 func (m *Maps) MultipathdRunning(ctx context.Context) bool { return m.daemon.running(ctx) }
 
+// AwaitMultipathd implements driver.Maps. Unlike "show daemon", this command needs the lock that a reconfigure holds.
+func (m *Maps) AwaitMultipathd(ctx context.Context) error {
+	_, err := m.daemon.ask(ctx, "show status")
+	if errors.Is(err, errAway) {
+		return nil
+	}
+	return err
+}
+
 // Map implements driver.Maps.
 func (m *Maps) Map(wwid string) (*host.Map, error) {
 	status, err := m.dm.Status(devmapper.MapPrefix + wwid)

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -294,5 +295,37 @@ func TestKillMapNeedsNoMultipathd(t *testing.T) {
 		"kernel: remove part1-mpath-36 true", "kernel: remove mpath-36 true")
 	if got, err := m.Map("36"); got == nil || !got.Failed {
 		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
+func TestConfiguredRideOut(t *testing.T) {
+	for name, test := range map[string]struct {
+		listed       string
+		kernelQueues bool
+		want         volume.RideOut
+		failure      volume.Kind
+	}{
+		"a count of checks":        {"2,30 chk", true, volume.RideOut(5 * time.Minute), ""},
+		"queue":                    {"2,on", true, volume.Forever, ""},
+		"fail":                     {"2,off", false, 0, ""},
+		"only the table's feature": {"2,-", true, volume.Forever, ""},
+		"an outage":                {"0,40 sec", true, 0, volume.Unreachable},
+	} {
+		t.Run(name, func(t *testing.T) {
+			m := newMachine(t)
+			m.serve(func(command string) string {
+				if command == listQueueing {
+					return theMap.WWID + "," + test.listed
+				}
+				return "defaults {\n\tpolling_interval 10\n}"
+			})
+
+			got, err := m.ConfiguredRideOut(t.Context(), host.Map{WWID: theMap.WWID, Queueing: test.kernelQueues})
+
+			m.check(err, test.failure, "show config", listQueueing)
+			if got != test.want {
+				t.Errorf("got %s, want %s", got, test.want)
+			}
+		})
 	}
 }

@@ -1,11 +1,13 @@
 package multipath
 
 import (
+	"context"
 	"fmt"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -39,6 +41,26 @@ type mapQueueing struct {
 	rideOut volume.RideOut
 	// inOutage is set for a map with no path. It shows a countdown, and then "off", in place of its ride-out.
 	inOutage bool
+}
+
+// ConfiguredRideOut implements driver.Inventory.
+func (m *Maps) ConfiguredRideOut(ctx context.Context, mp host.Map) (volume.RideOut, error) {
+	config, err := m.daemon.ask(ctx, "show config")
+	if err != nil {
+		return 0, err
+	}
+	reply, err := m.daemon.ask(ctx, listQueueing)
+	if err != nil {
+		return 0, err
+	}
+	seen := parseQueueing(reply, pollingInterval(ParseConfig(config)))[mp.WWID]
+	switch {
+	case seen.inOutage:
+		return 0, volume.Errorf(volume.Unreachable, "its map has no working path, so multipathd does not say how long it queues; give ride_out")
+	case mp.Queueing && seen.rideOut == 0:
+		return volume.Forever, nil // the kernel queues, and multipathd will not end that
+	}
+	return seen.rideOut, nil
 }
 
 // parseQueueing reads lines of "WWID,PATHS,QUEUEING".

@@ -98,7 +98,7 @@ func (r Record) OnlyReaders() bool {
 }
 
 // WantsReadOnly reports whether the device should refuse writes. Mounting read-only is not
-// enough to write nothing: both filesystems replay their journal, and XFS logs the unmount.
+// enough to write nothing: the filesystems replay their journal, and XFS logs the unmount.
 func (r Record) WantsReadOnly() bool {
 	return r.Spec.ReadOnly || (r.Presence.ReadOnlyForMounts && r.OnlyReaders())
 }

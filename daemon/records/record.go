@@ -53,6 +53,7 @@ type Record struct {
 
 	LUN LUN `json:"lun,omitzero"`
 
+	LUKS       LUKS       `json:"luks,omitzero"`
 	Filesystem Filesystem `json:"filesystem,omitzero"`
 	Mounts     []Mount    `json:"mounts,omitempty"`
 	// AutoDetachPending is set, with auto_detach, by the save that drops the last mount.
@@ -82,6 +83,18 @@ type LUN struct {
 	Fenced string `json:"fenced,omitempty"`
 }
 
+// LUKS is the header that an encrypted volume's disk has been seen to have. It outlasts reboots.
+type LUKS struct {
+	UUID       string `json:"uuid"`
+	Version    int    `json:"version"`
+	DataOffset uint64 `json:"data_offset"`          // in bytes
+	Formatting bool   `json:"formatting,omitempty"` // lund began to write it, and did not see that end
+	// Retiring is set from when a rotation's new passphrase is the volume's, until the old one is known to open the disk no longer.
+	Retiring bool `json:"retiring,omitempty"`
+	// RetiredFile has that old passphrase, if any file does.
+	RetiredFile string `json:"retired_file,omitempty"`
+}
+
 // GoingUp reports whether the phase is one in which the volume is built or kept.
 func (p Phase) GoingUp() bool { return p == Attaching || p == Attached }
 
@@ -104,6 +117,16 @@ func (r *Record) TakeBack() {
 	}
 }
 
+// SetPassphraseFile also changes the previous settings, since no failed update can bring an old passphrase back.
+func (r *Record) SetPassphraseFile(path string) {
+	r.Spec.Layers.Encryption.Passphrase.File = path
+	if r.Previous != nil {
+		r.Previous = new(*r.Previous)
+		r.Previous.Spec.Layers.Encryption.Passphrase.File = path
+		r.Previous.Spec.Persistent = r.Previous.Spec.Persistent && path != ""
+	}
+}
+
 // Presence is what a volume may have on the host. A reboot empties it.
 type Presence struct {
 	// Paths holds every path that may have a session or a disk, wanted or no longer.
@@ -122,6 +145,10 @@ type Presence struct {
 	ReplacedHolder bool `json:"replaced_holder,omitempty"`
 	// ReadersMark is the mount mark that the disk had when it was last mounted as a read-only device.
 	ReadersMark string `json:"readers_mark,omitempty"`
+
+	FoundLogicalVolumes bool `json:"found_logical_volumes,omitempty"` // they were active before the attach
+	// LVMActivatedOn names the device whose volume groups lund has activated, so that a restart of lund activates nothing again.
+	LVMActivatedOn string `json:"lvm_activated_on,omitempty"`
 }
 
 // Path is one way to the LUN.
@@ -196,3 +223,13 @@ func (r Record) Unattended() bool { return r.Wait.Timeout == 0 }
 
 // BecomesDormant reports whether the teardown under way keeps the record: it takes back the attach of a volume that has worked before.
 func (r Record) BecomesDormant() bool { return r.Phase == Undoing && r.Established }
+
+// FoundDevice reports whether the volume's disk was on the host before the attach, so that others may have stacked devices on it.
+func (r Record) FoundDevice() bool {
+	return r.Presence.FoundMap || slices.ContainsFunc(r.Presence.Paths, func(p Path) bool { return p.Found })
+}
+
+// Adopted reports whether the volume was adopted in this boot.
+func (r Record) Adopted() bool {
+	return slices.ContainsFunc(r.Presence.Paths, func(p Path) bool { return p.Adopted != 0 })
+}

@@ -1,8 +1,6 @@
 package records
 
 import (
-	"slices"
-
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -21,7 +19,8 @@ func (r Record) Outline() volume.Status {
 		Name: spec.Name, Target: spec.Target, LUN: spec.LUN, Portals: spec.Portals, Discover: spec.Discover, WWID: r.LUN.WWID,
 		Size: r.LUN.Size, ReadOnly: spec.ReadOnly, Exclusive: spec.Exclusive, Persistent: spec.Persistent, Labels: spec.Labels,
 		RideOut: spec.RideOut, State: r.Phase.State(), AutoDetach: spec.AutoDetach, UnmountedFrom: r.UnmountedFrom,
-		Adopted: slices.ContainsFunc(r.Presence.Paths, func(p Path) bool { return p.Adopted != 0 }),
+		Encrypted: spec.Layers.Encryption.On, ActivateLVM: spec.Layers.ActivateLVM,
+		Adopted: r.Adopted(),
 	}
 	for _, m := range r.Mounts {
 		status.Mounts = append(status.Mounts, volume.MountStatus{Directory: m.Directory, ReadOnly: m.IsReadOnly(), Block: m.Block, State: volume.Mounting})

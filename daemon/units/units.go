@@ -1,5 +1,5 @@
-// Package units talks to systemd about the host's state and about lund-volume@NAME.service,
-// the unit by which services depend on a volume.
+// Package units talks to systemd about the host's state, about lund-volume@NAME.service,
+// the unit by which services depend on a volume, and about the mounts that it makes on volumes.
 //
 // It uses systemd's private socket, since the bus may have stopped already. It does without
 // go-systemd (22.7), which leaks a goroutine if the context ends while it connects.
@@ -57,6 +57,19 @@ func (s Systemd) connect(ctx context.Context) (*dbus.Conn, error) {
 	return conn, nil
 }
 
+// ifPresent runs use with a connection. On a host without systemd it does nothing, since there are no units.
+func (s Systemd) ifPresent(ctx context.Context, use func(*dbus.Conn) error) error {
+	conn, err := s.connect(ctx)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close() }()
+	return use(conn)
+}
+
 // State returns what "systemctl is-system-running" prints, such as "stopping".
 func (s Systemd) State(ctx context.Context) (string, error) {
 	conn, err := s.connect(ctx)
@@ -71,14 +84,10 @@ func (s Systemd) State(ctx context.Context) (string, error) {
 
 // StopVolumeUnit stops a volume's unit, and returns once that and the units that require it have stopped.
 func (s Systemd) StopVolumeUnit(ctx context.Context, volume string) error {
-	conn, err := s.connect(ctx)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil // without systemd there are no units
-	}
-	if err != nil {
-		return err
-	}
-	defer func() { _ = conn.Close() }()
+	return s.ifPresent(ctx, func(conn *dbus.Conn) error { return stopVolumeUnit(ctx, conn, volume) })
+}
+
+func stopVolumeUnit(ctx context.Context, conn *dbus.Conn, volume string) error {
 	loaded, err := volumeUnits(ctx, conn, volume)
 	if err != nil {
 		return err
@@ -118,34 +127,6 @@ func awaitJobs(ctx context.Context, conn *dbus.Conn, volume string, jobs []dbus.
 			return ctx.Err()
 		}
 	}
-}
-
-// MountUnitRequires reports whether a .mount unit requires a volume's unit, as one made from
-// an fstab line with x-systemd.requires does.
-func (s Systemd) MountUnitRequires(ctx context.Context, volume string) (bool, error) {
-	conn, err := s.connect(ctx)
-	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil
-	}
-	if err != nil {
-		return false, err
-	}
-	defer func() { _ = conn.Close() }()
-	loaded, err := volumeUnits(ctx, conn, volume)
-	if err != nil {
-		return false, err
-	}
-	for _, u := range loaded {
-		var requiredBy []string
-		err = conn.Object(busName, u.Path).CallWithContext(ctx, getProperty, 0, unitInterface, "RequiredBy").Store(&requiredBy)
-		if err != nil {
-			return false, fmt.Errorf("cannot read what requires %s: %w", u.Name, err)
-		}
-		if slices.ContainsFunc(requiredBy, func(name string) bool { return strings.HasSuffix(name, ".mount") }) {
-			return true, nil
-		}
-	}
-	return false, nil
 }
 
 // unit is a row of ListUnitsByPatterns. Its fields mirror a D-Bus struct, in order.

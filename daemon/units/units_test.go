@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"encoding/binary"
+	"fmt"
 	"io"
 	"net"
 	"path/filepath"
@@ -15,6 +16,8 @@ import (
 	"time"
 
 	"github.com/godbus/dbus/v5"
+
+	"github.com/lund-storage/lund/daemon/host"
 )
 
 // fakeSystemd lets every caller in, and leaves its calls to answer.
@@ -117,6 +120,37 @@ func TestOnlyAMountUnitCountsAsOne(t *testing.T) {
 		if got != want || err != nil {
 			t.Errorf("%s: got %t, %v", volume, got, err)
 		}
+	}
+}
+
+func TestOnlyConfiguredMountsThatMayBeOnVolumesAreListed(t *testing.T) {
+	after := map[dbus.ObjectPath][]string{
+		"/fstab": {"dev-lund-db.device"}, "/local": {"local-fs-pre.target"}, "/lvm": {"remote-fs-pre.target"},
+		"/transient": {"dev-lund-db.device"}, "/unit": {"lund-volume@db.service"},
+	}
+	type file struct{ Path, State string }
+	socket := fakeSystemd(t, func(call *dbus.Message, w io.Writer) {
+		path, _ := call.Headers[dbus.FieldPath].Value().(dbus.ObjectPath)
+		switch {
+		case member(call) == "ListUnitFilesByPatterns":
+			reply(w, call, []file{
+				{"/run/fstab.mount", "generated"}, {"/run/local.mount", "generated"}, {"/run/lvm.mount", "generated"},
+				{"/run/transient.mount", "transient"}, {"/etc/unit.mount", "disabled"},
+			})
+		case member(call) == "LoadUnit":
+			reply(w, call, dbus.ObjectPath("/"+strings.TrimSuffix(fmt.Sprint(call.Body[0]), ".mount")))
+		case call.Body[1] == "After":
+			reply(w, call, dbus.MakeVariant(after[path]))
+		default:
+			reply(w, call, dbus.MakeVariant(string(path)))
+		}
+	})
+
+	got, err := Systemd{socket}.NetworkMountUnits(t.Context())
+
+	want := []host.MountUnit{{Directory: "/fstab", NamesVolume: true}, {Directory: "/lvm"}, {Directory: "/unit", NamesVolume: true}}
+	if err != nil || !slices.Equal(got, want) {
+		t.Errorf("got %v, %v", got, err)
 	}
 }
 

@@ -4,11 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"unicode/utf8"
 )
 
@@ -76,37 +73,4 @@ func ReadSecret(r io.Reader) (Secret, error) {
 		return "", fmt.Errorf("it is longer than %d bytes", maxCredential)
 	}
 	return Secret(text), nil
-}
-
-// ReadSecretFile reads a secret for the daemon, which has no working directory to speak of
-// and must not wait on a pipe or a device.
-func ReadSecretFile(path string) (Secret, error) {
-	secret, err := readRegular(path)
-	if err != nil {
-		var withPath *os.PathError
-		if errors.As(err, &withPath) {
-			err = withPath.Err
-		}
-		return "", Errorf(InvalidArgs, "cannot read a secret from %s: %w", Quote(path), err)
-	}
-	return secret, nil
-}
-
-func readRegular(path string) (Secret, error) {
-	if !filepath.IsAbs(path) {
-		return "", errors.New("the path must be absolute")
-	}
-	info, err := os.Stat(path)
-	if err != nil {
-		return "", err
-	}
-	if !info.Mode().IsRegular() {
-		return "", errors.New("it is not a regular file")
-	}
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return "", err
-	}
-	defer file.Close()
-	return ReadSecret(file)
 }

@@ -12,6 +12,7 @@ type Given struct {
 	Portals, ExtraPaths, Discover         bool
 	CHAP, DiscoveryCHAP                   bool
 	RideOut, Persistent, Labels           bool
+	PassphraseFile, ActivateLVM           bool
 	Interfaces, InitiatorName, AutoDetach bool // no update can change these
 }
 
@@ -26,6 +27,8 @@ func (s Spec) ChangeOf(existing Spec) Change {
 		RideOut:       IfGiven(s.Given.RideOut, s.RideOut),
 		Persistent:    IfGiven(s.Given.Persistent, s.Persistent),
 		Labels:        IfGiven(s.Given.Labels, s.Labels),
+		ActivateLVM:   IfGiven(s.Given.ActivateLVM, s.Layers.ActivateLVM),
+		Passphrase:    IfGiven(s.Given.PassphraseFile, s.Layers.Encryption.Passphrase),
 	}
 	// An attach cannot leave its portals out, so they do not end discovery as an update's do.
 	if change.Portals != nil && change.Discover == nil {
@@ -48,7 +51,9 @@ func (c Change) Changes(s Spec) bool {
 	samePaths := SameSet(after.Portals, s.Portals) && SameSet(after.ExtraPaths, s.ExtraPaths) && after.Discover == s.Discover
 	sameCredentials := after.CHAP == s.CHAP && after.DiscoveryCHAP == s.DiscoveryCHAP
 	sameSettings := after.RideOut == s.RideOut && after.Persistent == s.Persistent && maps.Equal(after.Labels, s.Labels)
-	return !samePaths || !sameCredentials || !sameSettings
+	sameFile := after.Layers.Encryption.Passphrase.File == s.Layers.Encryption.Passphrase.File
+	sameLayers := sameFile && after.Layers.ActivateLVM == s.Layers.ActivateLVM
+	return !samePaths || !sameCredentials || !sameSettings || !sameLayers
 }
 
 // Over returns the spec of a dormant volume with all that s has given.

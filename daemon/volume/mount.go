@@ -10,9 +10,13 @@ import (
 
 // The filesystems that lund makes and mounts.
 const (
-	Ext4 = "ext4"
-	XFS  = "xfs"
+	Ext4  = "ext4"
+	XFS   = "xfs"
+	Btrfs = "btrfs"
 )
+
+// Filesystems lists them.
+var Filesystems = []string{Ext4, XFS, Btrfs}
 
 // MaxMounts is how many mounts one volume may have.
 const MaxMounts = 1024
@@ -26,7 +30,7 @@ const (
 // Mount is one place where a caller wants a volume. The JSON names are part of the record format.
 type Mount struct {
 	Directory string   `json:"directory"`
-	FS        string   `json:"fs,omitempty"`     // empty accepts either, and formats as ext4
+	FS        string   `json:"fs,omitempty"`     // empty accepts any, and formats as ext4
 	Format    bool     `json:"format,omitempty"` // if the disk is blank
 	ReadOnly  bool     `json:"read_only,omitempty"`
 	Options   []string `json:"options,omitempty"`  // one each, as SplitOptions gives them
@@ -88,13 +92,18 @@ func SplitOptions(texts ...string) []string {
 	return options
 }
 
+// ChoosesSubvolume reports whether an option says which part of a btrfs to mount. That belongs to one mount, and not to the filesystem.
+func ChoosesSubvolume(option string) bool {
+	return strings.HasPrefix(option, "subvol=") || strings.HasPrefix(option, "subvolid=")
+}
+
 // IsReadOnly reports whether the mount is read-only by either spelling.
 func (m Mount) IsReadOnly() bool { return m.ReadOnly || slices.Contains(m.Options, "ro") }
 
 var (
-	mountOption = regexp.MustCompile(`^[a-z_][a-z0-9_]*(=([\w.:+-]+|"[\w.:+,-]+"))?$`)
+	mountOption = regexp.MustCompile(`^([a-z_][a-z0-9_]*|compress-force)(=([\w.:+-]+|"[\w.:+,-]+"))?$|^subvol=[\w.:+@/-]+$`)
 	// redirections would bring in another device, or make the mount something else.
-	redirections = []string{"source", "journal_dev", "journal_path", "logdev", "rtdev", "bind", "rbind", "move", "remount", "loop", "helper"}
+	redirections = []string{"source", "device", "journal_dev", "journal_path", "logdev", "rtdev", "bind", "rbind", "move", "remount", "loop", "helper"}
 )
 
 // Check returns an InvalidArgs error that names the first thing wrong with m.
@@ -106,8 +115,8 @@ func (m Mount) Check() error {
 		return Errorf(InvalidArgs, "a mount on %s would hide or alter %s, which the system needs", Quote(m.Directory), system)
 	}
 	switch {
-	case m.FS != "" && m.FS != Ext4 && m.FS != XFS:
-		return Errorf(InvalidArgs, "fs must be ext4 or xfs, not %s", Quote(m.FS))
+	case m.FS != "" && !slices.Contains(Filesystems, m.FS):
+		return Errorf(InvalidArgs, "fs must be ext4, xfs or btrfs, not %s", Quote(m.FS))
 	case m.Block && (m.FS != "" || m.Format || len(m.Options) > 0):
 		return Errorf(InvalidArgs, "a block mount takes no fs, format or options")
 	case m.IsReadOnly() && slices.Contains(m.Options, "rw"):

@@ -32,13 +32,13 @@ func TestMountOptions(t *testing.T) {
 		t.Errorf("got %q, %v", good, m.Check())
 	}
 	for _, options := range []string{
-		"bind", "source=sda", "journal_dev=2049", "logdev=/dev/sda", "usrjquota=../x", "X-mount.subdir=etc", "-o", "a b", `a="b`, "ro,rw",
+		"bind", "source=sda", "device=sdb", "subvol=a b", "journal_dev=2049", "logdev=/dev/sda", "usrjquota=../x", "X-mount.subdir=etc", "-o", "a b", `a="b`, "ro,rw",
 	} {
 		if err := (Mount{Directory: "/a", Options: SplitOptions(options)}).Check(); KindOf(err) != InvalidArgs {
 			t.Errorf("%q was accepted", options)
 		}
 	}
-	for _, m := range []Mount{{FS: "btrfs"}, {Block: true, Format: true}} {
+	for _, m := range []Mount{{FS: "zfs"}, {Block: true, Format: true}} {
 		m.Directory = "/a"
 		if KindOf(m.Check()) != InvalidArgs {
 			t.Errorf("%+v was accepted", m)

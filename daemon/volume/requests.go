@@ -22,7 +22,23 @@ type Change struct {
 	RideOut       *RideOut
 	Persistent    *bool
 	Labels        *map[string]string // replaces all labels
+	ActivateLVM   *bool
 	Timeout       time.Duration
+
+	// Passphrase has to open the disk. Its file, or its lack of one, replaces the volume's.
+	Passphrase *Passphrase
+	// Rotation, if set, first puts Passphrase in the place of the one that opens the disk now.
+	Rotation *Rotation
+}
+
+// Rotation is a change of passphrase.
+type Rotation struct {
+	Old Secret // empty for the one that lund has opened the volume with
+}
+
+// SetsPaths reports whether the change gives any of the settings that a volume's paths follow from.
+func (c Change) SetsPaths() bool {
+	return c.Portals != nil || c.ExtraPaths != nil || c.CHAP != nil || c.Discover != nil
 }
 
 // Apply returns s with the change made.
@@ -39,6 +55,8 @@ func (c Change) Apply(s Spec) Spec {
 	set(&s.Persistent, c.Persistent)
 	set(&s.Labels, c.Labels)
 	s.Labels = maps.Clone(s.Labels)
+	set(&s.Layers.ActivateLVM, c.ActivateLVM)
+	set(&s.Layers.Encryption.Passphrase, c.Passphrase)
 	return s
 }
 
@@ -78,9 +96,24 @@ type Target struct {
 // Adoption holds the options of an adoption. The rest of the volume is read from the host.
 type Adoption struct {
 	Name       string
-	Device     string // a path, a kernel name, a multipath map's name, or a WWID
-	RideOut    RideOut
+	Device     string   // a path, a kernel name, a multipath map's name, or a WWID
+	RideOut    *RideOut // nil keeps the time for which the device queues now, if that is longer than the default
 	Persistent bool
 	Labels     map[string]string
 	Timeout    time.Duration
+}
+
+// Adoptable is an iSCSI disk on sessions that lund did not make.
+type Adoptable struct {
+	Name         string // that suits the volume: the name of the multipath map, or else the WWID
+	IsVolume     bool   // it has been adopted under that name, and lund borrows or keeps its sessions
+	Device       string // the kernel's name for the map or the disk
+	WWID         string
+	Target       string
+	LUN          uint64
+	Paths        int
+	InUse        bool
+	ActivateLVM  bool   // it belongs to an active volume group
+	LogsInAtBoot bool   // a node record has open-iscsi log in to its target at boot
+	Refusal      string // why it cannot be adopted, or ""
 }

@@ -4,6 +4,7 @@
 package volume
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -41,6 +42,7 @@ type Spec struct {
 	Persistent bool              `json:"persistent,omitempty"`
 	Labels     map[string]string `json:"labels,omitempty"`
 	AutoDetach bool              `json:"auto_detach,omitempty"` // when its last mount goes
+	Layers     Layers            `json:"layers,omitzero"`
 
 	// Mount, if set, is made in the same step. A record keeps it with the volume's other mounts.
 	Mount *Mount `json:"-"`
@@ -124,10 +126,16 @@ func (s Spec) Check() error {
 			return err
 		}
 	}
-	if err := s.CHAP.Check(""); err != nil {
-		return err
+	return cmp.Or(s.CHAP.Check(""), s.DiscoveryCHAP.Check("discovery_"), s.checkOpensAtBoot())
+}
+
+func (s Spec) checkOpensAtBoot() error {
+	encryption := s.Layers.Encryption
+	if s.Persistent && encryption.On && encryption.Passphrase.File == "" {
+		return Errorf(InvalidArgs, "lund never stores a passphrase, so a persistent volume needs passphrase_file, "+
+			"given by root and naming a regular file that is there at boot")
 	}
-	return s.DiscoveryCHAP.Check("discovery_")
+	return nil
 }
 
 func checkInitiator(interfaces []string, initiator string) error {

@@ -54,6 +54,9 @@ type Status struct {
 	Adopted    bool // since the last boot
 	Labels     map[string]string
 
+	Encrypted   bool
+	ActivateLVM bool
+
 	RideOut        RideOut
 	RideOutInForce string // spelled like RideOut; empty while unknown
 

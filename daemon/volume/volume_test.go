@@ -3,10 +3,7 @@ package volume
 import (
 	"fmt"
 	"log/slog"
-	"os"
-	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -94,26 +91,6 @@ func TestSecretIsNeverFormatted(t *testing.T) {
 	slog.New(slog.NewTextHandler(&log, nil)).Info("", "spec", s, "secret", s.CHAP.Secret)
 	if text := fmt.Sprintf("%v %+v %#v %q %s", s, s, s, s.CHAP.Secret, log.String()); strings.Contains(text, "hidden") {
 		t.Error(text)
-	}
-}
-
-func TestSecretFiles(t *testing.T) {
-	dir := t.TempDir()
-	for content, want := range map[string]Secret{"a b\n": "a b", "ab\r\n": "ab", "ab": "ab", "\n": "", strings.Repeat("a", 256): ""} {
-		if err := os.WriteFile(filepath.Join(dir, "s"), []byte(content), 0o600); err != nil {
-			t.Fatal(err)
-		}
-		if got, err := ReadSecretFile(filepath.Join(dir, "s")); got != want || (err == nil) != (want != "") {
-			t.Errorf("%q gave %q, %v", content, string(got), err)
-		}
-	}
-	if err := syscall.Mkfifo(filepath.Join(dir, "pipe"), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	for path, want := range map[string]string{"s": "absolute", dir + "/pipe": "regular", dir + "/none": "no such file"} {
-		if _, err := ReadSecretFile(path); KindOf(err) != InvalidArgs || !strings.Contains(err.Error(), want) {
-			t.Errorf("%s gave %v", path, err)
-		}
 	}
 }
 

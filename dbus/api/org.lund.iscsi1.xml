@@ -78,6 +78,11 @@
       <arg name="volume" type="o" direction="out"/>
       <arg name="device" type="s" direction="out"/>
     </method>
+    <!-- Lists the iSCSI disks on sessions that lund did not make, and what Adopt would make of each. -->
+    <method name="ListAdoptable">
+      <arg name="options" type="a{sv}" direction="in"/>
+      <arg name="disks" type="aa{sv}" direction="out"/>
+    </method>
     <!-- Lists the maps, disks, sessions and node records that no volume has and nothing uses. -->
     <method name="ListLeaks">
       <arg name="options" type="a{sv}" direction="in"/>
@@ -134,5 +139,7 @@
     <property name="Discover" type="b" access="read"/>
     <property name="AutoDetach" type="b" access="read"/>
     <property name="UnmountedFrom" type="s" access="read"/>
+    <property name="Encrypted" type="b" access="read"/>
+    <property name="ActivateLVM" type="b" access="read"/>
   </interface>
 </node>

@@ -21,6 +21,7 @@ const (
 	Conflict             Kind = "Conflict"
 	Unreachable          Kind = "Unreachable"
 	AuthenticationFailed Kind = "AuthenticationFailed"
+	WrongPassphrase      Kind = "WrongPassphrase"
 	NoSuchTarget         Kind = "NoSuchTarget"
 	NoSuchLun            Kind = "NoSuchLun"
 	TooFewPaths          Kind = "TooFewPaths"

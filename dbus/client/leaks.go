@@ -15,7 +15,7 @@ type AdoptOptions struct {
 	Timeout    *time.Duration
 }
 
-// LeakOptions are the options of Leaks and RemoveLeaks.
+// LeakOptions are the options of Leaks, RemoveLeaks and Adoptable.
 type LeakOptions struct {
 	Timeout *time.Duration
 }
@@ -38,6 +38,37 @@ func (c *Client) Adopt(ctx context.Context, name, existing string, options Adopt
 	var device string
 	err := c.manager(ctx, "Adopt", []any{name, existing, d}, &path, &device)
 	return device, err
+}
+
+// Adoptable is an iSCSI disk on sessions that lund did not make.
+type Adoptable struct {
+	Name         string // that suits the volume: the name of the multipath map, or else the WWID
+	IsVolume     bool   // it is the volume of that name already
+	Device       string // the kernel's name for the map or the disk
+	WWID         string
+	Target       string
+	LUN          uint64
+	Paths        int
+	InUse        bool
+	ActivateLVM  bool   // it belongs to an active volume group
+	LogsInAtBoot bool   // a node record has open-iscsi log in to its target at boot
+	Refusal      string // why Adopt would fail, or ""
+}
+
+// Adoptable lists what there is to adopt. It changes nothing.
+func (c *Client) Adoptable(ctx context.Context, options LeakOptions) ([]Adoptable, error) {
+	var rows []dict
+	err := c.manager(ctx, "ListAdoptable", []any{options.encode()}, &rows)
+	disks := make([]Adoptable, len(rows))
+	for i, row := range rows {
+		disks[i] = Adoptable{
+			Name: field[string](row, "name"), IsVolume: field[bool](row, "is_volume"), Device: field[string](row, "device"),
+			WWID: field[string](row, "wwid"), Target: field[string](row, "target"), LUN: field[uint64](row, "lun"),
+			Paths: int(field[uint32](row, "paths")), InUse: field[bool](row, "in_use"), ActivateLVM: field[bool](row, "activate_lvm"),
+			LogsInAtBoot: field[bool](row, "logs_in_at_boot"), Refusal: field[string](row, "refusal"),
+		}
+	}
+	return disks, err
 }
 
 // Leaks lists the leaks, in an order in which they could be removed.

@@ -26,6 +26,12 @@ type CHAP struct {
 	SecretIn Secret
 }
 
+// Passphrase opens a LUKS disk. Set one of its fields.
+type Passphrase struct {
+	Text Secret
+	File string // for lund to read, now and at boot; only root may name one
+}
+
 // ExtraPath reaches the same disk under another target name or LUN.
 type ExtraPath struct {
 	Portal string
@@ -52,8 +58,11 @@ type AttachOptions struct {
 	Persistent    bool           // attach again after a reboot
 	Labels        map[string]string
 	Directory     string        // also mount there; read-only if the device is
-	Mount         MountSettings // needs Directory
+	Mount         MountSettings // needs Directory, but for Format with a Passphrase
 	AutoDetach    bool          // detach when the last mount goes
+
+	Passphrase  Passphrase // the device is then the decrypted one
+	ActivateLVM *bool      // activate the volume group on it, and deactivate that at the detach
 
 	// These three turn the setting off for a volume that exists, where a false above leaves it as it is.
 	NoDiscover, NoPersistent, NoAutoDetach bool
@@ -63,7 +72,7 @@ type AttachOptions struct {
 
 // MountSettings say how to mount, in Attach and in Mount.
 type MountSettings struct {
-	FS       string   // "ext4" or "xfs"; empty accepts either, and formats as ext4
+	FS       string   // "ext4", "xfs" or "btrfs"; empty accepts any, and formats as ext4
 	Format   bool     // make the filesystem if the disk is blank
 	Options  []string // as for mount -o
 	Block    bool     // bind the device to a file; no filesystem
@@ -109,6 +118,10 @@ type UpdateOptions struct {
 	Persistent    *bool
 	Labels        map[string]string
 	Timeout       *time.Duration
+	ActivateLVM   *bool
+
+	Passphrase    Passphrase // if set, it takes the place of the one that opens the disk now
+	OldPassphrase Secret     // that one, if lund does not have it
 }
 
 // ResizeOptions are the options of Resize.
@@ -149,6 +162,7 @@ func (o AttachOptions) encode() dict {
 	d.mount(o.Mount)
 	d.put("auto_detach", o.AutoDetach, o.AutoDetach || o.NoAutoDetach)
 	d.put("keep_existing", true, o.KeepExisting)
+	d.layers(o.Passphrase, o.ActivateLVM)
 	return d
 }
 
@@ -191,6 +205,8 @@ func (o UpdateOptions) encode() dict {
 	}
 	d.put("labels", o.Labels, o.Labels != nil)
 	d.duration("timeout", o.Timeout)
+	d.layers(o.Passphrase, o.ActivateLVM)
+	d.put("old_passphrase", string(o.OldPassphrase), o.OldPassphrase != "")
 	return d
 }
 
@@ -241,6 +257,14 @@ func (d dict) chap(prefix string, chap *CHAP) {
 		d.put(prefix+"chap_secret", string(chap.Secret), true)
 		d.put(prefix+"chap_user_in", chap.UserIn, true)
 		d.put(prefix+"chap_secret_in", string(chap.SecretIn), true)
+	}
+}
+
+func (d dict) layers(passphrase Passphrase, activateLVM *bool) {
+	d.put("passphrase", string(passphrase.Text), passphrase.Text != "")
+	d.put("passphrase_file", passphrase.File, passphrase.File != "")
+	if activateLVM != nil {
+		d.put("activate_lvm", *activateLVM, true)
 	}
 }
 

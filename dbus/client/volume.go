@@ -88,6 +88,9 @@ type Volume struct {
 	AutoDetach bool // it is detached when its last mount goes
 	// UnmountedFrom is the directory of the last mount, from its unmount until the next mount or attach.
 	UnmountedFrom string
+
+	Encrypted   bool // Device is the decrypted side of a LUKS disk
+	ActivateLVM bool // lund activates and deactivates its volume group
 }
 
 // Usable reports whether the volume is attached and can do I/O.
@@ -170,6 +173,8 @@ func decodeVolume(d dict) Volume {
 		Discover:       field[bool](d, "Discover"),
 		AutoDetach:     field[bool](d, "AutoDetach"),
 		UnmountedFrom:  field[string](d, "UnmountedFrom"),
+		Encrypted:      field[bool](d, "Encrypted"),
+		ActivateLVM:    field[bool](d, "ActivateLVM"),
 	}
 	for _, row := range field[[]map[string]dbus.Variant](d, "Paths") {
 		v.Paths = append(v.Paths, Path{

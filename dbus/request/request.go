@@ -37,6 +37,8 @@ func Attach(r *option.Request) client.AttachOptions {
 		NoPersistent:  r.Has("persistent") && !r.Spec.Persistent,
 		NoAutoDetach:  r.Has("auto_detach") && !r.Spec.AutoDetach,
 		KeepExisting:  r.KeepExisting,
+		Passphrase:    passphrase(r),
+		ActivateLVM:   activateLVM(r),
 	}
 	if r.Has("takeover") {
 		options.Takeover = client.Takeover(r.Wait.Takeover.String())
@@ -79,6 +81,9 @@ func Update(r *option.Request) client.UpdateOptions {
 		Persistent:    volume.IfGiven(r.Has("persistent"), r.Spec.Persistent),
 		Labels:        r.Spec.Labels,
 		Timeout:       Timeout(r),
+		ActivateLVM:   activateLVM(r),
+		Passphrase:    passphrase(r),
+		OldPassphrase: client.Secret(r.OldPassphrase),
 	}
 }
 
@@ -126,4 +131,16 @@ func chap(given bool, c volume.CHAP) *client.CHAP {
 	return volume.IfGiven(given, client.CHAP{
 		User: c.User, Secret: client.Secret(c.Secret), UserIn: c.UserIn, SecretIn: client.Secret(c.SecretIn),
 	})
+}
+
+// passphrase names the file if there is one, since lund needs that at boot.
+func passphrase(r *option.Request) client.Passphrase {
+	if r.Passphrase.File != "" {
+		return client.Passphrase{File: r.Passphrase.File}
+	}
+	return client.Passphrase{Text: client.Secret(r.Passphrase.Text)}
+}
+
+func activateLVM(r *option.Request) *bool {
+	return volume.IfGiven(r.Has("activate_lvm"), r.Spec.Layers.ActivateLVM)
 }

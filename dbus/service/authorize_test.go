@@ -13,7 +13,7 @@ import (
 var guarded = map[string]string{
 	"Attach": "attach", "Detach": "detach", "Update": "update", "Repair": "repair", "Resize": "resize", "Discover": "discover",
 	"Mount": "mount", "Unmount": "mount", "Fence": "fence", "Release": "release", "Qualify": "release",
-	"Adopt": "adopt", "ListLeaks": "leaks", "RemoveLeaks": "leaks",
+	"Adopt": "adopt", "ListAdoptable": "adopt", "ListLeaks": "leaks", "RemoveLeaks": "leaks",
 }
 
 type question struct {
@@ -76,7 +76,7 @@ func TestPolkitIsAskedAboutTheCallerAndTheVerb(t *testing.T) {
 		if action == "mount" {
 			want.directory = "/srv/db"
 		}
-		if !slices.Contains([]string{"Discover", "Unmount", "Fence", "Release", "Qualify", "ListLeaks", "RemoveLeaks"}, method) {
+		if !slices.Contains([]string{"Discover", "Unmount", "Fence", "Release", "Qualify", "ListAdoptable", "ListLeaks", "RemoveLeaks"}, method) {
 			want.volume = validArgs(method, nil)[0].(string)
 		}
 		if got := bustest.Receive(t, questions); got != want {

@@ -87,6 +87,7 @@ var methods = map[string]method{
 	api.Manager + ".Release":                 {run: release, action: releaseAction, about: aboutNothing},
 	api.Manager + ".Qualify":                 {run: qualify, action: releaseAction, about: aboutNothing},
 	api.Manager + ".Adopt":                   {run: adopt, action: "adopt", about: aboutVolume},
+	api.Manager + ".ListAdoptable":           {run: listAdoptable, action: "adopt", about: aboutNothing},
 	api.Manager + ".ListLeaks":               {run: listLeaks, action: "leaks", about: aboutNothing},
 	api.Manager + ".RemoveLeaks":             {run: removeLeaks, action: "leaks", about: aboutNothing},
 	api.Manager + ".ListVolumes":             {run: listVolumes},

@@ -161,6 +161,10 @@ func (e *fakeEngine) Leaks(ctx context.Context, timeout time.Duration) ([]volume
 	return []volume.Leak{{ID: "session:3", Target: target + "\xff"}}, e.note(ctx, timeout)
 }
 
+func (e *fakeEngine) Adoptable(ctx context.Context, timeout time.Duration) ([]volume.Adoptable, error) {
+	return []volume.Adoptable{{Name: "mpatha", Target: target + "\xff"}}, e.note(ctx, timeout)
+}
+
 func (e *fakeEngine) RemoveLeaks(ctx context.Context, ids []string, _ time.Duration) ([]string, error) {
 	return nil, e.note(ctx, ids)
 }
@@ -236,21 +240,22 @@ type opts = map[string]any
 // validArgs returns arguments with which a method of the Manager succeeds.
 func validArgs(method string, options opts) []any {
 	return map[string][]any{
-		"Attach":      {"db", target, []string{"192.0.2.17"}, uint64(3), options},
-		"Detach":      {"other", options},
-		"Update":      {"db", options},
-		"Repair":      {"db"},
-		"Resize":      {"db", options},
-		"Mount":       {"db", "/srv/db", options},
-		"Unmount":     {"/srv/db", options},
-		"Discover":    {"192.0.2.17", options},
-		"Fence":       {[]opts{lunRow(nil)}, options},
-		"Release":     {target, []string{"192.0.2.17"}, uint64(3), options},
-		"Qualify":     {target, []string{"192.0.2.17"}, uint64(3), options},
-		"Adopt":       {"db", "/dev/sdb", options},
-		"ListLeaks":   {options},
-		"RemoveLeaks": {[]string{"session:3"}, options},
-		"GetVolume":   {"db"},
+		"Attach":        {"db", target, []string{"192.0.2.17"}, uint64(3), options},
+		"Detach":        {"other", options},
+		"Update":        {"db", options},
+		"Repair":        {"db"},
+		"Resize":        {"db", options},
+		"Mount":         {"db", "/srv/db", options},
+		"Unmount":       {"/srv/db", options},
+		"Discover":      {"192.0.2.17", options},
+		"Fence":         {[]opts{lunRow(nil)}, options},
+		"Release":       {target, []string{"192.0.2.17"}, uint64(3), options},
+		"Qualify":       {target, []string{"192.0.2.17"}, uint64(3), options},
+		"Adopt":         {"db", "/dev/sdb", options},
+		"ListLeaks":     {options},
+		"ListAdoptable": {options},
+		"RemoveLeaks":   {[]string{"session:3"}, options},
+		"GetVolume":     {"db"},
 	}[method]
 }
 

@@ -22,10 +22,9 @@ func attach(ctx context.Context, c *call) ([]any, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, o := range option.For(option.Attach) {
-		if o.NeedsDirectory && r.Has(o.Name) && !r.Has("directory") {
-			return nil, invalid("option %s needs option directory", o.Name)
-		}
+	err = r.CheckDirectoryGiven()
+	if err != nil {
+		return nil, err
 	}
 	r.Spec.Name = arg[string](c, 0)
 	r.Spec.Target = arg[string](c, 1)
@@ -49,6 +48,9 @@ func update(ctx context.Context, c *call) ([]any, error) {
 	r, err := c.options(option.Update)
 	if err != nil {
 		return nil, err
+	}
+	if r.HasOldPassphrase() && !r.HasPassphrase() {
+		return nil, invalid("option old_passphrase needs option passphrase")
 	}
 	// Extra paths take their defaults from the volume's target and LUN.
 	name := arg[string](c, 0)

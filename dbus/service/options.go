@@ -9,6 +9,7 @@ import (
 
 	"github.com/godbus/dbus/v5"
 
+	"github.com/lund-storage/lund/daemon/secrets"
 	"github.com/lund-storage/lund/daemon/volume"
 	"github.com/lund-storage/lund/daemon/volume/option"
 )
@@ -81,7 +82,7 @@ func (c *call) readSecret(o *option.Option, path string) (volume.Secret, error) 
 		// The caller could have any file that root can read sent to a target of their own.
 		return "", standardError("AccessDenied", "option %s is for root only; give %s instead", o.Name, strings.TrimSuffix(o.Name, "_file"))
 	}
-	secret, err := volume.ReadSecretFile(path)
+	secret, err := secrets.ReadFile(path)
 	if err != nil {
 		return "", invalid("option %s: %w", o.Name, err)
 	}

@@ -88,6 +88,8 @@ func volumeProperties(s volume.Status) dict {
 		"Mounts":         dbus.MakeVariant(mounts),
 		"Discover":       dbus.MakeVariant(s.Discover),
 		"AutoDetach":     dbus.MakeVariant(s.AutoDetach),
+		"Encrypted":      dbus.MakeVariant(s.Encrypted),
+		"ActivateLVM":    dbus.MakeVariant(s.ActivateLVM),
 		"UnmountedFrom":  text(s.UnmountedFrom),
 	}
 }

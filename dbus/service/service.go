@@ -51,6 +51,7 @@ type Engine interface {
 	// Qualify reports a failed check as a finding, not as an error.
 	Qualify(ctx context.Context, lun volume.Spec, timeout time.Duration) ([]volume.Finding, error)
 	Adopt(ctx context.Context, adoption volume.Adoption) (volume.Status, error)
+	Adoptable(ctx context.Context, timeout time.Duration) ([]volume.Adoptable, error)
 	Leaks(ctx context.Context, timeout time.Duration) ([]volume.Leak, error)
 	RemoveLeaks(ctx context.Context, ids []string, timeout time.Duration) (removed []string, err error)
 	// Volumes is sorted by name, and never blocks.

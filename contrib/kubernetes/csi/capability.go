@@ -42,7 +42,7 @@ func parseCapability(given *spec.VolumeCapability) (capability, error) {
 	case spec.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER:
 		c.sharing = pv.ManyWriters
 		if !c.block {
-			return c, precondition("ReadWriteMany needs volumeMode Block: two nodes that mount ext4 or XFS destroy it")
+			return c, precondition("ReadWriteMany needs volumeMode Block: two nodes that mount one filesystem destroy it")
 		}
 	default:
 		return c, precondition("the access mode %s is not supported", mode)

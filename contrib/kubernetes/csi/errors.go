@@ -13,6 +13,7 @@ var codeOf = map[client.Kind]codes.Code{
 	client.InvalidArgs:          codes.InvalidArgument,
 	client.AccessDenied:         codes.PermissionDenied,
 	client.AuthenticationFailed: codes.PermissionDenied,
+	client.WrongPassphrase:      codes.PermissionDenied,
 	client.NotFound:             codes.NotFound,
 	client.NoSuchTarget:         codes.NotFound,
 	client.NoSuchLun:            codes.NotFound,

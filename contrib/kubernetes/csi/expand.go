@@ -20,11 +20,12 @@ func (n *node) NodeExpandVolume(ctx context.Context, r *spec.NodeExpandVolumeReq
 	}
 	var size uint64
 	err := n.change(handle, func() error {
-		if _, err := n.find(ctx, handle); err != nil {
+		v, err := n.find(ctx, handle)
+		if err != nil {
 			return err
 		}
-		var err error
 		size, err = n.lund.Resize(ctx, handle, client.ResizeOptions{Timeout: new(kubevolume.DefaultTimeout)})
+		size = kubevolume.ClaimSize(v, size)
 		if status.Code(translate(err)) == codes.FailedPrecondition {
 			return unfinished(err) // kubelet takes that code for "not while it is in use", and stops trying
 		}

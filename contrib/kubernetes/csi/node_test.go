@@ -136,6 +136,15 @@ func TestExpand(t *testing.T) {
 	f.expect(expand(4096), codes.Unavailable, "Resize")
 }
 
+func TestTheLUKSHeaderCountsTowardsAClaim(t *testing.T) {
+	f := start(t)
+	f.expect(f.stage(block(once)), codes.OK, "Attach")
+	f.volume.Encrypted = true
+	request := &spec.NodeExpandVolumeRequest{VolumeId: "db", VolumePath: "/a", CapacityRange: &spec.CapacityRange{RequiredBytes: 16<<20 + 4096}}
+	_, err := f.node.NodeExpandVolume(t.Context(), request)
+	f.expect(err, codes.OK, "Resize")
+}
+
 func TestUsageAndHealth(t *testing.T) {
 	f := start(t)
 	f.expect(f.stage(filesystem(once)), codes.OK, "Attach")

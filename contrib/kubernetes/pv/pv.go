@@ -82,8 +82,15 @@ func (s Source) Parse() (Volume, error) {
 	if err == nil && askedExclusive && s.Sharing == ManyWriters {
 		err = invalid("option exclusive is true, but the access mode is ReadWriteMany")
 	}
+	v.Format = s.mayFormat(v.Format)
 	v.Exclusive = v.Exclusive && !v.ReadOnly && s.Sharing == OneWriter
 	return v, cmp.Or(bad, err, v.CheckFence(v.ReadOnly))
+}
+
+// mayFormat has no default for many writers. Two nodes that both found the disk blank would write their LUKS headers over each other.
+func (s Source) mayFormat(format bool) bool {
+	_, isGiven := s.Attributes["format"]
+	return format && (isGiven || s.Sharing != ManyWriters)
 }
 
 var chapKeys = map[string]string{"sessionCHAPAuth": kubevolume.SessionKeys, "discoveryCHAPAuth": kubevolume.DiscoveryKeys}
@@ -97,7 +104,7 @@ func (s Source) Secrets() map[string]string {
 			if rest, ok := strings.CutPrefix(key, "node.sendtargets.auth."); ok {
 				key = kubevolume.DiscoveryKeys + rest
 			}
-			if value != "" {
+			if value != "" || key == kubevolume.PassphraseKey {
 				merged[key] = value
 			}
 		}
@@ -108,6 +115,9 @@ func (s Source) Secrets() map[string]string {
 func inlineSecret(text string) (secret map[string]string, _ error) {
 	if strings.TrimSpace(text) != "" && json.Unmarshal([]byte(text), &secret) != nil { // its error would quote the text
 		return nil, invalid("option secret is not a JSON object of strings")
+	}
+	if secret[kubevolume.PassphraseKey] != "" {
+		return secret, invalid("option secret: a passphrase belongs in the volume's Secret")
 	}
 	return secret, nil
 }

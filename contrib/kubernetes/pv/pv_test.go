@@ -95,3 +95,32 @@ func TestNameIn(t *testing.T) {
 		}
 	}
 }
+
+func TestThePassphraseComesFromTheSecretAlone(t *testing.T) {
+	for name, c := range map[string]struct {
+		attributes   texts
+		passphrase   string
+		sharing      Sharing
+		writesHeader bool
+		refusal      string
+	}{
+		"one writer":                  {nil, "words\n", OneWriter, true, ""},
+		"no format":                   {texts{"format": "false"}, "words", OneWriter, false, ""},
+		"readers":                     {nil, "words", Readers, false, ""},
+		"many writers":                {nil, "words", ManyWriters, false, ""},
+		"many writers who ask":        {texts{"format": "true"}, "words", ManyWriters, true, ""},
+		"an empty one":                {nil, "", OneWriter, false, "it is empty"},
+		"one among the attributes":    {texts{"passphrase": "words"}, "words", OneWriter, false, "belong in the volume's Secret"},
+		"one in the attribute secret": {texts{"secret": `{"passphrase": "words"}`}, "words", OneWriter, false, "belongs in the volume's Secret"},
+	} {
+		s := source(c.attributes)
+		s.Secret, s.Sharing = texts{"passphrase": c.passphrase}, c.sharing
+		v, err := s.Parse()
+		options := v.AttachOptions(v.ReadOnly)
+		isRefused := err != nil && c.refusal != "" && strings.Contains(err.Error(), c.refusal)
+		isAccepted := err == nil && c.refusal == "" && options.Passphrase.Text == "words" && options.Mount.Format == c.writesHeader
+		if !isRefused && !isAccepted {
+			t.Errorf("%s: got %v and %+v", name, err, options)
+		}
+	}
+}

@@ -12,8 +12,8 @@ import (
 
 // Devices is the block layer. A device is a kernel name such as "dm-3" or "sdc".
 type Devices interface {
-	// Users describes, for a person, whatever uses the devices or a partition, multipath
-	// map or write barrier on them: mounts, swap, stacked devices, processes. udev's brief looks are not use.
+	// Users describes, for a person, whatever uses the devices or a partition, multipath map, write barrier
+	// or decrypted device of lund's on them: mounts, swap, stacked devices, processes. udev's brief looks are not use.
 	Users(ctx context.Context, devices []string) ([]string, error)
 	// Flush writes out the caches of a device, of a filesystem on it, and of the target.
 	Flush(ctx context.Context, device string) error
@@ -32,9 +32,9 @@ type Links interface {
 	LinkPath(name string) string
 	// Linked returns the device that a volume's path leads to now, or "".
 	Linked(name string) string
-	// Link points a volume's path at udev's link for one of the WWID's devices, so
+	// Link points a volume's path at udev's link for a device with this WWID or UUID, so
 	// that it dangles rather than leads astray when kernel names are reused.
-	Link(name, wwid string, top host.DeviceKind) error
+	Link(name, id string, top host.DeviceKind) error
 	// Unlink removes a volume's path.
 	Unlink(name string) error
 	// UdevEntry is zero if udev has not yet seen the device.

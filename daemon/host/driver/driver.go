@@ -25,7 +25,12 @@ type Host struct {
 	Mounter      Mounter
 	MountPoints  MountPoints
 	VolumeUnits  VolumeUnits
+	MountUnits   MountUnits
 	Inventory    Inventory
+	Encryption   Encryption
+	LVM          LVM
+	Stacked      Stacked
+	DeviceUnits  DeviceUnits
 }
 
 // Machine is what belongs to no one part of the stack.

@@ -27,6 +27,9 @@ type Mounter interface {
 	Fsck(ctx context.Context, device, fs string) error
 	// MountMark reads from the disk whether its filesystem is mounted writable. Fsck clears that mark.
 	MountMark(ctx context.Context, device, fs string) (host.MountMark, error)
+	// ClearMark shows on the disk that the mount with this ID has ended, unless the filesystem is still mounted
+	// on this host. Only btrfs needs that: the kernel does it for the others.
+	ClearMark(ctx context.Context, device, fs, id string) error
 	// Mount mounts a filesystem, or binds the device itself, and creates the path if need be.
 	// It checks the path again. The filesystem is writable exactly if the device is, and the
 	// host's first writable mount gives the disk a new mark.
@@ -64,4 +67,28 @@ type VolumeUnits interface {
 	StopVolumeUnit(ctx context.Context, name string) error
 	// MountUnitRequires reports whether a .mount unit requires the unit.
 	MountUnitRequires(ctx context.Context, name string) (bool, error)
+}
+
+// MountUnits is the mounts that the administrator has systemd make, by fstab or by .mount units.
+type MountUnits interface {
+	// NetworkMountUnits lists those that may be on a volume: they name one, or have the option _netdev.
+	NetworkMountUnits(ctx context.Context) ([]host.MountUnit, error)
+	// BackingOf follows a device down to its disks.
+	BackingOf(device string) host.Backing
+	// WatchUnitFiles calls reloaded whenever systemd may have read fstab and the unit files again, until ctx ends.
+	WatchUnitFiles(ctx context.Context, reloaded func())
+}
+
+// HoldDevice ties a device's name to its volume until release is called. If the name passed to another device, a format
+// or a mount would go there. stillExists says whether that has happened already.
+func HoldDevice(ctx context.Context, mounter Mounter, device string, stillExists func() bool) (release func(), err error) {
+	release, err = mounter.HoldOpen(ctx, device)
+	if err != nil {
+		return nil, err
+	}
+	if !stillExists() {
+		release()
+		return nil, volume.Errorf(volume.Unreachable, "the device has gone")
+	}
+	return release, nil
 }

@@ -19,6 +19,8 @@ type Inventory interface {
 	RemoveForeignOrphan(ctx context.Context, id int) error
 	// AllMaps lists every multipath map.
 	AllMaps() ([]host.Map, error)
+	// ConfiguredRideOut returns how long multipathd queues the I/O of any map, also one that lund does not manage.
+	ConfiguredRideOut(ctx context.Context, m host.Map) (volume.RideOut, error)
 	// DeviceAt returns the block device that a path leads to, or "".
 	DeviceAt(path string) string
 	// Claimed reports whether the kernel has given a device, or a partition of it, to one user

@@ -73,12 +73,17 @@ type Disks interface {
 	// RemoveDisk takes a disk out of its map, if it has one, and deletes it, in use or not.
 	// It never touches a newer disk that has taken the same name.
 	RemoveDisk(ctx context.Context, disk host.Disk) error
+	// DeleteDisks starts to delete all the disks at once, and leaves multipathd to learn of it from udev.
+	// RemoveDisk would have it reload the map for each disk while the later ones are still there.
+	DeleteDisks(ctx context.Context, disks []host.Disk) error
 }
 
 // Maps is the multipath layer. Changes fail with HostNotReady while multipathd is away.
 type Maps interface {
 	// MultipathdRunning reports whether multipathd is running.
 	MultipathdRunning(ctx context.Context) bool
+	// AwaitMultipathd returns once multipathd has finished starting or reconfiguring, or is not running.
+	AwaitMultipathd(ctx context.Context) error
 	// Map returns the map of a WWID, or nil.
 	Map(wwid string) (*host.Map, error)
 	// AddPaths puts disks into the map of a WWID, and makes the map if there is none.

@@ -14,15 +14,6 @@ type (
 	PortalState = array.PortalState
 )
 
-// The states of a portal.
-const (
-	Refusing = array.Refusing
-	Serving  = array.Serving
-	Standby  = array.Standby
-	Silent   = array.Silent
-	Stalling = array.Stalling
-)
-
 // AddTarget makes a target that discovery lists at these portals, and sets them serving.
 func (f *Fake) AddTarget(name string, portals ...volume.Portal) {
 	f.do(func() { f.array.AddTarget(name, portals) })

@@ -8,6 +8,7 @@ import (
 
 	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/host/hosttest/array"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -254,7 +255,7 @@ func (p *Process) Identify(ctx context.Context, asked host.Disk) (identity host.
 		if lun.Nameless {
 			err = volume.Errorf(volume.Failed, "INQUIRY failed")
 		} else if err == nil {
-			standby := f.array.Portals[f.sessions.byID[d.Session].Portal.Address()] == Standby
+			standby := f.array.Portals[f.sessions.byID[d.Session].Portal.Address()] == array.Standby
 			identity = host.Identity{WWID: lun.WWID, Size: lun.Size, Standby: standby, Unlisted: lun.Unlisted}
 		}
 	})
@@ -274,7 +275,9 @@ func (p *Process) WriteProtected(_ context.Context, asked host.Disk) (protected 
 // SetOffline implements driver.Disks.
 func (p *Process) SetOffline(ctx context.Context, asked host.Disk) error {
 	return p.change(ctx, "SetOffline", func(f *Fake) error {
-		if d := f.live(asked); d != nil && d.State == host.DiskRunning {
+		// The kernel refuses while the disk's session is down.
+		d := f.live(asked)
+		if d != nil && d.State == host.DiskRunning && f.sessions.byID[d.Session].Up {
 			d.State = host.DiskOffline
 		}
 		return nil
@@ -322,6 +325,19 @@ func (p *Process) RemoveDisk(ctx context.Context, asked host.Disk) error {
 		f.checkRemoval(d, hadOthers)
 		f.dropDisk(d)
 		f.reload(f.maps.byWWID[d.MapWWID])
+		return nil
+	})
+}
+
+// DeleteDisks implements driver.Disks.
+func (p *Process) DeleteDisks(ctx context.Context, asked []host.Disk) error {
+	return p.change(ctx, "DeleteDisks", func(f *Fake) error {
+		for _, disk := range asked {
+			d := f.live(disk)
+			if d != nil {
+				f.dropDisk(d)
+			}
+		}
 		return nil
 	})
 }

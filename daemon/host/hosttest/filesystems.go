@@ -1,6 +1,7 @@
 package hosttest
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -56,9 +57,11 @@ func (f *Fake) Occupy(directory string, on bool) {
 	f.do(func() { f.filesystems.occupied[directory] = on })
 }
 
-// AdminMount mounts something else on a directory.
-func (f *Fake) AdminMount(directory string) {
-	f.do(func() { f.addMount(host.Mounted{Directory: directory, FS: "tmpfs", Source: "tmpfs"}) })
+// AdminMount mounts a block device on a directory, or a tmpfs if device is empty.
+func (f *Fake) AdminMount(device, directory string) {
+	f.do(func() {
+		f.addMount(host.Mounted{Directory: directory, Device: device, FS: "tmpfs", Source: cmp.Or(device, "tmpfs")})
+	})
 }
 
 // AdminUnmount removes the visible mount from a directory.

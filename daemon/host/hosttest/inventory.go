@@ -53,6 +53,17 @@ func (p *Process) AllMaps() (all []host.Map, _ error) {
 	return all, nil
 }
 
+// AdminQueues is the administrator's no_path_retry for a map.
+func (f *Fake) AdminQueues(wwid string, d volume.RideOut) {
+	f.do(func() { f.maps.byWWID[wwid].adminRideOut = d })
+}
+
+// ConfiguredRideOut implements driver.Inventory.
+func (p *Process) ConfiguredRideOut(_ context.Context, m host.Map) (d volume.RideOut, _ error) {
+	p.look(func(f *Fake) { d = f.maps.byWWID[m.WWID].adminRideOut })
+	return d, nil
+}
+
 // DeviceAt implements driver.Inventory.
 func (p *Process) DeviceAt(path string) (device string) {
 	p.look(func(f *Fake) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -22,7 +23,8 @@ func (s *mapState) reset() { s.byWWID = map[string]*mpMap{} }
 
 type mpMap struct {
 	host.Map
-	linked bool // udev has made its link
+	linked       bool // udev has made its link
+	adminRideOut volume.RideOut
 }
 
 // SetMultipathd starts or stops multipathd. Greedy, it makes a map of every disk by itself.
@@ -296,6 +298,9 @@ func (p *Process) onMap(ctx context.Context, name string, asked host.Map, do fun
 		return nil
 	})
 }
+
+// AwaitMultipathd implements driver.Maps.
+func (*Process) AwaitMultipathd(ctx context.Context) error { return blocking.Sleep(ctx, commandTime) }
 
 // RemoveMap implements driver.Maps.
 func (p *Process) RemoveMap(ctx context.Context, asked host.Map) error {

@@ -53,3 +53,6 @@ func (f *Fake) hasFilesystemMount(device string) bool {
 	}
 	return false
 }
+
+// ClearMark implements driver.Mounter. The fake has no btrfs.
+func (*Process) ClearMark(context.Context, string, string, string) error { return nil }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/host/hosttest/array"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -194,9 +195,9 @@ func (p *Process) Reach(ctx context.Context, address netip.AddrPort, _ string) e
 		state = f.array.Portals[address]
 	})
 	switch state {
-	case Refusing:
+	case array.Refusing:
 		return volume.Errorf(volume.Unreachable, "%w", host.ErrRefused)
-	case Silent:
+	case array.Silent:
 		if err := blocking.Sleep(ctx, probeTime); err != nil {
 			return err
 		}
@@ -215,7 +216,7 @@ func (p *Process) Login(ctx context.Context, login host.Login) error {
 		}
 		f.sessions.logins[login] = result
 		takes := loginTime
-		if f.array.Portals[login.Address] == Stalling {
+		if f.array.Portals[login.Address] == array.Stalling {
 			takes = login.Timeout - time.Second
 		}
 		f.later(takes, func() {

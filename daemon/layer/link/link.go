@@ -1,8 +1,9 @@
-// Package link is the layer that gives a volume's device its path, /dev/lund/NAME.
+// Package link is the layer that gives a volume's device its path, /dev/lund/NAME, and systemd's unit for that path.
 package link
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/lund-storage/lund/daemon/host/driver"
@@ -16,18 +17,18 @@ import (
 type Layer struct {
 	env   layer.Env
 	links driver.Links
+	units driver.DeviceUnits
 	steps *reconcile.Runner[struct{}, struct{}]
 
 	confirmed uint64 // the instance of the last device that udev was seen to have linked
-	goal      layer.Goal
 	state     linkplan.State
 }
 
 var _ layer.Layer = (*Layer)(nil)
 
 // New returns the layer of a volume.
-func New(env layer.Env, links driver.Links) *Layer {
-	l := &Layer{env: env, links: links}
+func New(env layer.Env, links driver.Links, units driver.DeviceUnits) *Layer {
+	l := &Layer{env: env, links: links, units: units}
 	l.steps = reconcile.NewRunner(env.Steps, l.action)
 	return l
 }
@@ -64,12 +65,15 @@ func (l *Layer) Observe(in layer.Input) error {
 	if isNew && l.state.Linked == below.Name {
 		l.confirmed = below.Instance
 	}
+	if isNew || below.Instance == 0 || !l.state.Announced {
+		l.state.Announced = l.units.UdevKnowsName(l.env.Name, below.Name)
+	}
 	return nil
 }
 
 // Assess implements layer.Layer.
 func (l *Layer) Assess(in layer.Input, below layer.Verifier) (layer.Device, layer.Verifier) {
-	l.goal = in.Intent.Goal
+	l.state.Intent = in.Intent
 	l.state.Settings, l.state.Below, l.state.Steps = in.Settings, in.Below, l.steps.History()
 	return l.state.Device(), below
 }
@@ -83,11 +87,7 @@ func (l *Layer) Topics() []layer.Topic { return nil }
 // Progress implements layer.Layer.
 func (l *Layer) Progress(stage layer.Stage) layer.Progress {
 	steps, done := l.state.Plan(stage)
-	progress := layer.Progress{Done: done}
-	for _, step := range steps {
-		progress.Doing = append(progress.Doing, layer.Doing(step.Key, l.state.Steps))
-	}
-	return progress
+	return layer.ProgressOf(steps, done, l.state.Steps)
 }
 
 // Act implements layer.Layer.
@@ -101,13 +101,20 @@ func (l *Layer) Act(stage layer.Stage) {
 const retriggerEvery = 2 * layer.QuickTries
 
 func (l *Layer) action(step linkplan.Step, attempt reconcile.Attempt) reconcile.Action[struct{}] {
-	links, name, device := l.links, l.env.Name, l.state.Below
+	links, units, name, device := l.links, l.units, l.env.Name, l.state.Below
 	return func(context.Context) (none struct{}, err error) {
 		if step.Key.Op == linkplan.Unlink {
-			return none, links.Unlink(name)
+			return none, errors.Join(links.Unlink(name), units.ForgetName(name))
+		}
+		if step.Key.Op == linkplan.Announce {
+			return none, errors.Join(units.NameDevice(name, device.Name), units.AnnounceDevice(device.Name))
 		}
 		// The link ends in one of udev's, so it may dangle for a while after this.
-		err = links.Link(name, device.WWID, device.Kind)
+		err = links.Link(name, device.ID, device.Kind)
+		if err == nil {
+			// udev has often not reached a new device yet, which spares it a second look. Announce reports a failure.
+			_ = units.NameDevice(name, device.Name)
+		}
 		if err == nil && (attempt.Tries+1)%retriggerEvery == 0 {
 			err = links.TriggerUdev(device.Name)
 		}
@@ -123,7 +130,7 @@ func (l *Layer) Describe(status *volume.Status) {
 	}
 	if l.state.IsLinked() {
 		status.Device = l.links.LinkPath(l.env.Name)
-	} else if below.Usable() && l.goal == layer.Up {
+	} else if below.Usable() && l.state.Intent.Goal == layer.Up {
 		layer.Worsen(status, volume.Down, l.state.Device().Problem)
 	}
 }

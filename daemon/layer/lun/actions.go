@@ -90,6 +90,7 @@ var actions = map[reconcile.Op]action{
 	lunplan.SetWritable:      simple(job.setWritable),
 	lunplan.RemoveDisk:       job.removeDisk,
 	lunplan.LeaveSession:     simple(job.leaveSession),
+	lunplan.AwaitMultipathd:  simple(job.awaitMultipathd),
 	lunplan.Tidy:             simple(job.tidy),
 }
 

@@ -54,6 +54,10 @@ func (j job) checkDevicesUnused(ctx context.Context, what string) error {
 	if top != "" && !slices.Contains(devices, top) {
 		devices = append(devices, top)
 	}
+	if top != "" && j.state.Record.Spec.Layers.ActivateLVM {
+		// A layer above removes these, so they are no users. Their own users are.
+		devices = append(devices, host.NamesOf(j.host.Stacked.VolumeGroupsOn(top))...)
+	}
 	if len(devices) == 0 {
 		return nil
 	}

@@ -29,6 +29,7 @@ type Host struct {
 	Barriers     driver.Barriers
 	Devices      driver.Devices
 	Links        driver.Links
+	Stacked      driver.Stacked
 }
 
 // Shared is what the LUN layers of all volumes have in common.

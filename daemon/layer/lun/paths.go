@@ -96,7 +96,11 @@ func (j job) prepareReload(ctx context.Context) error {
 			return err
 		}
 	}
-	return nil
+	away := j.state.DisksAwayDuringRemap()
+	if len(away) == 0 {
+		return nil
+	}
+	return j.host.Disks.DeleteDisks(ctx, away)
 }
 
 func (j job) forgetPath(ctx context.Context) error {

@@ -67,6 +67,16 @@ func (j job) removeMap(ctx context.Context) error {
 	return err
 }
 
+// awaitMultipathd gives up in the end, since a multipathd that hangs on another LUN must not hold this volume for good.
+func (j job) awaitMultipathd(ctx context.Context) error {
+	err := j.host.Maps.AwaitMultipathd(ctx)
+	if errors.Is(err, context.DeadlineExceeded) {
+		j.env.Log.Warn("multipathd does not answer, and may make the map again; lunctl leaks would list it")
+		return nil
+	}
+	return err
+}
+
 func (j job) setWritable(context.Context) error {
 	return j.host.Devices.SetReadOnly(j.state.Top().Name, false)
 }
@@ -191,10 +201,9 @@ func (j job) tidy(ctx context.Context) error {
 // awaitUdev gives udev time to hear that the map is gone. The next attach would wait for that too, but not if lund restarted meanwhile.
 func (j job) awaitUdev(ctx context.Context) {
 	s := j.state
-	hadMap := s.Memory.Teardown.MapRemovalTried || (s.Record.LUN.Mapped && s.Record.Established)
 	gone := removedMap{j.wwid(), j.mapEntry, time.Now()}
 	switch {
-	case !hadMap || s.Intent.Goal == layer.Shutdown:
+	case !s.HadMap() || s.Intent.Goal == layer.Shutdown:
 	case s.Record.Force:
 		j.shared.noteRemoval(ctx, s.Record.Spec, gone)
 	case s.Map == nil && !j.host.Links.AwaitRemoval(ctx, gone.wwid, gone.entry, udevRemovalTimeout):

@@ -68,6 +68,7 @@ func (j job) unmount(ctx context.Context) error {
 			return err
 		}
 		j.env.Log.Info("unmounted", "directory", m.Directory())
+		_ = j.clearMark(ctx) // so that another host may mount it at once; CheckMark tries again
 	}
 	// A teardown gives its directories back at its end.
 	if m.GivesUpDirectory() && j.state.Intent.Goal == layer.Up {

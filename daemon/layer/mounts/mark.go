@@ -77,13 +77,28 @@ func (j job) recordMark(ctx context.Context, fs string) error {
 	})
 }
 
+// clearMark takes this host's mark off the disk, if the filesystem is no longer mounted here.
+func (j job) clearMark(ctx context.Context) error {
+	fs := j.state.Record.Filesystem
+	if fs.Mark == "" || j.device.ReadOnly || !j.device.Usable() {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, markTimeout)
+	defer cancel()
+	return j.host.Mounter.ClearMark(ctx, j.device.Name, fs.Type, fs.Mark)
+}
+
 // checkMark records a mark or clears it, outside a mount.
 func (j job) checkMark(ctx context.Context) (result, error) {
 	ctx, cancel := context.WithTimeout(ctx, markTimeout)
 	defer cancel()
 	release, err := j.holdDevice(ctx)
 	if err == nil {
-		err = j.recordMark(ctx, j.state.Record.Filesystem.Type)
+		fs := j.state.Record.Filesystem
+		err = j.clearMark(ctx)
+		if err == nil {
+			err = j.recordMark(ctx, fs.Type)
+		}
 		release()
 	}
 	// Clearing gets one try. A mark that stays in the record matches no later mount by lund.

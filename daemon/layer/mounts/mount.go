@@ -7,6 +7,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/host/driver"
 	"github.com/lund-storage/lund/daemon/layer/mounts/mountplan"
 	"github.com/lund-storage/lund/daemon/records"
 	"github.com/lund-storage/lund/daemon/volume"
@@ -61,23 +62,14 @@ func (j job) checkMountPoint(ctx context.Context) error {
 	// A directory made now would be made on the bare one, and hidden later.
 	outer := j.mountPoints.MissingOuterMount(m.Directory())
 	if outer != "" {
-		return volume.Errorf(volume.HostNotReady, "%w on %s; mount that one, or give its directory up with lunctl unmount",
+		return volume.Errorf(volume.HostNotReady, "%w on %s; mount that one, or give its directory up with lunctl unmount or in fstab",
 			mountplan.ErrOuterMount, volume.Quote(outer))
 	}
 	return j.host.Mounter.CheckMountPoint(ctx, m.Record.Mount)
 }
 
-// holdDevice ties the device's name to the volume. If the name passed to another device, mkfs or the mount would go there.
 func (j job) holdDevice(ctx context.Context) (release func(), err error) {
-	release, err = j.host.Mounter.HoldOpen(ctx, j.device.Name)
-	if err != nil {
-		return nil, err
-	}
-	if !j.verifier.StillExists() {
-		release()
-		return nil, volume.Errorf(volume.Unreachable, "the device has gone")
-	}
-	return release, nil
+	return driver.HoldDevice(ctx, j.host.Mounter, j.device.Name, j.verifier.StillExists)
 }
 
 // prepare leaves a filesystem that is ready to mount, and returns its type.

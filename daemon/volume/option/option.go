@@ -28,7 +28,7 @@ const (
 	Release
 	Qualify
 	Adopt
-	Leaks // ListLeaks and RemoveLeaks
+	Leaks // ListLeaks, RemoveLeaks and ListAdoptable
 
 	Address     // the target, portals and LUN, which most methods take as arguments
 	Connection  // how to reach one of Fence's LUNs
@@ -99,4 +99,4 @@ func (o *Option) FlagName() string {
 func (o *Option) KubernetesName() string { return cmp.Or(o.kubernetesName, o.Name) }
 
 // IsSecretFile reports whether the option's value is the path of a file that holds a secret.
-func (o *Option) IsSecretFile() bool { return o.secret != nil }
+func (o *Option) IsSecretFile() bool { return o.isFile }

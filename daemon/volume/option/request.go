@@ -9,10 +9,12 @@ import (
 
 // Request holds the values of one call's options. An option that is not given leaves its field as it was.
 type Request struct {
-	Spec  volume.Spec // but for ExtraPaths, Mount and Given, which FullSpec adds
+	Spec  volume.Spec // but for ExtraPaths, Mount and the encryption, which FullSpec adds
 	Wait  volume.Wait // its Timeout is that of every call
 	Mount volume.Mount
 
+	Passphrase     volume.Passphrase
+	OldPassphrase  volume.Secret
 	ExtraPaths     []ExtraPath
 	Interface      string
 	ExpectedHolder string
@@ -74,6 +76,23 @@ func (r *Request) HasCHAP() bool { return r.hasPrefix("chap_") }
 // HasDiscoveryCHAP reports whether any of the credentials for discovery was given.
 func (r *Request) HasDiscoveryCHAP() bool { return r.hasPrefix("discovery_chap_") }
 
+// HasPassphrase reports whether a passphrase was given, in either way.
+func (r *Request) HasPassphrase() bool { return r.hasPrefix("passphrase") }
+
+// HasOldPassphrase is HasPassphrase for the one that an update is to retire.
+func (r *Request) HasOldPassphrase() bool { return r.hasPrefix("old_passphrase") }
+
+// CheckDirectoryGiven refuses a setting of a mount if there is no mount. With a passphrase, format also means the LUKS header.
+func (r *Request) CheckDirectoryGiven() error {
+	for _, o := range table {
+		formatsHeader := o.Name == "format" && r.HasPassphrase()
+		if o.NeedsDirectory && r.given[o] && !r.Has("directory") && !formatsHeader {
+			return volume.Errorf(volume.InvalidArgs, "option %s needs option directory", o.Name)
+		}
+	}
+	return nil
+}
+
 func (r *Request) hasPrefix(prefix string) bool {
 	return r.HasAny(func(o *Option) bool { return strings.HasPrefix(o.Name, prefix) })
 }
@@ -94,12 +113,16 @@ func (r *Request) ReadSecrets(read func(o *Option, path string) (volume.Secret, 
 		if r.Has(inline) {
 			return volume.Errorf(volume.InvalidArgs, "give %s or %s, not both", inline, o.Name)
 		}
-		*o.secret(r) = content
+		err = o.set(r, Plain(content))
+		if err != nil {
+			return volume.Errorf(volume.InvalidArgs, "the secret in %s is refused: %w", o.Name, err)
+		}
 	}
+	r.Passphrase.File = r.secretFiles[Named("passphrase_file")]
 	return nil
 }
 
-// FullSpec returns Spec with its extra paths, and with its mount if a directory was given.
+// FullSpec returns Spec with its extra paths and its encryption, and with its mount if a directory was given.
 func (r *Request) FullSpec() volume.Spec {
 	spec := r.Spec
 	for _, path := range r.ExtraPaths {
@@ -111,6 +134,9 @@ func (r *Request) FullSpec() volume.Spec {
 	}
 	if r.Has("directory") {
 		spec.Mount = new(r.FullMount())
+	}
+	if r.HasPassphrase() {
+		spec.Layers.Encryption = volume.Encryption{On: true, Format: r.Mount.Format, Passphrase: r.Passphrase}
 	}
 	return spec
 }
@@ -140,6 +166,9 @@ func (r *Request) GivenSettings() volume.Given {
 		Interfaces:    r.Has("interfaces"),
 		InitiatorName: r.Has("initiator_name"),
 		AutoDetach:    r.Has("auto_detach"),
+
+		PassphraseFile: r.Has("passphrase_file"),
+		ActivateLVM:    r.Has("activate_lvm"),
 	}
 }
 
@@ -155,6 +184,9 @@ func (r *Request) Change() volume.Change {
 		RideOut:       volume.IfGiven(r.Has("ride_out"), spec.RideOut),
 		Persistent:    volume.IfGiven(r.Has("persistent"), spec.Persistent),
 		Labels:        volume.IfGiven(r.Has("labels"), spec.Labels),
+		ActivateLVM:   volume.IfGiven(r.Has("activate_lvm"), spec.Layers.ActivateLVM),
 		Timeout:       r.Wait.Timeout,
+		Passphrase:    volume.IfGiven(r.HasPassphrase(), r.Passphrase),
+		Rotation:      volume.IfGiven(r.HasPassphrase(), volume.Rotation{Old: r.OldPassphrase}),
 	}
 }

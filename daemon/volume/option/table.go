@@ -112,6 +112,29 @@ var options = []*Option{
 		Flag:  Flag{singular: "label", Argument: "KEY=VALUE", Help: "a note of your own; repeatable"},
 	},
 	{
+		Name: "passphrase", Calls: Attach | Update,
+		Field: passphrase.in(passphraseOf),
+	},
+	{
+		Name: "passphrase_file", Calls: Attach | Update | Declaration,
+		Field: fileFor(passphraseOf, passphrase),
+		Flag:  Flag{Argument: "FILE", Help: "open it as a LUKS disk", HelpIn: map[Call]string{Update: "change to this LUKS passphrase"}},
+	},
+	{
+		Name: "old_passphrase", Calls: Update,
+		Field: passphrase.in(oldPassphraseOf),
+	},
+	{
+		Name: "old_passphrase_file", Calls: Update,
+		Field: fileFor(oldPassphraseOf, passphrase),
+		Flag:  Flag{Argument: "FILE", Help: "the one to retire, if lund lacks it"},
+	},
+	{
+		Name: "activate_lvm", Calls: Attach | Update | Declaration,
+		Field: boolean.in(func(r *Request) *bool { return &r.Spec.Layers.ActivateLVM }),
+		Flag:  Flag{Help: "activate its LVM volume group", HelpIn: map[Call]string{Update: "activate its LVM; or =false"}},
+	},
+	{
 		Name: "directory", Calls: Attach | Declaration,
 		Field: directory.in(func(r *Request) *string { return &r.Mount.Directory }),
 		Flag:  Flag{Argument: "DIR", Help: "also mount it there"},
@@ -119,7 +142,7 @@ var options = []*Option{
 	{
 		Name: "fs", Calls: mounts, NeedsDirectory: true,
 		Field: filesystem.in(func(r *Request) *string { return &r.Mount.FS }),
-		Flag:  Flag{Argument: "TYPE", Help: "insist on ext4, or on xfs", Choices: []string{volume.Ext4, volume.XFS}},
+		Flag:  Flag{Argument: "TYPE", Help: "insist on ext4, xfs or btrfs", Choices: volume.Filesystems},
 	},
 	{
 		Name: "format", Calls: mounts | Kubernetes, NeedsDirectory: true,
@@ -193,6 +216,9 @@ var options = []*Option{
 	},
 }
 
+func passphraseOf(r *Request) *volume.Secret    { return &r.Passphrase.Text }
+func oldPassphraseOf(r *Request) *volume.Secret { return &r.OldPassphrase }
+
 // credentials returns the rows of one set of CHAP credentials. help is for its four flags.
 // No flag takes a secret, since anyone can read argv.
 func credentials(prefix string, chap func(*Request) *volume.CHAP, help [4]string) []*Option {
@@ -204,9 +230,9 @@ func credentials(prefix string, chap func(*Request) *volume.CHAP, help [4]string
 	return []*Option{
 		{Name: prefix + "chap_user", Calls: calls, Field: text.in(user), Flag: Flag{Argument: "USER", Help: help[0], MayBeEmpty: true}},
 		{Name: prefix + "chap_secret", Calls: calls, Field: secret.in(password)},
-		{Name: prefix + "chap_secret_file", Calls: calls, Field: fileFor(password), Flag: Flag{Argument: "FILE", Help: help[1]}},
+		{Name: prefix + "chap_secret_file", Calls: calls, Field: fileFor(password, secret), Flag: Flag{Argument: "FILE", Help: help[1]}},
 		{Name: prefix + "chap_user_in", Calls: calls, Field: text.in(userIn), Flag: Flag{Argument: "USER", Help: help[2], MayBeEmpty: true}},
 		{Name: prefix + "chap_secret_in", Calls: calls, Field: secret.in(passwordIn)},
-		{Name: prefix + "chap_secret_in_file", Calls: calls, Field: fileFor(passwordIn), Flag: Flag{Argument: "FILE", Help: help[3]}},
+		{Name: prefix + "chap_secret_in_file", Calls: calls, Field: fileFor(passwordIn, secret), Flag: Flag{Argument: "FILE", Help: help[3]}},
 	}
 }

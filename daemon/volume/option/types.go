@@ -25,9 +25,10 @@ const (
 
 // Field is an option's type, and the place of its value in a Request.
 type Field struct {
-	Form   Form
-	set    func(*Request, Value) error
-	secret func(*Request) *volume.Secret // for a file, where its content goes
+	Form Form
+	set  func(*Request, Value) error
+	// isFile says that the caller gives the path of a file, whose content is the value to set.
+	isFile bool
 }
 
 // RefusedError is the error for a value that has the right type, but that lund does not accept.
@@ -53,8 +54,10 @@ func (t valueType[T]) in(place func(*Request) *T) Field {
 }
 
 // fileFor is the field of an option that names a secret's file. Request.ReadSecrets reads the file.
-func fileFor(place func(*Request) *volume.Secret) Field {
-	return Field{Form: String, secret: place}
+func fileFor(place func(*Request) *volume.Secret, content valueType[volume.Secret]) Field {
+	field := content.in(place)
+	field.isFile = true
+	return field
 }
 
 // parsed derives a type whose values are written in a syntax of their own.
@@ -104,6 +107,7 @@ var (
 	directory  = converted(text, volume.TidyDirectory)
 	secret     = converted(text, func(text string) volume.Secret { return volume.Secret(text) })
 
+	passphrase = checked(text, volume.ParsePassphrase)
 	pathCount  = checked(number, checkPathCount)
 	timeout    = checked(duration, checkTimeout)
 	holder     = checked(text, checkHolder)

@@ -5,6 +5,7 @@ import (
 	"testing/synctest"
 
 	"github.com/lund-storage/lund/daemon/host/hosttest"
+	"github.com/lund-storage/lund/daemon/host/hosttest/array"
 	"github.com/lund-storage/lund/daemon/host/hosttest/contract"
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -32,7 +33,7 @@ func TestFakeKeepsTheContract(t *testing.T) {
 			switch act {
 			case contract.Cut, contract.Heal:
 				for _, portal := range stage.Portals {
-					f.SetPortal(portal, map[contract.Act]hosttest.PortalState{contract.Cut: hosttest.Silent, contract.Heal: hosttest.Serving}[act])
+					f.SetPortal(portal, map[contract.Act]hosttest.PortalState{contract.Cut: array.Silent, contract.Heal: array.Serving}[act])
 				}
 			case contract.Grow:
 				lun.Size *= 2

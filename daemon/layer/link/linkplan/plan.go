@@ -2,6 +2,8 @@
 package linkplan
 
 import (
+	"time"
+
 	"github.com/lund-storage/lund/daemon/layer"
 	"github.com/lund-storage/lund/daemon/reconcile"
 	"github.com/lund-storage/lund/daemon/volume"
@@ -11,7 +13,12 @@ import (
 const (
 	Link   reconcile.Op = "link"
 	Unlink reconcile.Op = "unlink"
+	// Announce is for a device that udev has looked at before it had the volume's name.
+	Announce reconcile.Op = "tell systemd of the device"
 )
+
+// announcePause gives a busy udev its time.
+const announcePause = 10 * time.Second
 
 // linkLock keeps a link from being made behind the step that removes it.
 const linkLock reconcile.Lock = "link"
@@ -22,10 +29,13 @@ type Step = reconcile.Step[struct{}]
 // State is everything that planning may know about one volume's link at one moment.
 type State struct {
 	Settings volume.Settings
+	Intent   layer.Intent
 	Below    layer.Device
 	Linked   string // the device that the link leads to, or ""
-	Unlinked bool   // a teardown has removed the link
-	Steps    reconcile.History
+	// Announced says that udev, and so systemd, knows the device by the volume's name.
+	Announced bool
+	Unlinked  bool // a teardown has removed the link
+	Steps     reconcile.History
 }
 
 // IsLinked reports whether the link leads to the device.
@@ -37,6 +47,10 @@ func (s State) Plan(stage layer.Stage) (steps []Step, done bool) {
 	switch {
 	case stage == layer.Build && s.Below.Ready && !s.IsLinked():
 		return []Step{s.step(Link)}, false
+	case stage == layer.Build && s.Below.Usable() && !s.Announced && s.Intent.DetachCheck.Serial == 0:
+		step := s.step(Announce)
+		step.Policy.Retry = layer.Every(announcePause)
+		return []Step{step}, false
 	case stage == layer.Tidy && !s.Unlinked:
 		return []Step{s.step(Unlink)}, false
 	}

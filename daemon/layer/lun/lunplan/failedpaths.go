@@ -40,6 +40,28 @@ func (s *State) UnconfirmedDisks() (disks []host.Disk) {
 	return disks
 }
 
+// DisksAwayDuringRemap lists the disks that have to be deleted before the map is reloaded: those whose connection is
+// down, once another path has shown that the array has remapped the LUN. The kernel does not let such a disk be set
+// offline, and an array's portals tend to return together, so the reload that removes one path could put the next in use.
+func (s *State) DisksAwayDuringRemap() (disks []host.Disk) {
+	if !s.GoingUp() || !s.any(s.showsRemap) {
+		return nil
+	}
+	for _, p := range s.Paths {
+		_, inMap := s.InMap(p)
+		if inMap && !p.Answering() && p.Disk.State != host.DiskOffline {
+			disks = append(disks, *p.Disk)
+		}
+	}
+	return disks
+}
+
+// showsRemap reports whether a path of the map now leads to another disk, or to none.
+func (s *State) showsRemap(p Path) bool {
+	_, inMap := s.InMap(p)
+	return inMap && p.Diagnosis.Next == RemoveDisk
+}
+
 // awaitsInquiry reports whether an unconfirmed path is about to say which disk it is, which spares it being set offline.
 func (s *State) awaitsInquiry() bool {
 	return s.any(func(p Path) bool {

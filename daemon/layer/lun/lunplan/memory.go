@@ -31,13 +31,14 @@ type CheckResult struct {
 
 // TeardownMemory lists the steps of a teardown that are done, and leave no trace on the host.
 type TeardownMemory struct {
-	Idle            bool // nothing was using the device, and it has been flushed
-	QueueingStopped bool
-	Forced          bool // a forced detach has dealt with mounts and caches
-	BarrierDeferred bool // a forced detach has left the barrier to its last close
-	ParkTried       bool
-	MapRemovalTried bool
-	Tidied          bool
+	Idle              bool // nothing was using the device, and it has been flushed
+	QueueingStopped   bool
+	Forced            bool // a forced detach has dealt with mounts and caches
+	BarrierDeferred   bool // a forced detach has left the barrier to its last close
+	ParkTried         bool
+	MapRemovalTried   bool
+	MultipathdAwaited bool
+	Tidied            bool
 }
 
 // PathMemory is what the layer has learned about one path.

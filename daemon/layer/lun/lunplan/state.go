@@ -203,7 +203,7 @@ func (s *State) plainDisk() (top layer.Device) {
 // Device is Top, with all that the layer above may know of it.
 func (s *State) Device() layer.Device {
 	rec, device := s.Record, s.Top()
-	device.WWID, device.MountSource = s.Memory.WWID, device.Name
+	device.ID, device.MountSource = s.Memory.WWID, device.Name
 	switch {
 	case rec.Spec.Exclusive:
 		device.Kind = host.WriteBarrier

@@ -43,10 +43,11 @@ const (
 	SetReadOnly      reconcile.Op = "set read-only"
 	SetWritable      reconcile.Op = "set writable"
 	CheckDetach      reconcile.Op = "check that it can be detached"
-	FlushForShutdown reconcile.Op = "put the volume away for the shutdown"
+	FlushForShutdown reconcile.Op = "flush for the shutdown"
 	StopQueueing     reconcile.Op = "stop queueing"
 	Force            reconcile.Op = "force"
 	RemoveMap        reconcile.Op = "remove map"
+	AwaitMultipathd  reconcile.Op = "wait for multipathd"
 	Tidy             reconcile.Op = "tidy"
 
 	HideMap         reconcile.Op = "hide the map"
@@ -89,6 +90,8 @@ const (
 	reconnectTime = 15 * time.Second
 	// LastFlush is how long a forced detach or a stop spends on saving what it can.
 	LastFlush = 10 * time.Second
+	// reconfigureTime covers a reconfigure of many maps.
+	reconfigureTime = time.Minute
 	// returnPoll is how often a detach looks whether a path that is on its way back has arrived.
 	returnPoll = time.Second
 )
@@ -149,6 +152,8 @@ func (s *State) setTiming(policy *reconcile.Policy, op reconcile.Op, args Args) 
 		policy.Inputs = instancesOf(args.Disks) // a disk that has just become ready does not wait for the others
 	case HandBackPath:
 		policy.Timeout = LastFlush
+	case AwaitMultipathd:
+		policy.Timeout, policy.CancelIfUnplanned = reconfigureTime, true
 	case CheckDetach:
 		policy.Timeout, policy.Retry = 0, layer.Every(returnPoll) // the callers keep their own time
 		policy.Inputs, policy.CancelIfUnplanned = []uint64{uint64(s.Intent.DetachCheck.Serial)}, true

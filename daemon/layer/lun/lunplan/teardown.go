@@ -42,6 +42,7 @@ func (s *State) planRemove() (steps []Step, done bool) {
 	top, memory := s.Top(), s.Memory.Teardown
 	barrierIsLeft := s.Barrier != nil && s.Barrier.Failed && memory.BarrierDeferred
 	mustPark := s.Holds() && !s.Fenced() && !memory.ParkTried
+	pathsAreGone := !s.any(func(p Path) bool { return !s.gone(p) })
 	switch {
 	case s.Intent.Goal == layer.Shutdown && top.Name != "" && !memory.Idle:
 		return only(s.volumeStep(FlushForShutdown))
@@ -55,8 +56,22 @@ func (s *State) planRemove() (steps []Step, done bool) {
 		return only(s.volumeStep(RemoveMap))
 	case top.ReadOnly && s.madeReadOnly() && s.keepsDevice():
 		return only(s.volumeStep(SetWritable))
+	case pathsAreGone && s.mapMayReturn():
+		return only(s.volumeStep(AwaitMultipathd))
 	}
-	return s.planPathRemovals(), !s.any(func(p Path) bool { return !s.gone(p) })
+	return s.planPathRemovals(), pathsAreGone
+}
+
+// HadMap reports whether the teardown has had a map to remove.
+func (s *State) HadMap() bool {
+	return s.Memory.Teardown.MapRemovalTried || (s.Record.LUN.Mapped && s.Record.Established)
+}
+
+// mapMayReturn reports whether multipathd could yet make the map again. When it starts or is reconfigured, it first lists
+// the disks and then makes their maps, even if the disks have gone meanwhile. The next pass would remove such a map.
+func (s *State) mapMayReturn() bool {
+	isHurried := s.Record.Force || s.Intent.Goal == layer.Shutdown
+	return s.HadMap() && !s.Memory.Teardown.MultipathdAwaited && !isHurried
 }
 
 // madeReadOnly reports whether lund may have set the device read-only.

@@ -6,6 +6,7 @@ import (
 
 	"github.com/lund-storage/lund/daemon/layer"
 	"github.com/lund-storage/lund/daemon/records"
+	"github.com/lund-storage/lund/daemon/volume"
 )
 
 // Plan lists every step that could usefully run in a stage, the most urgent first, and reports whether the stage is done.
@@ -33,8 +34,7 @@ func (s *State) Plan(stage layer.Stage) (steps []Step, done bool) {
 
 func (s *State) planBuild() []Step {
 	steps := slices.Concat(s.planReadOnly(), s.planUnmounts())
-	isAboutToGo := s.Intent.DetachCheck.Serial != 0 || s.Intent.ShutdownGraceExpired
-	if !s.Below.Usable() || isAboutToGo {
+	if !s.Below.Usable() || s.Intent.IsAboutToGo() {
 		return append(steps, s.planRemounts()...)
 	}
 	fs, works := s.Filesystem(), s.Memory.Failure == ""
@@ -138,8 +138,8 @@ func (s *State) planRemove() (steps []Step, done bool) {
 			steps = append(steps, s.mountStep(Unmount, Args{Mount: m, Lazy: m.Record.Lazy || s.Record.Force}))
 		}
 	}
-	// The record outlasts a shutdown, and so would its mark.
-	if isShutdown && s.Below.Usable() && s.needsMarkCleared() {
+	// The record outlasts a shutdown, and so would its mark. The mark of a btrfs is on the disk until lund clears it.
+	if (isShutdown || s.Record.Filesystem.Type == volume.Btrfs) && s.Below.Usable() && s.needsMarkCleared() {
 		steps = append(steps, s.filesystemStep(CheckMark))
 	}
 	return steps, len(steps) == 0 && !s.Busy()
@@ -148,9 +148,8 @@ func (s *State) planRemove() (steps []Step, done bool) {
 // Progress says what is left to do in a stage.
 func (s *State) Progress(stage layer.Stage) layer.Progress {
 	steps, done := s.Plan(stage)
-	progress := layer.Progress{Done: done}
+	progress := layer.ProgressOf(steps, done, s.Steps)
 	for _, step := range steps {
-		progress.Doing = append(progress.Doing, layer.Doing(step.Key, s.Steps))
 		last := s.Steps[step.Key].Last
 		if step.Key.Op == Unmount && layer.Definite(last.Err) && s.Intent.Goal == layer.Down {
 			progress.Refusal = last

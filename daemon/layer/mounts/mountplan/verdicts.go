@@ -3,6 +3,7 @@ package mountplan
 import (
 	"cmp"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/lund-storage/lund/daemon/layer"
@@ -48,10 +49,15 @@ func onDirectory(r Request, err error) error {
 // checkExisting returns Conflict if the directory is mounted in a way that no remount could change.
 func checkExisting(r Request, m Mount) error {
 	directory := volume.Quote(r.Mount.Directory)
+	isOtherSubvolume := func(option string) bool {
+		return volume.ChoosesSubvolume(option) && !slices.Contains(m.Record.Options, option)
+	}
 	switch {
 	case m.Mounted == nil:
 	case r.Mount.FS != "" && r.Mount.FS != m.Mounted.FS:
 		return volume.Errorf(volume.Conflict, "it is mounted on %s as %s", directory, m.Mounted.FS)
+	case r.Existed && !r.Mount.KeepExisting && slices.ContainsFunc(r.Mount.Options, isOtherSubvolume):
+		return volume.Errorf(volume.Conflict, "another subvolume is mounted on %s; unmount it first", directory)
 	case r.Existed && !r.Mount.KeepExisting && r.Mount.Once && !m.Record.Once:
 		return volume.Errorf(volume.Conflict, "it is mounted on %s without once; unmount it first", directory)
 	}

@@ -5,13 +5,39 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 
 	"golang.org/x/term"
 
+	"github.com/lund-storage/lund/daemon/secrets"
 	"github.com/lund-storage/lund/daemon/volume"
 	"github.com/lund-storage/lund/daemon/volume/option"
 	"github.com/lund-storage/lund/dbus/client"
 )
+
+// readSecrets reads all that the flags name. lund is told the path of a passphrase file if it can read that too, as it must at boot.
+func (a *app) readSecrets(r *option.Request) error {
+	err := r.ReadSecrets(a.readSecret)
+	refusal, isRefused := errors.AsType[*volume.Error](err)
+	if isRefused {
+		return failure(client.Kind(refusal.Kind), "%v", refusal)
+	}
+	if err != nil || r.Passphrase.File == "" {
+		return err
+	}
+	path, err := filepath.Abs(r.Passphrase.File)
+	if err != nil {
+		return failure(client.Failed, "%v", err)
+	}
+	info, err := os.Stat(path)
+	// Such a path as /dev/stdin leads elsewhere in another process.
+	isOnlyOurs := r.Passphrase.File == "-" || volume.Within(path, "/dev") || volume.Within(path, "/proc")
+	r.Passphrase.File = ""
+	if err == nil && info.Mode().IsRegular() && !isOnlyOurs && a.machine().Privileged {
+		r.Passphrase.File = path
+	}
+	return nil
+}
 
 // readSecret reads the file that a flag names, or standard input for "-".
 func (a *app) readSecret(o *option.Option, path string) (volume.Secret, error) {
@@ -45,7 +71,7 @@ func readSecretFile(path string) (volume.Secret, error) {
 		return "", err
 	}
 	defer file.Close()
-	return volume.ReadSecret(file)
+	return secrets.Read(file)
 }
 
 func (a *app) readSecretStdin(flag string) (volume.Secret, error) {

@@ -1,0 +1,116 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/lund-storage/lund/daemon/blocktree"
+	"github.com/lund-storage/lund/daemon/doctor"
+	"github.com/lund-storage/lund/daemon/sysfs"
+	"github.com/lund-storage/lund/daemon/volume"
+	"github.com/lund-storage/lund/dbus/client"
+)
+
+// adoption is a run of adopt --all.
+type adoption struct {
+	*app
+	options client.AdoptOptions
+	dryRun  bool
+	tree    blocktree.Tree
+
+	volumes []doctor.BootVolume // those that it has made, or would make
+	left    []client.Adoptable  // the disks that stay open-iscsi's
+	failed  int
+}
+
+func (a *app) adoptAll(ctx context.Context, options client.AdoptOptions, dryRun bool) error {
+	disks, err := a.lund.Adoptable(ctx, client.LeakOptions{Timeout: options.Timeout})
+	if err != nil {
+		return err
+	}
+	tree, err := blocktree.Read(ctx, a.machine().Run)
+	if err != nil {
+		return failure(client.Failed, "%v", err)
+	}
+	run := &adoption{app: a, options: options, dryRun: dryRun, tree: tree}
+	for _, disk := range disks {
+		heading := fmt.Sprintf("%s: LUN %d of %s\n", clean(disk.Name), disk.LUN, clean(disk.Target))
+		err = a.print(heading + wrap("  ", run.adopt(ctx, disk), a.width))
+		if err != nil {
+			return err
+		}
+	}
+	err = a.print(listed(len(disks), "disk") + run.remainingWork(ctx, disks))
+	if err == nil && run.failed > 0 {
+		return failure(client.Failed, "%d of the disks in use cannot be adopted", run.failed)
+	}
+	return err
+}
+
+// adopt deals with one disk, and says how.
+func (run *adoption) adopt(ctx context.Context, disk client.Adoptable) string {
+	leave := func(why string) string {
+		run.left = append(run.left, disk)
+		return "is left alone: " + why
+	}
+	stack, _ := run.tree.StackOf(disk.Device)
+	switch {
+	case disk.IsVolume:
+		return "is a volume already"
+	case stack.SystemMount() != "":
+		return leave("the host needs " + stack.SystemMount() + " before lund can start")
+	case !disk.InUse:
+		return leave("nothing uses it; lunctl adopt NAME " + disk.Device + " takes it all the same")
+	case disk.Refusal != "":
+		run.failed++
+		return leave(disk.Refusal)
+	}
+	verb := "would become"
+	if !run.dryRun {
+		_, err := run.lund.Adopt(ctx, disk.Name, disk.WWID, run.options)
+		if err != nil {
+			run.failed++
+			return leave(err.Error())
+		}
+		verb = "is now"
+	}
+	run.volumes = append(run.volumes, doctor.BootVolume{Name: disk.Name, Device: disk.Device, Persistent: run.options.Persistent, ActivateLVM: disk.ActivateLVM})
+	done := fmt.Sprintf("%s /dev/lund/%s", verb, volume.FileName(disk.Name))
+	if disk.ActivateLVM {
+		done += ", with --activate-lvm"
+	}
+	return done
+}
+
+// remainingWork lists the changes to the administrator's own files, which lund never makes.
+func (run *adoption) remainingWork(ctx context.Context, disks []client.Adoptable) string {
+	var tasks []string
+	for _, f := range doctor.BootProblems(ctx, run.machine(), run.volumes) {
+		tasks = append(tasks, wrapUnder("- ", "  ", f.Detail+": "+f.Advice+".", run.width))
+	}
+	for _, disk := range disks {
+		if disk.LogsInAtBoot && !slices.Contains(run.left, disk) && run.options.Persistent {
+			tasks = append(tasks, run.startupTask(disk.Target))
+		}
+	}
+	if len(tasks) == 0 {
+		return "Nothing is left for you to do.\n"
+	}
+	return "\nBefore the next boot:\n" + strings.Join(volume.Unique(tasks), "")
+}
+
+func (run *adoption) startupTask(target string) string {
+	i := slices.IndexFunc(run.left, func(d client.Adoptable) bool { return volume.SameTarget(d.Target, target) })
+	if i >= 0 {
+		return wrapUnder("- ", "  ", fmt.Sprintf("Leave node.startup of %s as it is, or %s would not come back. lund borrows the sessions.",
+			target, run.left[i].Name), run.width)
+	}
+	if !sysfs.PlainWord(target) {
+		target = "'" + strings.ReplaceAll(target, "'", `'\''`) + "'"
+	}
+	return "- Leave the login to lund:\n" +
+		"    iscsiadm -m node -T " + clean(target) + " -o update \\\n" +
+		"      -n node.startup -v manual -n 'node.conn[0].startup' -v manual\n"
+}
