@@ -13,7 +13,7 @@ NEED := contrib/lab/need.sh
 include packaging/packaging.mk
 include contrib/lab/released.mk
 
-.PHONY: check lint vet test test-unit test-core test-lab test-kubernetes check-kubernetes test-cluster bench bench-failover soak demo lab clean
+.PHONY: check lint vet test test-unit test-core test-lab test-mpathconf test-kubernetes check-kubernetes test-cluster-core test-cluster bench bench-failover soak demo lab clean
 .PHONY: lint-package lint-kubernetes-package test-alerts fuzz need-linters need-bus need-lab need-cluster
 
 # The inner loop: seconds.
@@ -61,14 +61,17 @@ lint-package: package-lund need-linters
 lint-kubernetes-package: package-kubernetes need-linters
 	$(call lint_package,lund-kubernetes)
 
-# All scenarios take over an hour under emulation, so "make test" runs those in this file.
-CORE := contrib/lab/scenarios/core.txt
+# All scenarios take hours under emulation, so CI runs those that a directory's core.txt names.
+# $(call test_core,DIRECTORY,TAG)
+define test_core
+	@for name in $$(cat $(1)/core.txt); do \
+		grep -qs "^func $$name(" $(1)/*.go || { echo "$(1)/core.txt: there is no $$name" >&2; exit 1; }; \
+	done
+	go test -tags $(2) -v -count 1 -timeout 60m -run "^($$(paste -sd '|' $(1)/core.txt))$$" ./$(1)
+endef
 
 test-core: package-lund package-released need-lab
-	@for name in $$(cat $(CORE)); do \
-		grep -qs "^func $$name(" contrib/lab/scenarios/*.go || { echo "$(CORE): there is no $$name" >&2; exit 1; }; \
-	done
-	go test -tags lab -v -count 1 -timeout 60m -run "^($$(paste -sd '|' $(CORE)))$$" ./contrib/lab/scenarios
+	$(call test_core,contrib/lab/scenarios,lab)
 
 # RUN=regex chooses tests, and SHARD=2/4 the second of four parts of them. With -p 1 each line is printed as it comes.
 SHARD ?= 1/1
@@ -76,13 +79,22 @@ test-lab: package-lund package-released need-lab
 	others=$$(go run ./contrib/lab/shard '$(SHARD)' ./contrib/lab/...) && \
 		go test -tags lab -v -p 1 -count 1 -timeout 3h -run '$(value RUN)' -skip "$$others" ./contrib/lab/...
 
-test-kubernetes: check-kubernetes lint-kubernetes-package test-cluster
+# The scenarios of a volume's everyday life, on guests with Red Hat's usual multipath.conf.
+EVERYDAY := $(patsubst %,contrib/lab/scenarios/%_test.go,attach repair resize detach)
+test-mpathconf: package-lund need-lab
+	LUND_LAB_MULTIPATH=mpathconf go test -tags lab -v -count 1 -timeout 60m ./contrib/lab/scenarios \
+		-run "^($$(sed -n 's/^func \(Test[A-Za-z0-9]*\)(.*/\1/p' $(EVERYDAY) | paste -sd '|'))$$"
+
+test-kubernetes: check-kubernetes lint-kubernetes-package test-cluster-core
 
 # contrib/kubernetes is a module of its own, which the targets above do not see.
 check-kubernetes: $(GOLANGCI_LINT) need-bus
 	$(IN_KUBERNETES) go vet ./...
 	$(IN_KUBERNETES) $(GOLANGCI_LINT) run
 	$(IN_KUBERNETES) go test ./...
+
+test-cluster-core: need-cluster
+	$(call test_core,contrib/lab/kubernetes,kubernetes)
 
 test-cluster: need-cluster
 	go test -tags kubernetes -v -count 1 -timeout 60m -run '$(value RUN)' ./contrib/lab/kubernetes
@@ -118,7 +130,7 @@ need-linters:
 	@$(NEED) lintian rpmlint rpm
 
 need-lab:
-	@$(NEED) qemu-system-x86 mmdebstrap debian-archive-keyring gpg e2fsprogs xz-utils
+	@$(NEED) mmdebstrap debian-archive-keyring gpg e2fsprogs xz-utils
 
 need-cluster: packages need-lab
 	@$(NEED) socat

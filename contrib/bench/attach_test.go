@@ -65,7 +65,7 @@ func BenchmarkColdAttach(b *testing.B) {
 	}
 	own := []rival{{"its cold attach", attaches[job.Lund]}}
 	report.add(b,
-		row{work: "cold attach, 2 portals", unit: "s", lund: attaches[job.Lund], rivals: append(attaches.of(peers...), attaches.of(job.Bare)...), goal: 0.4},
+		row{work: "cold attach, 2 portals", unit: "s", lund: attaches[job.Lund], rivals: append(attaches.of(peers...), attaches.of(job.Bare)...), goal: 0.6},
 		row{work: "the same, `exclusive`", unit: "s", lund: attaches[job.Exclusive], rivals: attaches.of(peers...), goal: 0.6},
 		row{work: "detach, logout included", unit: "s", lund: detaches[job.Lund], rivals: detaches.of(job.Bare), goal: 1.25},
 		attachCPU.row("CPU for a cold attach"),

@@ -20,16 +20,18 @@ type usage struct {
 	uevents     float64
 }
 
+func (t track) number(text string) float64 {
+	t.b.Helper()
+	n, err := strconv.ParseFloat(text, 64)
+	if err != nil {
+		t.b.Fatal(err)
+	}
+	return n
+}
+
 func (t track) usage() usage {
 	t.b.Helper()
-	number := func(text string) float64 {
-		n, err := strconv.ParseFloat(text, 64)
-		if err != nil {
-			t.b.Fatal(err)
-		}
-		return n
-	}
-	first := func(text string) float64 { return number(strings.Fields(text)[0]) }
+	first := func(text string) float64 { return t.number(strings.Fields(text)[0]) }
 	u := usage{uptime: first(t.ReadFile("/proc/uptime")), uevents: first(t.ReadFile("/sys/kernel/uevent_seqnum")), cpu: map[string]float64{}}
 	for _, unit := range append([]string{lundUnit}, neighbours...) {
 		_, cpu, _ := strings.Cut(t.ReadFile("/sys/fs/cgroup/system.slice/"+unit+".service/cpu.stat"), "usage_usec")
@@ -37,9 +39,9 @@ func (t track) usage() usage {
 	}
 	const cminflt, rss, page = 10, 23, 4096 // proc(5), counted from 0
 	stat := strings.Fields(t.ReadFile("/proc/" + t.Must("systemctl", "show", "--property=MainPID", "--value", lundUnit) + "/stat"))
-	u.childFaults, u.resident = number(stat[cminflt]), number(stat[rss])*page/1e6
+	u.childFaults, u.resident = t.number(stat[cminflt]), t.number(stat[rss])*page/1e6
 	for _, f := range t.Glob("/sys/block/sd*/device/iorequest_cnt") {
-		u.commands += number(strings.TrimSpace(f.Data) + "p0") // in hexadecimal
+		u.commands += t.number(strings.TrimSpace(f.Data) + "p0") // in hexadecimal
 	}
 	return u
 }

@@ -134,6 +134,12 @@ func (l *leftovers) findFiles(h *Host) {
 			l.add("link", f.Path)
 		}
 	}
+	for _, f := range h.Glob("/run/lund/disks/*") {
+		_, device, _ := strings.Cut(strings.TrimSpace(f.Data), "# ")
+		if !l.others["/dev/"+device] {
+			l.add("name for udev", f.Data)
+		}
+	}
 }
 
 // findSettings finds what lund has told udev and multipathd.

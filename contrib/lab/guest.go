@@ -105,31 +105,8 @@ func (g *guest) console() string {
 	return lastLines(string(text), 60)
 }
 
-// emulatorFault is how a kernel dies of a fault in QEMU 7.2. Linux patches its own code as it boots, through a
-// temporary breakpoint, and the other emulated CPU can run a translation that still has that breakpoint.
-const emulatorFault = "int3: 0000"
-
-const maxBoots = 3
-
-// boot starts QEMU and waits for the agent. It boots again after that fault, and after no other.
+// boot starts QEMU and waits for the agent.
 func (g *guest) boot() error {
-	for boots := 1; ; boots++ {
-		before := g.emulatorFaults()
-		err := g.bootOnce()
-		if err == nil || boots == maxBoots || g.emulatorFaults() == before {
-			return err
-		}
-		progress.Printf("guest %s has trapped on code that its kernel was patching; booting it again", g.name)
-		g.kill()
-	}
-}
-
-func (g *guest) emulatorFaults() int {
-	text, _ := os.ReadFile(g.path("console")) // missing if QEMU never ran
-	return strings.Count(string(text), emulatorFault)
-}
-
-func (g *guest) bootOnce() error {
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: g.path("agent")})
 	if err != nil {
 		return err
@@ -169,7 +146,7 @@ func (g *guest) startQEMU() error {
 		return err
 	}
 	defer console.Close()
-	cmd := exec.Command("qemu-system-x86_64", g.qemuArgs()...)
+	cmd := exec.Command(filepath.Join(g.lab.image, "qemu", "run"), g.qemuArgs()...)
 	cmd.Dir = g.lab.dir
 	cmd.Stdout, cmd.Stderr = console, console
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
@@ -232,8 +209,7 @@ func accelerator() []string {
 		return []string{"-accel", "kvm", "-cpu", "host"}
 	}
 	// Newer CPU models make the C library choose vector code, which is slow to emulate.
-	// With RDRAND the kernel's random numbers are ready before its second CPU starts. Otherwise it patches
-	// that code while both run it, which invites emulatorFault.
+	// With RDRAND the kernel's random numbers are ready at once.
 	return []string{"-accel", "tcg,thread=multi,tb-size=1024", "-cpu", "Nehalem,+rdrand"}
 }
 

@@ -59,6 +59,9 @@ func (l *Lab) initramfs(m machine) ([]byte, error) {
 	a.add("overlay/etc/machine-id", unix.S_IFREG|0o444, fmt.Appendf(nil, "1ab%029d\n", m.number))
 	a.add("overlay/etc/iscsi", unix.S_IFDIR|0o755, nil)
 	a.add("overlay/etc/iscsi/initiatorname.iscsi", unix.S_IFREG|0o600, []byte("InitiatorName="+m.initiator()+"\n"))
+	if l.multipathConf != "" {
+		a.add("overlay/etc/multipath.conf", unix.S_IFREG|0o644, []byte(l.multipathConf))
+	}
 	a.add("TRAILER!!!", 0, nil)
 	return a.Bytes(), nil
 }

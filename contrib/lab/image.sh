@@ -1,6 +1,7 @@
 #!/bin/sh
 # Usage: image.sh DIRECTORY OWNER SUITE [PACKAGES]
-# Builds the guests' disk and kernel from a Debian suite, with any further packages, separated by commas. Needs root.
+# Builds the guests' disk and kernel from a Debian suite, with any further packages, separated by commas.
+# It also unpacks the QEMU that runs them. Needs root.
 #
 # The cache is keyed by this file's hash, so any edit costs everyone a rebuild.
 # What the lab itself adds to a guest lives in overlay/ and is copied in at boot.
@@ -9,8 +10,10 @@ out=$1 owner=$2 suite=$3
 PATH=$PATH:/usr/sbin:/sbin
 
 packages=linux-image-amd64,systemd,systemd-sysv,udev,dbus,polkitd,kmod,procps,util-linux,busybox-static
-packages=$packages,open-iscsi,multipath-tools,tgt,sg3-utils,lvm2,fdisk,e2fsprogs,xfsprogs
+packages=$packages,open-iscsi,multipath-tools,tgt,sg3-utils,lvm2,fdisk,e2fsprogs,xfsprogs,btrfs-progs,cryptsetup-bin
 packages=$packages,iproute2,nftables,fio,jq,strace,rpm,python3-dbus${4:+,$4}
+# From Debian 13 on, what reads /etc/crypttab is a package of its own.
+[ "$suite" = bookworm ] || packages=$packages,systemd-cryptsetup
 
 work=$(mktemp -d "$out.XXXXXX")
 trap 'rm -rf --one-file-system "$work"' EXIT
@@ -27,24 +30,29 @@ if grep -qx ID=debian /etc/os-release; then
 fi
 main=$(echo "$uris" | grep -v security | head -n 1)
 security=$(echo "$uris" | grep security | head -n 1)
-set --
-if [ -n "$main" ]; then
-	set -- "deb [signed-by=$keyring] $main $suite main"
-	[ -z "$security" ] || set -- "$@" "deb [signed-by=$keyring] $security $suite-security main"
-fi
 {
 	echo 'Acquire::Retries "3";'
 	apt-config dump | grep -iE '^Acquire::(Check-Valid-Until|Check-Date|https?::Proxy)' || true
 } >"$work/apt.conf"
 
+# Usage: bootstrap SUITE DIRECTORY OPTION...
+bootstrap() {
+	from=$1 into=$2
+	shift 2
+	set -- "$@" --keyring="$keyring" --aptopt="$work/apt.conf" "$from" "$into"
+	if [ -n "$main" ]; then
+		set -- "$@" "deb [signed-by=$keyring] $main $from main"
+		[ -z "$security" ] || set -- "$@" "deb [signed-by=$keyring] $security $from-security main"
+	fi
+	INITRD=No mmdebstrap "$@"
+}
+
 # Debian's initrd is slow to make and slow to boot, and is not used.
-INITRD=No mmdebstrap --variant=apt --architectures=amd64 --include="$packages" \
-	--keyring="$keyring" --aptopt="$work/apt.conf" \
+bootstrap "$suite" "$root" --variant=apt --architectures=amd64 --include="$packages" \
 	--dpkgopt='path-exclude=/usr/share/locale/*' \
 	--essential-hook='mkdir -p "$1/etc/initramfs-tools"' \
 	--essential-hook='chroot "$1" dpkg-divert --quiet --local --rename --add /usr/sbin/update-initramfs' \
-	--essential-hook='ln -s /bin/true "$1/usr/sbin/update-initramfs"' \
-	"$suite" "$root" "$@"
+	--essential-hook='ln -s /bin/true "$1/usr/sbin/update-initramfs"'
 
 # Guests have no network, and keep nothing of the build machine's.
 rm -f "$root"/etc/apt/sources.list "$root"/etc/apt/sources.list.d/* "$root"/etc/apt/apt.conf.d/99mmdebstrap
@@ -65,6 +73,19 @@ chroot "$root" modprobe -S "$(ls "$root/lib/modules")" --show-depends -a virtio_
 # Debian 13 compresses its modules, and the initramfs loads them with busybox.
 find "$work/image/initramfs" -name '*.ko.xz' -exec unxz {} +
 mkfs.ext4 -q -E lazy_itable_init=0 -d "$root" "$work/image/disk" 8G
+
+# Linux patches its own code through a temporary breakpoint. Under QEMU 7.2's emulation the other CPU can run
+# a translation that still has the breakpoint, and the guest dies with "int3". So the lab uses Debian 13's QEMU,
+# with that release's libraries, whatever the build machine has.
+bootstrap trixie "$work/image/qemu" --variant=extract --include=qemu-system-x86
+cat >"$work/image/qemu/run" <<'END'
+#!/bin/sh
+usr=${0%/*}/usr
+libraries=$usr/lib/$(uname -m)-linux-gnu
+exec "$libraries"/ld-linux-*.so.* --library-path "$libraries" \
+	"$usr/bin/qemu-system-x86_64" -L "$usr/share/qemu" -L "$usr/share/seabios" "$@"
+END
+chmod 755 "$work/image/qemu/run"
 
 chown -R "$owner" "$work/image"
 mv -T "$work/image" "$out"

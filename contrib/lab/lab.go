@@ -42,8 +42,9 @@ type Lab struct {
 	deb   []byte // nil in a bare lab
 	lock  *os.File
 
-	release Release
-	devices []string
+	release       Release
+	devices       []string
+	multipathConf string // empty for Debian's stock set-up, which has no such file
 
 	main   *guest
 	second *guest // nil until a scene asks for it
@@ -65,6 +66,10 @@ func (l *Lab) start(opts Options) error {
 		return err
 	}
 	l.release, err = ChosenRelease()
+	if err != nil {
+		return err
+	}
+	l.multipathConf, err = chosenMultipathConf()
 	if err != nil {
 		return err
 	}

@@ -90,6 +90,7 @@ func (h *Host) SessionIDs(iqn string) []int {
 // Map is a multipath map, or the barrier on one, as a host's kernel shows it.
 type Map struct {
 	WWID   string
+	Name   string   // in /dev/mapper
 	Device string   // such as "/dev/dm-0"
 	Disks  []string // what it lies on, such as "sdc" or "dm-0"
 }
@@ -109,18 +110,22 @@ func (h *Host) Barriers() map[string]Map {
 // mapped returns the device-mapper devices whose UUID is the prefix and a WWID.
 func (h *Host) mapped(prefix string) map[string]Map {
 	h.t.Helper()
-	files := h.Glob("/sys/block/dm-*/dm/uuid", "/sys/block/dm-*/slaves/*")
+	files := h.Glob("/sys/block/dm-*/dm/uuid", "/sys/block/dm-*/dm/name", "/sys/block/dm-*/slaves/*")
 	maps := map[string]Map{}
 	for _, f := range files {
 		wwid, ok := strings.CutPrefix(strings.TrimSpace(f.Data), prefix)
-		if !ok {
+		if !ok || path.Base(f.Path) != "uuid" {
 			continue
 		}
 		dir := path.Dir(path.Dir(f.Path))
 		m := Map{WWID: wwid, Device: "/dev/" + path.Base(dir)}
-		for _, slave := range files {
-			if disk, ok := strings.CutPrefix(slave.Path, dir+"/slaves/"); ok {
+		for _, other := range files {
+			disk, isSlave := strings.CutPrefix(other.Path, dir+"/slaves/")
+			if isSlave {
 				m.Disks = append(m.Disks, disk)
+			}
+			if other.Path == dir+"/dm/name" {
+				m.Name = strings.TrimSpace(other.Data)
 			}
 		}
 		maps[wwid] = m

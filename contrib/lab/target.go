@@ -308,7 +308,9 @@ func (t *Target) Remove() {
 // SessionCount returns the number of sessions that the target has, with all hosts.
 func (t *Target) SessionCount() int {
 	t.scene.t.Helper()
-	if t.removed {
+	// LIO changes the target's counter under the lock of one portal group, so logins
+	// on several portals at once can leave it above zero for good. The ACLs do not drift.
+	if t.removed || !t.anyoneLoggedIn() {
 		return 0
 	}
 	n, err := strconv.Atoi(strings.TrimSpace(t.scene.Host.ReadFile(t.dir() + "/fabric_statistics/iscsi_instance/sessions")))
@@ -316,6 +318,11 @@ func (t *Target) SessionCount() int {
 		t.scene.t.Fatalf("%s: %v", t.IQN, err)
 	}
 	return n
+}
+
+func (t *Target) anyoneLoggedIn() bool {
+	t.scene.t.Helper()
+	return slices.ContainsFunc(t.Portals, func(portal string) bool { return len(t.LoggedIn(portal)) > 0 })
 }
 
 // LoggedIn returns the initiators that have a session on a portal, as the target sees it.

@@ -162,3 +162,20 @@ func TestMigrationFromTheInTreePluginAndBack(t *testing.T) {
 	}
 	e.checkTurns(turn{"main", third})
 }
+
+func TestAPassphraseInTheSecretEncryptsTheVolume(t *testing.T) {
+	const passphrase = "words-of-the-passphrase"
+	e := begin(t).newExample()
+	e.Kubectl("patch", "secret", "db-chap", "--patch", Object{"stringData": Object{"passphrase": passphrase}}.String())
+
+	pod := e.startOn(e.Host)
+	pod.WaitForProgress()
+	e.stop(pod)
+
+	equal(t, "what the LUN holds", e.Host.Must("blkid", "--probe", "--match-tag=TYPE", "--output=value", e.disk.File), "crypto_LUKS")
+	equal(t, "grep's status for plain text on the array", e.Host.Run("grep", "-qaE", "lost.found|1 main", e.disk.File).Code, 1)
+	log := e.Host.Shell(`printf %s "$2" | cryptsetup open --readonly --key-file - "$1" opened
+		debugfs -R 'cat /log' /dev/mapper/opened; udevadm settle; cryptsetup close opened`, e.disk.File, passphrase)
+	contains(t, "the pod's log", log, "1 main\n")
+	e.checkKept(passphrase)
+}

@@ -78,6 +78,25 @@ func TestAdoptionUnderIO(t *testing.T) {
 	u.CheckClean(target)
 }
 
+func TestAdoptionKeepsAMapsLongerQueueing(t *testing.T) {
+	for noPathRetry, want := range map[string]string{"queue": "forever", "720": "3600s", "2": "120s"} {
+		t.Run(noPathRetry, func(t *testing.T) {
+			s, u := begin(t)
+			target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1}})
+			u.configureMultipath("overrides {\n\tno_path_retry " + noPathRetry + "\n}\n")
+			device := u.attachByHand(target, lab.CHAP{})
+
+			u.Must("lunctl", "adopt", "db", device)
+
+			u.waitRideOut("db", want)
+			u.detach("db")
+			u.Must(removeCommand(u.leaks("node")...)...)
+			u.Shell(`rm -r "$1"/send_targets/*`, u.ISCSIDatabase())
+			u.CheckClean(target)
+		})
+	}
+}
+
 func TestAdoptionOfAMountedPlainDisk(t *testing.T) {
 	s, u := begin(t)
 	target, place := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1}}), u.newPlace()

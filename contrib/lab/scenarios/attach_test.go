@@ -52,6 +52,7 @@ func TestThreePortals(t *testing.T) {
 		State: "attached", Health: "healthy", PathsUp: 3, PathsWanted: 3, Paths: paths, Keys: []string{},
 	})
 	contains(t, "status for people", u.Must("lunctl", "status", "db"), "healthy", disk.WWID, lab.Portal3)
+	equal(t, "the map has a friendly name", strings.HasPrefix(u.Maps()[disk.WWID].Name, "mpath"), s.FriendlyNames())
 
 	u.proveAndDetach(db, target)
 }

@@ -3,6 +3,7 @@
 package scenarios
 
 import (
+	"strings"
 	"syscall"
 	"testing"
 
@@ -132,4 +133,37 @@ func TestBusyNamesTheHolder(t *testing.T) {
 
 	equal(t, "after the refusals", u.status("db").summary(), "healthy 3/3")
 	u.proveAndDetach(db, target)
+}
+
+// multipathd is held up after it has listed the disks: it has to look another disk up in its wwids file, which is locked.
+func TestDetachOutlastsAReconfigureThatMakesTheMapAgain(t *testing.T) {
+	const lockWWIDs = `import fcntl, signal
+file = open("/etc/multipath/wwids", "r+")
+fcntl.lockf(file, fcntl.LOCK_EX)
+print("locked", flush=True)
+signal.pause()`
+	s, u := begin(t)
+	onePortal := lab.TargetSpec{Portals: []string{lab.Portal1}}
+	other, target := s.NewTarget(onePortal), s.NewTarget(onePortal)
+	u.loginByHand(other.IQN, lab.Portal1)
+	s.Until("the other disk", func() bool { return u.Sessions(other.IQN)[0].Disks[0] != "" })
+	u.attachWhole(volumeOf("db", target, 0))
+	u.Must("udevadm", "settle")
+	lock := u.Start("python3", "-c", lockWWIDs)
+	lock.WaitForOutput("locked")
+	reconfigure := u.Start("multipathd", "reconfigure")
+	s.Until("multipathd to wait for the lock", func() bool { return strings.Contains(u.ReadFile("/proc/locks"), "->") })
+
+	detach := u.Start("lunctl", "detach", "db")
+	s.Until("the logout", func() bool { return len(u.Sessions(target.IQN)) == 0 })
+	contains(t, "the volume while multipathd is busy", u.Must("lunctl", "list"), "detaching")
+	lock.Stop(syscall.SIGTERM)
+
+	equal(t, "the detach's status", detach.Wait().Code, 0)
+	equal(t, "the maps", len(u.Maps()), 0)
+	reconfigure.Wait()
+	u.waitJournal("db: detached")
+	journal, _, _ := strings.Cut(u.Journal(), "db: detached")
+	_, duringDetach, _ := strings.Cut(journal, "db: detaching")
+	contains(t, "the journal of the detach", duringDetach, "addmap")
 }

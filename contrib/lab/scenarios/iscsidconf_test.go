@@ -3,6 +3,7 @@
 package scenarios
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -133,5 +134,47 @@ func TestTheDoctorWarnsOfARestartedIscsidThatWouldScan(t *testing.T) {
 	u.restart("iscsid")
 	equal(t, "a warning after the advice was taken", warns(), false)
 	u.waitHealthy("db")
+	u.proveAndDetach(db, target)
+}
+
+// lund's iface files name no transport, for which "iscsiadm -m iface" warns. The last three parts show
+// that each file which it would not warn of breaks another of the administrator's commands.
+func TestIfaceFilesLeaveTheAdministratorsIscsiadmWorking(t *testing.T) {
+	s, u := begin(t)
+	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1}})
+	db := volumeOf("db", target, 0)
+	u.attachWhole(db)
+	files := u.Glob("/etc/iscsi/ifaces/lund", "/var/lib/iscsi/ifaces/lund")
+	findsSession := func() bool {
+		return u.Run("iscsiadm", "-m", "session", "-r", fmt.Sprint(u.SessionIDs(target.IQN)[0]), "--stats").Code == 0
+	}
+	discoveredIfaces := func() string {
+		return u.Shell(`iscsiadm -m discovery -t sendtargets -p "$2" >/dev/null
+			iscsiadm -m node -T "$1" | sed -n 's/^iface.iscsi_ifacename = //p' | sort -u
+			iscsiadm -m discoverydb -t sendtargets -p "$2" -o delete`, target.IQN, lab.Portal1)
+	}
+
+	equal(t, "whether iscsiadm finds the session", findsSession(), true)
+	equal(t, "the ifaces of discovered nodes", discoveredIfaces(), "default")
+	for _, mode := range []string{"session", "host", "node", "discoverydb"} {
+		stderr := u.Run("iscsiadm", "-m", mode).Stderr
+		equal(t, "whether iscsiadm -m "+mode+" speaks of lund", strings.Contains(stderr, "lund"), false)
+	}
+
+	u.stop("lund")
+	u.Must("systemctl", "stop", "lund-guard")
+	nameTransport := func(transport string) {
+		for _, file := range files {
+			u.Shell(`printf '%siface.transport_name = %s\n' "$2" "$3" >"$1"`, file.Path, file.Data, transport)
+		}
+	}
+	nameTransport("tcp")
+	equal(t, "the ifaces of nodes discovered beside a valid file", discoveredIfaces(), "lund")
+	nameTransport("none")
+	equal(t, "whether iscsiadm finds the session by a file with another transport", findsSession(), false)
+	u.Shell(`rm -f /etc/iscsi/ifaces/lund /var/lib/iscsi/ifaces/lund`)
+	equal(t, "whether iscsiadm finds the session with no file", findsSession(), false)
+
+	u.restart("lund")
 	u.proveAndDetach(db, target)
 }

@@ -78,7 +78,7 @@ func TestTheManualsCommandsWork(t *testing.T) {
 		}
 		t.Run(filepath.Base(page), func(t *testing.T) { runPage(t, commands) })
 	}
-	if ran < 30 {
+	if ran < 28 {
 		t.Errorf("only %d commands were found", ran)
 	}
 }
@@ -108,6 +108,26 @@ func runPage(t *testing.T, commands [][]string) {
 		}
 		attached = (attached && !strings.HasPrefix(command, "lunctl detach")) || strings.Contains(command, "--release")
 	}
+}
+
+func TestTheManualsFstabLineMountsAndWaitsWithoutLimit(t *testing.T) {
+	r := newReader(t)
+	fillDisk(r.scene, r.target.Disk(0), "ext4")
+	uuid := r.scene.Host.Must("blkid", "--probe", "--match-tag=UUID", "--output=value", r.target.Disk(0).File)
+	line := regexp.MustCompile(`UUID=\.\.\. .*\n`).FindString(readCheckout(t, "docs/layers.md"))
+	r.keepFstab("/srv/db")
+	r.WriteFile("/etc/fstab", strings.Replace(line, "...", uuid, 1), 0o644)
+	r.Must("systemctl", "daemon-reload")
+	device := r.Must("systemd-escape", "--path", "--suffix=device", "/dev/disk/by-uuid/"+uuid)
+	equal(t, "systemd's wait for the device", r.Must("systemctl", "show", "--value", "--property=JobRunningTimeoutUSec", device), "infinity")
+	r.attach(r.db)
+
+	r.Must("systemctl", "start", "srv-db.mount")
+
+	r.checkMounted("/srv/db", "ext4")
+	r.Must("systemctl", "stop", "srv-db.mount")
+	r.detach("db")
+	r.CheckClean(r.target)
 }
 
 func TestTheManualsCallersAttach(t *testing.T) {

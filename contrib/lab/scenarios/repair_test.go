@@ -111,7 +111,8 @@ func TestEachLayerIsMended(t *testing.T) {
 	writer.Finish()
 
 	// lund may look at the map just then, which would fail a single try.
-	s.Until("the map to be flushed", func() bool { return u.Run("multipath", "-f", disk.WWID).Code == 0 })
+	name := u.Maps()[disk.WWID].Name
+	s.Until("the map to be flushed", func() bool { return u.Run("multipath", "-f", name).Code == 0 })
 	u.waitWhole(db, disk)
 	u.proveAndDetach(db, target)
 }

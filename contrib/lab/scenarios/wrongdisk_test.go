@@ -105,6 +105,38 @@ func TestSwapAcrossARestartOfMultipathdTakesNoWrites(t *testing.T) {
 	u.proveAndDetach(db, target)
 }
 
+// lund is frozen while the other paths return, so that multipathd is sure to see them before lund has read their WWID.
+func TestPathsThatReturnAfterASwapWasSeenTakeNoWritesAtAReload(t *testing.T) {
+	s, u := begin(t)
+	target := s.NewTarget(lab.TargetSpec{})
+	db, ours, theirs := volumeOf("db", target, 0), target.Disk(0), s.NewDisk(lab.DiskSpec{})
+	untouched := theirs.Checksum()
+	writer := u.StartWriter(u.attachWhole(db))
+	stopPortals(target)
+	u.waitNoActivePath(ours)
+	target.Map(0, theirs)
+	target.StartPortal(lab.Portal1)
+	s.Until("the first path's disk to be deleted", func() bool { return u.Sessions(target.IQN)[0].Disks[0] == "" })
+
+	u.Must("systemctl", "kill", "--signal=STOP", "lund")
+	target.StartPortal(lab.Portal2)
+	target.StartPortal(lab.Portal3)
+	s.Until("every session", func() bool {
+		return !slices.ContainsFunc(u.Sessions(target.IQN), func(s lab.Session) bool { return s.State != "LOGGED_IN" })
+	})
+	u.Must("multipathd", "reconfigure")
+	u.restart("multipathd")
+	u.Must("systemctl", "kill", "--signal=CONT", "lund")
+
+	u.waitRefusingAll("db", theirs)
+	equal(t, "the other disk's checksum", theirs.Checksum(), untouched)
+	target.Map(0, ours)
+	u.Must("lunctl", "repair")
+	u.waitWhole(db, ours)
+	writer.Finish()
+	u.proveAndDetach(db, target)
+}
+
 func TestBorrowedSessionFailsFastOnlyWhileItServesLundAlone(t *testing.T) {
 	s, u := begin(t)
 	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1}})

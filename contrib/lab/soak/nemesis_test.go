@@ -94,10 +94,12 @@ func outage(h *lab.Host, lasts time.Duration) *fault {
 }
 
 // kill ends a daemon with no warning. systemd or a socket may start it again before the fault's end does.
+// As in a crash, systemd ends the daemon's children afterwards. The soak therefore does not cover an iscsid
+// that outlives the child which takes up the existing sessions. Such an iscsid never recovers them, nor does lund.
 func kill(h *lab.Host, unit string, lasts time.Duration) *fault {
 	return &fault{
 		kind: unit + " killed", victim: fmt.Sprint(unit, " on ", h.Name()), lasts: lasts,
-		begin: func() { h.Run("systemctl", "kill", "--signal=KILL", unit) },
+		begin: func() { h.Run("systemctl", "kill", "--kill-whom=main", "--signal=KILL", unit) },
 		end:   func() { h.Shell(`systemctl reset-failed "$1*"; systemctl start --no-block "$1"`, unit) },
 	}
 }
