@@ -11,7 +11,7 @@ PATH=$PATH:/usr/sbin:/sbin
 
 packages=linux-image-amd64,systemd,systemd-sysv,udev,dbus,polkitd,kmod,procps,util-linux,busybox-static
 packages=$packages,open-iscsi,multipath-tools,tgt,sg3-utils,lvm2,fdisk,e2fsprogs,xfsprogs,btrfs-progs,cryptsetup-bin
-packages=$packages,iproute2,nftables,fio,jq,strace,rpm,python3-dbus${4:+,$4}
+packages=$packages,iproute2,nftables,fio,jq,strace,tmux,rpm,python3-dbus,ansible-core${4:+,$4}
 # From Debian 13 on, what reads /etc/crypttab is a package of its own.
 [ "$suite" = bookworm ] || packages=$packages,systemd-cryptsetup
 
