@@ -74,6 +74,12 @@ contents:
   - src: packaging/systemd/lund-guard.service
     dst: /usr/lib/systemd/system/lund-guard.service
     file_info: *data
+  - src: packaging/systemd/lund-trim.service
+    dst: /usr/lib/systemd/system/lund-trim.service
+    file_info: *data
+  - src: packaging/systemd/lund-trim.timer
+    dst: /usr/lib/systemd/system/lund-trim.timer
+    file_info: *data
   - src: packaging/systemd/multipathd-lund.conf
     dst: /usr/lib/systemd/system/multipathd.service.d/lund.conf
     file_info: *data
@@ -117,6 +123,7 @@ contents:
     type: dir
     file_info: {mode: 0o700}
   - {src: "contrib/monitoring/alerts.yml", dst: /usr/share/lund/alerts.yml, file_info: *data}
+  - {src: "contrib/ansible/volumes.yml", dst: /usr/share/lund/volumes.yml, file_info: *data}
   - {src: "${LUND_BUILD}/lunctl.bash", dst: /usr/share/bash-completion/completions/lunctl, expand: true, file_info: *data}
   - {src: "${LUND_BUILD}/lunctl.fish", dst: /usr/share/fish/vendor_completions.d/lunctl.fish, expand: true, file_info: *data}
   - {src: "${LUND_BUILD}/lunctl.zsh", dst: /usr/share/zsh/vendor-completions/_lunctl, packager: deb, expand: true, file_info: *data}

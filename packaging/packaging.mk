@@ -74,7 +74,7 @@ install: $(if $(shell command -v go),build)
 	install -D -m 755 '$(BUILD)/lunctl' '$(DESTDIR)$(PREFIX)/bin/lunctl'
 	install -D -m 755 '$(BUILD)/lund-flexvolume' '$(DESTDIR)$(FLEXVOLUME_DIR)/lund~iscsi/.iscsi'
 	mv -f '$(DESTDIR)$(FLEXVOLUME_DIR)/lund~iscsi/.iscsi' '$(DESTDIR)$(FLEXVOLUME_DIR)/lund~iscsi/iscsi'
-	install -D -m 644 -t '$(DESTDIR)$(UNIT_DIR)' packaging/systemd/*.service
+	install -D -m 644 -t '$(DESTDIR)$(UNIT_DIR)' packaging/systemd/*.service packaging/systemd/*.timer
 	install -D -m 644 packaging/systemd/multipathd-lund.conf '$(DESTDIR)$(UNIT_DIR)/multipathd.service.d/lund.conf'
 	install -D -m 644 packaging/systemd/dev-lund.conf '$(DESTDIR)$(UNIT_DIR)/dev-lund-.device.d/10-lund.conf'
 	install -D -m 755 -t '$(DESTDIR)$(UNIT_DIR)-generators' packaging/systemd/lund-generator

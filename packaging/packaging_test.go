@@ -32,7 +32,7 @@ func TestUnitsHaveNoSettingThatFailsSilently(t *testing.T) {
 		"stops the unit when another one restarts":    `Requires|Requisite|BindsTo|PartOf`,
 	} {
 		setting := regexp.MustCompile(`(?m)^\s*(` + keys + `)\s*=`)
-		for _, unit := range []string{"systemd/lund.service", "systemd/lund-volume@.service", "systemd/lund-guard.service"} {
+		for _, unit := range []string{"systemd/lund.service", "systemd/lund-volume@.service", "systemd/lund-guard.service", "systemd/lund-trim.service"} {
 			if found := setting.Find(read(t, unit)); found != nil {
 				t.Errorf("%s: %s %s", unit, found, why)
 			}

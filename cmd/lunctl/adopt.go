@@ -15,9 +15,9 @@ import (
 
 func (a *app) adoptCommand() *cobra.Command {
 	var r *option.Request
-	var asJSON, all, dryRun bool
+	var all bool
 	cmd := &cobra.Command{
-		Use:   "adopt {NAME DEVICE | --all [--dry-run]}",
+		Use:   "adopt {NAME DEVICE | --all}",
 		Short: "Have lund manage a disk that was attached by hand",
 		Long: `Make a volume of an existing multipath map or iSCSI disk, even while it is in
 use. DEVICE is its path, its name in lsblk, or its WWID. lund reads the target,
@@ -39,8 +39,6 @@ the time for which it queues I/O now, or gets lund's default if that is longer.`
 			switch {
 			case all && len(args) > 0:
 				return errors.New("adopt --all takes no arguments")
-			case dryRun && !all:
-				return errors.New("--dry-run needs --all")
 			case !all && len(args) != 2:
 				return fmt.Errorf("adopt takes two arguments, a name and the device, but got %d", len(args))
 			}
@@ -50,7 +48,7 @@ the time for which it queues I/O now, or gets lund's default if that is longer.`
 			if all {
 				options := request.Adopt(r)
 				options.Persistent = options.Persistent || !r.Has("persistent")
-				return a.adoptAll(cmd.Context(), options, dryRun)
+				return a.adoptAll(cmd.Context(), options)
 			}
 			name, existing := args[0], args[1]
 			if strings.Contains(existing, "/") {
@@ -59,17 +57,18 @@ the time for which it queues I/O now, or gets lund's default if that is longer.`
 					return failure(client.Failed, "%v", err)
 				}
 			}
-			device, err := a.lund.Adopt(cmd.Context(), name, existing, request.Adopt(r))
+			var device string
+			result, err := a.apply(func(c *client.Client) (err error) {
+				device, err = c.Adopt(cmd.Context(), name, existing, request.Adopt(r))
+				return err
+			})
 			if err != nil {
 				return err
 			}
-			return a.printAttached(cmd.Context(), name, device, asJSON, func(client.Volume) {})
+			return a.printAttached(cmd.Context(), name, device, result, func(client.Volume) {})
 		},
 	}
 	r = optionFlags(cmd, option.Adopt)
 	cmd.Flags().BoolVar(&all, "all", false, "adopt every iSCSI disk in use")
-	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "with --all, only say what it would do")
-	jsonFlag(cmd, &asJSON)
-	cmd.MarkFlagsMutuallyExclusive("all", "json")
 	return cmd
 }

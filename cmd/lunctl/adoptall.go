@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -17,7 +18,6 @@ import (
 type adoption struct {
 	*app
 	options client.AdoptOptions
-	dryRun  bool
 	tree    blocktree.Tree
 
 	volumes []doctor.BootVolume // those that it has made, or would make
@@ -25,7 +25,7 @@ type adoption struct {
 	failed  int
 }
 
-func (a *app) adoptAll(ctx context.Context, options client.AdoptOptions, dryRun bool) error {
+func (a *app) adoptAll(ctx context.Context, options client.AdoptOptions) error {
 	disks, err := a.lund.Adoptable(ctx, client.LeakOptions{Timeout: options.Timeout})
 	if err != nil {
 		return err
@@ -34,19 +34,46 @@ func (a *app) adoptAll(ctx context.Context, options client.AdoptOptions, dryRun 
 	if err != nil {
 		return failure(client.Failed, "%v", err)
 	}
-	run := &adoption{app: a, options: options, dryRun: dryRun, tree: tree}
+	run := &adoption{app: a, options: options, tree: tree}
+	result := adoptionJSON{Disks: []adoptedJSON{}}
 	for _, disk := range disks {
-		heading := fmt.Sprintf("%s: LUN %d of %s\n", clean(disk.Name), disk.LUN, clean(disk.Target))
-		err = a.print(heading + wrap("  ", run.adopt(ctx, disk), a.width))
-		if err != nil {
-			return err
+		row := adoptedJSON{Name: disk.Name, Target: disk.Target, LUN: disk.LUN, WWID: disk.WWID, Result: run.adopt(ctx, disk)}
+		result.Disks = append(result.Disks, row)
+		if !a.json {
+			err = cmp.Or(err, a.print(fmt.Sprintf("%s: LUN %d of %s\n", clean(row.Name), row.LUN, clean(row.Target))+wrap("  ", row.Result, a.width)))
 		}
 	}
-	err = a.print(listed(len(disks), "disk") + run.remainingWork(ctx, disks))
+	result.Changed, result.Tasks = len(run.volumes) > 0, run.remainingWork(ctx, disks)
+	err = cmp.Or(err, run.printEnd(result))
 	if err == nil && run.failed > 0 {
 		return failure(client.Failed, "%d of the disks in use cannot be adopted", run.failed)
 	}
 	return err
+}
+
+type adoptionJSON struct {
+	Changed bool          `json:"changed"`
+	Disks   []adoptedJSON `json:"disks"`
+	Tasks   []string      `json:"tasks"`
+}
+
+type adoptedJSON struct {
+	Name   string `json:"name"`
+	Target string `json:"target"`
+	LUN    uint64 `json:"lun"`
+	WWID   string `json:"wwid"`
+	Result string `json:"result"`
+}
+
+func (run *adoption) printEnd(result adoptionJSON) error {
+	count := listed(len(result.Disks), "disk")
+	switch {
+	case run.json:
+		return run.printJSON(result)
+	case len(result.Tasks) == 0:
+		return run.print(count + "Nothing is left for you to do.\n")
+	}
+	return run.print(count + "\nBefore the next boot:\n" + strings.Join(result.Tasks, ""))
 }
 
 // adopt deals with one disk, and says how.
@@ -85,7 +112,7 @@ func (run *adoption) adopt(ctx context.Context, disk client.Adoptable) string {
 }
 
 // remainingWork lists the changes to the administrator's own files, which lund never makes.
-func (run *adoption) remainingWork(ctx context.Context, disks []client.Adoptable) string {
+func (run *adoption) remainingWork(ctx context.Context, disks []client.Adoptable) []string {
 	var tasks []string
 	for _, f := range doctor.BootProblems(ctx, run.machine(), run.volumes) {
 		tasks = append(tasks, wrapUnder("- ", "  ", f.Detail+": "+f.Advice+".", run.width))
@@ -95,10 +122,7 @@ func (run *adoption) remainingWork(ctx context.Context, disks []client.Adoptable
 			tasks = append(tasks, run.startupTask(disk.Target))
 		}
 	}
-	if len(tasks) == 0 {
-		return "Nothing is left for you to do.\n"
-	}
-	return "\nBefore the next boot:\n" + strings.Join(volume.Unique(tasks), "")
+	return append([]string{}, volume.Unique(tasks)...)
 }
 
 func (run *adoption) startupTask(target string) string {

@@ -49,53 +49,58 @@ the defaults.`,
       --portal 192.0.2.17 --directory /srv/db --format --auto-detach`,
 		Args: needs("the volume's name"),
 	}
-	var asJSON bool
 	r := optionFlags(cmd, option.Attach|option.Address)
-	jsonFlag(cmd, &asJSON)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		err := a.readSecrets(r)
 		if err != nil {
 			return err
 		}
-		if r.Wait.Takeover == volume.Force {
+		if r.Wait.Takeover == volume.Force && !a.dryRun {
 			a.sayf(forceWarning)
 		}
-		return a.attach(cmd.Context(), args[0], r, asJSON)
+		return a.attach(cmd.Context(), args[0], r)
 	}
 	return cmd
 }
 
-func (a *app) attach(ctx context.Context, name string, r *option.Request, asJSON bool) error {
+func (a *app) attach(ctx context.Context, name string, r *option.Request) error {
 	disk := request.Disk(r)
 	paths := &progress{app: a, name: name, shown: map[string]string{}}
 	stop := paths.start(ctx)
-	device, err := a.lund.Attach(ctx, name, disk.Target, disk.Portals, disk.LUN, request.Attach(r))
+	var device string
+	result, err := a.apply(func(c *client.Client) (err error) {
+		device, err = c.Attach(ctx, name, disk.Target, disk.Portals, disk.LUN, request.Attach(r))
+		return err
+	})
 	stop()
 	if err != nil {
 		return err
 	}
-	return a.printAttached(ctx, name, device, asJSON, paths.show)
+	return a.printAttached(ctx, name, device, result, paths.show)
 }
 
 // printAttached prints a new volume's device, and says aloud if it is not healthy.
-func (a *app) printAttached(ctx context.Context, name, device string, asJSON bool, seen func(client.Volume)) error {
+func (a *app) printAttached(ctx context.Context, name, device string, result outcome, seen func(client.Volume)) error {
+	if a.dryRun {
+		return a.printAlone(report{Name: name, outcome: &result}, batch{})
+	}
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	v, err := a.lund.Volume(ctx, name)
 	switch {
-	case err != nil && asJSON:
+	case err != nil && a.json:
 		return err
 	case err != nil:
 		a.sayf("%s is attached, but its health is unknown: %v", name, err)
 	default:
 		seen(v)
 		if v.Health != client.HealthHealthy {
-			a.sayf("%s is attached but %s, with %d of %d paths: %s", v.Name, v.Health, v.PathsUp, v.PathsWanted, v.Reason)
+			a.sayf("%s is attached but %s, with %d of %d paths: %s", v.Name, v.Health, v.PathsUp, v.PathsWanted, reasonOf(v))
 		}
 	}
-	if asJSON {
-		return a.printJSON(newVolumeJSON(v))
+	if a.json {
+		return a.printJSON(attachedJSON{newVolumeJSON(v), result})
 	}
 	return a.print(clean(device) + "\n")
 }
@@ -113,7 +118,7 @@ type progress struct {
 func (p *progress) start(ctx context.Context) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var watcher sync.WaitGroup
-	if p.progress {
+	if p.progress && !p.dryRun {
 		watcher.Go(func() {
 			for event := range p.lund.Watch(ctx) {
 				if event.Volume.Name == p.name && event.Type != client.Removed {
@@ -148,14 +153,18 @@ func (p *progress) show(v client.Volume) {
 
 // pathName says no more than it takes to tell a volume's paths apart.
 func pathName(v client.Volume, path client.Path) string {
-	name := path.Portal
-	if path.Interface != "" && path.Interface != "default" {
-		name += " via " + path.Interface
-	}
+	name := viaInterface(path.Portal, path.Interface)
 	if other := otherTarget(v, path); other != "" {
 		name += " (" + other + ")"
 	}
 	return name
+}
+
+func viaInterface(portal, iface string) string {
+	if iface == "" || iface == "default" {
+		return portal
+	}
+	return portal + " via " + iface
 }
 
 func otherTarget(v client.Volume, path client.Path) string {
@@ -170,7 +179,7 @@ func pathSummary(path client.Path) string {
 	if path.Disk != "" {
 		summary += " (" + path.Disk + ")"
 	}
-	if path.LastError != "" && path.State != client.PathUp && path.State != client.PathStandby {
+	if path.LastError != "" && pathConcern(path.State) > fine {
 		summary += ": " + path.LastError
 	}
 	return summary

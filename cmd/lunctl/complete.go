@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -34,13 +35,14 @@ func (a *app) addCompletions(root *cobra.Command) {
 
 func (a *app) completeArgument(cmd *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
 	name := cmd.Name()
-	takesVolume := slices.Contains([]string{"detach", "update", "resize", "repair", "mount", "status", "watch", "wait"}, name)
+	takesVolumes := strings.Contains(cmd.Use, "NAME...")
+	takesVolume := takesVolumes || name == "mount"
 	switch {
 	case name == "mount" && len(args) == 1:
 		return nil, cobra.ShellCompDirectiveFilterDirs
 	case name == "adopt" && len(args) == 1:
 		return nil, cobra.ShellCompDirectiveDefault
-	case len(args) > 0 || (!takesVolume && name != "unmount"):
+	case (len(args) > 0 && !takesVolumes) || (!takesVolume && name != "unmount"):
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
 	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
@@ -56,5 +58,5 @@ func (a *app) completeArgument(cmd *cobra.Command, args []string, _ string) ([]s
 			words = append(words, m.Directory)
 		}
 	}
-	return slices.DeleteFunc(words, func(word string) bool { return word != clean(word) }), cobra.ShellCompDirectiveNoFileComp
+	return slices.DeleteFunc(words, func(word string) bool { return word != clean(word) || slices.Contains(args, word) }), cobra.ShellCompDirectiveNoFileComp
 }

@@ -17,7 +17,6 @@ import (
 const doctorTimeout = time.Minute
 
 func (a *app) doctorCommand() *cobra.Command {
-	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check the host for problems",
@@ -40,13 +39,12 @@ The exit status is 4 if there is an error, 3 if there is a warning, or else 0.`,
 				rows[i] = diagnosisJSON(f)
 				a.status = max(a.status, verdictConcerns[f.Verdict].exitStatus())
 			}
-			if asJSON {
+			if a.json {
 				return a.printJSON(rows)
 			}
 			return a.print(a.formatDiagnosis(findings))
 		},
 	}
-	jsonFlag(cmd, &asJSON)
 	return cmd
 }
 

@@ -36,12 +36,13 @@ attach gets them at once.`,
 		switch {
 		case err != nil:
 			return err
+		case a.dryRun:
 		case o.Force:
 			a.sayf(forceWarning)
 		case a.progress:
 			a.sayf("a holder has 15 s to defend")
 		}
-		return a.lund.Fence(cmd.Context(), disks, o)
+		return a.applyAndReport(func(c *client.Client) error { return c.Fence(cmd.Context(), disks, o) })
 	}
 	return cmd
 }
@@ -63,7 +64,9 @@ first be sure that every such host has detached or been switched off.`,
 		if err != nil {
 			return err
 		}
-		return a.lund.Release(cmd.Context(), disk, client.ReleaseOptions{Timeout: request.Timeout(given.Request)})
+		return a.applyAndReport(func(c *client.Client) error {
+			return c.Release(cmd.Context(), disk, client.ReleaseOptions{Timeout: request.Timeout(given.Request)})
+		})
 	}
 	return cmd
 }
@@ -82,19 +85,25 @@ written to with its own content, and freed again.`,
       --portal 192.0.2.17 --portal 192.0.2.33`,
 		Args: cobra.NoArgs,
 	}
-	var asJSON bool
 	given := newDiskFlags(cmd, option.Qualify)
-	jsonFlag(cmd, &asJSON)
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		disk, err := a.readDisk(given)
 		if err != nil {
 			return err
 		}
-		findings, err := a.lund.Qualify(cmd.Context(), disk, client.QualifyOptions{Timeout: request.Timeout(given.Request)})
+		var findings []client.Finding
+		qualify := func(c *client.Client) (err error) {
+			findings, err = c.Qualify(cmd.Context(), disk, client.QualifyOptions{Timeout: request.Timeout(given.Request)})
+			return err
+		}
+		if a.dryRun {
+			return a.applyAndReport(qualify)
+		}
+		err = qualify(a.lund)
 		switch {
 		case err != nil:
-		case asJSON:
+		case a.json:
 			err = a.printJSON(newFindingsJSON(findings))
 		default:
 			err = a.print(formatFindings(findings, a.width))

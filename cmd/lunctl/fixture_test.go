@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/lund-storage/lund/daemon/doctor"
+	"github.com/lund-storage/lund/daemon/records"
 	"github.com/lund-storage/lund/daemon/volume"
 	"github.com/lund-storage/lund/dbus/bustest"
 	"github.com/lund-storage/lund/dbus/client"
@@ -52,6 +53,9 @@ const lsblk = `{"blockdevices": [
 
 // fixture is a fake engine behind the real service, on a private bus.
 type fixture struct {
+	service.Prober
+	service.Surveyor
+
 	t       *testing.T
 	bus     *bustest.Bus
 	service *service.Service
@@ -74,7 +78,7 @@ type fixture struct {
 func start(t *testing.T, volumes ...volume.Status) *fixture {
 	f := &fixture{t: t, bus: bustest.New(t), volumes: map[string]volume.Status{}}
 	f.machine = doctor.Machine{Root: t.TempDir(), Run: func(context.Context, string, ...string) (string, error) { return lsblk, nil }}
-	f.service = service.New(f, "1.2.3", slog.New(slog.DiscardHandler))
+	f.service = service.New(service.Backend{Engine: f, Prober: f, Inventory: f, Surveyor: f}, "1.2.3", slog.New(slog.DiscardHandler))
 	for _, status := range volumes {
 		f.set(status)
 	}
@@ -203,6 +207,27 @@ func (f *fixture) Volume(name string) (volume.Status, bool) {
 	defer f.mu.Unlock()
 	status, ok := f.volumes[name]
 	return status, ok
+}
+
+func (f *fixture) Record(name string) *records.Record {
+	status, found := f.Volume(name)
+	if !found {
+		return nil
+	}
+	spec := volume.Spec{Name: name, Target: status.Target, LUN: status.LUN, Portals: status.Portals, RideOut: status.RideOut, Labels: status.Labels}
+	return &records.Record{Spec: spec, Phase: records.Phase(status.State), LUN: records.LUN{Size: status.Size}}
+}
+
+func (*fixture) Size(context.Context, volume.Status, time.Duration) (uint64, error) {
+	return 1 << 31, nil
+}
+
+func (f *fixture) Recover(_ context.Context, name string, timeout time.Duration) (bool, error) {
+	return true, f.note(name, timeout)
+}
+
+func (f *fixture) Trim(_ context.Context, name string, timeout time.Duration) (uint64, error) {
+	return 1 << 20, f.note(name, timeout)
 }
 
 func (f *fixture) Repair(name string) error { return f.note(name) }

@@ -72,10 +72,6 @@ func setOption(r *option.Request, o *option.Option, v option.Value) error {
 	return err
 }
 
-func jsonFlag(cmd *cobra.Command, to *bool) {
-	cmd.Flags().BoolVar(to, "json", false, "print JSON")
-}
-
 // flagValue makes a flag of a function.
 type flagValue struct {
 	kind string

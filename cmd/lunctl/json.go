@@ -44,6 +44,43 @@ type volumeJSON struct {
 	UnmountedFrom  string            `json:"unmounted_from"`
 	Encrypted      bool              `json:"encrypted"`
 	ActivateLVM    bool              `json:"activate_lvm"`
+	AutoRecover    bool              `json:"auto_recover"`
+	Declared       bool              `json:"declared"`
+	PassphraseFile string            `json:"passphrase_file"`
+
+	ExtraPaths          []extraPathJSON `json:"extra_paths"`
+	Interfaces          []string        `json:"interfaces"`
+	InitiatorName       string          `json:"initiator_name"`
+	CHAPUser            string          `json:"chap_user"`
+	CHAPUserIn          string          `json:"chap_user_in"`
+	DiscoveryCHAPUser   string          `json:"discovery_chap_user"`
+	DiscoveryCHAPUserIn string          `json:"discovery_chap_user_in"`
+}
+
+type extraPathJSON struct {
+	Portal string  `json:"portal"`
+	Target string  `json:"target"`
+	LUN    *uint64 `json:"lun"`
+}
+
+// attachedJSON is the result of an attach or an adoption.
+type attachedJSON struct {
+	volumeJSON
+	outcome
+}
+
+type errorJSON struct {
+	Kind    client.Kind `json:"kind"`
+	Message string      `json:"message"`
+}
+
+type failureJSON struct {
+	Error *errorJSON `json:"error"`
+}
+
+type drainJSON struct {
+	Portal    string `json:"portal"`
+	Interface string `json:"interface"`
 }
 
 // statusJSON is one volume by name, for which there is time to ask lsblk.
@@ -89,6 +126,7 @@ type pathJSON struct {
 	Since         *time.Time       `json:"since"`
 	LastError     string           `json:"last_error"`
 	NextTry       *time.Time       `json:"next_try"`
+	Slow          bool             `json:"slow"`
 }
 
 type eventJSON struct {
@@ -98,8 +136,22 @@ type eventJSON struct {
 }
 
 type targetJSON struct {
-	Target  string   `json:"target"`
-	Portals []string `json:"portals"`
+	Target  string     `json:"target"`
+	Portals []string   `json:"portals"`
+	LUNs    []lunJSON  `json:"luns,omitzero"` // only with --luns
+	Error   *errorJSON `json:"error,omitempty"`
+}
+
+type lunJSON struct {
+	LUN     uint64 `json:"lun"`
+	Size    uint64 `json:"size"`
+	WWID    string `json:"wwid"`
+	Vendor  string `json:"vendor"`
+	Model   string `json:"model"`
+	Content string `json:"content"`
+	Holder  string `json:"holder"`
+	Volume  string `json:"volume"`
+	Problem string `json:"problem"`
 }
 
 type findingJSON struct {
@@ -125,11 +177,6 @@ type leakJSON struct {
 	Detail string `json:"detail"`
 }
 
-type sizeJSON struct {
-	Name string `json:"name"`
-	Size uint64 `json:"size"`
-}
-
 func newVolumeJSON(v client.Volume) volumeJSON {
 	labels := map[string]string{}
 	maps.Copy(labels, v.Labels)
@@ -138,6 +185,7 @@ func newVolumeJSON(v client.Volume) volumeJSON {
 		paths[i] = pathJSON{
 			Portal: p.Portal, CurrentPortal: p.CurrentPortal, Target: p.Target, LUN: p.LUN, Interface: p.Interface,
 			State: p.State, Disk: p.Disk, Since: timeJSON(p.Since), LastError: p.LastError, NextTry: timeJSON(p.NextTry),
+			Slow: p.SlowRoundTrip > 0,
 		}
 	}
 	mounts := make([]mountJSON, len(v.Mounts))
@@ -147,6 +195,10 @@ func newVolumeJSON(v client.Volume) volumeJSON {
 			Options: append([]string{}, m.Options...), State: m.State, LastError: m.LastError,
 		}
 	}
+	extraPaths := make([]extraPathJSON, len(v.ExtraPaths))
+	for i, path := range v.ExtraPaths {
+		extraPaths[i] = extraPathJSON(path)
+	}
 	return volumeJSON{
 		Name: v.Name, Target: v.Target, LUN: v.LUN, Portals: append([]string{}, v.Portals...),
 		WWID: v.WWID, Device: v.Device, Size: v.Size, ReadOnly: v.ReadOnly, Persistent: v.Persistent, Labels: labels,
@@ -155,7 +207,9 @@ func newVolumeJSON(v client.Volume) volumeJSON {
 		State: v.State, Health: v.Health, Reason: v.Reason,
 		PathsUp: v.PathsUp, PathsWanted: v.PathsWanted, Paths: paths,
 		Mounts: mounts, Discover: v.Discover, AutoDetach: v.AutoDetach, UnmountedFrom: v.UnmountedFrom,
-		Encrypted: v.Encrypted, ActivateLVM: v.ActivateLVM,
+		Encrypted: v.Encrypted, ActivateLVM: v.ActivateLVM, AutoRecover: v.AutoRecover, Declared: v.Declared, PassphraseFile: v.PassphraseFile,
+		ExtraPaths: extraPaths, Interfaces: append([]string{}, v.Interfaces...), InitiatorName: v.InitiatorName,
+		CHAPUser: v.CHAPUser, CHAPUserIn: v.CHAPUserIn, DiscoveryCHAPUser: v.DiscoveryCHAPUser, DiscoveryCHAPUserIn: v.DiscoveryCHAPUserIn,
 	}
 }
 
@@ -170,7 +224,7 @@ func newVolumesJSON(volumes []client.Volume) []volumeJSON {
 func newTargetsJSON(targets []client.Target) []targetJSON {
 	rows := make([]targetJSON, len(targets))
 	for i, target := range targets {
-		rows[i] = targetJSON{target.Name, append([]string{}, target.Portals...)}
+		rows[i] = targetJSON{Target: target.Name, Portals: append([]string{}, target.Portals...)}
 	}
 	return rows
 }

@@ -18,7 +18,7 @@ import (
 
 func (a *app) leaksCommand() *cobra.Command {
 	var r *option.Request
-	var remove, asJSON bool
+	var remove bool
 	cmd := &cobra.Command{
 		Use:   "leaks [--remove ID...]",
 		Short: "List or remove sessions, disks, maps and records that nothing uses",
@@ -42,19 +42,21 @@ If any of them is in use, nothing is removed.`,
 			if remove {
 				return a.removeLeaks(cmd.Context(), args, options)
 			}
-			return a.listLeaks(cmd.Context(), options, asJSON)
+			return a.listLeaks(cmd.Context(), options)
 		},
 	}
 	r = optionFlags(cmd, option.Leaks)
 	cmd.Flags().BoolVar(&remove, "remove", false, "remove the leaks that are named")
-	jsonFlag(cmd, &asJSON)
-	cmd.MarkFlagsMutuallyExclusive("remove", "json")
 	return cmd
 }
 
 func (a *app) removeLeaks(ctx context.Context, ids []string, options client.LeakOptions) error {
-	removed, err := a.lund.RemoveLeaks(ctx, ids, options)
-	if err != nil {
+	var removed []string
+	err := a.applyAndReport(func(c *client.Client) (err error) {
+		removed, err = c.RemoveLeaks(ctx, ids, options)
+		return err
+	})
+	if err != nil || a.json || a.dryRun {
 		return err
 	}
 	for _, id := range ids {
@@ -69,7 +71,7 @@ func (a *app) removeLeaks(ctx context.Context, ids []string, options client.Leak
 	return a.print(b.String())
 }
 
-func (a *app) listLeaks(ctx context.Context, options client.LeakOptions, asJSON bool) error {
+func (a *app) listLeaks(ctx context.Context, options client.LeakOptions) error {
 	leaks, err := a.lund.Leaks(ctx, options)
 	if err != nil {
 		return err
@@ -80,7 +82,7 @@ func (a *app) listLeaks(ctx context.Context, options client.LeakOptions, asJSON 
 		rows[i] = leakJSON(leak)
 		targets = append(targets, leak.Target)
 	}
-	if asJSON {
+	if a.json {
 		return a.printJSON(rows)
 	}
 	var groups []string

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"fmt"
 	"strings"
 
@@ -11,29 +10,26 @@ import (
 )
 
 func (a *app) listCommand() *cobra.Command {
-	var asJSON bool
 	cmd := &cobra.Command{
-		Use:   "list",
+		Use:   "list [NAME... | --label KEY=VALUE]",
 		Short: "List the volumes",
 		Long: `List the volumes. STATE is what lund is doing with the volume, and HEALTH says
 whether it works. PATHS is the number of working paths, out of those wanted.`,
 		Example: `  lunctl list
   lunctl list --json | jq -r '.[] | select(.health != "healthy") | .name'`,
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			ctx, cancel := context.WithTimeout(cmd.Context(), readTimeout)
-			defer cancel()
-			volumes, err := a.lund.Volumes(ctx)
-			switch {
-			case err != nil:
-				return err
-			case asJSON:
-				return a.printJSON(newVolumesJSON(volumes))
-			}
-			return a.print(a.formatList(volumes))
-		},
 	}
-	jsonFlag(cmd, &asJSON)
+	chosen := selectionFlags(cmd)
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		volumes, err := a.readSelected(cmd.Context(), chosen, true)
+		switch {
+		case err != nil:
+			return err
+		case a.json:
+			return a.printJSON(newVolumesJSON(volumes))
+		}
+		return a.print(a.formatList(volumes))
+	}
 	return cmd
 }
 

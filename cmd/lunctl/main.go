@@ -39,12 +39,17 @@ type app struct {
 	stdout   io.Writer
 	stderr   io.Writer
 	progress bool // stderr is a terminal
+	terminal bool // stdout is one
 	width    int  // of stdout, in columns
 	look
 	machine func() doctor.Machine
 
 	mountUnitRequires func(ctx context.Context, volume string) (bool, error)
 
+	args         []string
+	json, dryRun bool // the flags
+
+	printed   bool // a result has gone to stdout
 	stdinUsed bool
 	status    int // to exit with, if the command does its work
 }
@@ -56,6 +61,7 @@ func main() {
 		stdout:   os.Stdout,
 		stderr:   os.Stderr,
 		progress: term.IsTerminal(int(os.Stderr.Fd())),
+		terminal: term.IsTerminal(int(os.Stdout.Fd())),
 		width:    standardWidth,
 		look:     lookOf(term.IsTerminal(int(os.Stdout.Fd())), os.Getenv),
 		machine:  doctor.ThisMachine,
@@ -81,7 +87,8 @@ until you detach it.
 
 Results go to standard output, progress and errors to standard error. The exit
 status is 1 for a failure and 2 for wrong usage. The commands status and doctor
-have further exit codes.`,
+have further exit codes. For scripts, every command takes --json, and those that
+change something take --dry-run.`,
 		Example: `  lunctl discover 192.0.2.17
   lunctl attach db --target iqn.2026-01.org.example:db --lun 0 \
       --portal 192.0.2.17 --portal 192.0.2.33
@@ -92,13 +99,22 @@ have further exit codes.`,
 		SilenceUsage:  true,
 	}
 	root.SetVersionTemplate("lunctl {{.Version}}\n")
-	root.AddCommand(
+	changing := []*cobra.Command{
 		a.attachCommand(), a.detachCommand(), a.updateCommand(), a.resizeCommand(), a.repairCommand(),
-		a.mountCommand(), a.unmountCommand(),
-		a.fenceCommand(), a.releaseCommand(), a.qualifyCommand(),
-		a.discoverCommand(), a.listCommand(), a.statusCommand(), a.watchCommand(), a.waitCommand(),
-		a.doctorCommand(), a.leaksCommand(), a.adoptCommand(), a.exportCommand(),
+		a.mountCommand(), a.unmountCommand(), a.recoverCommand(), a.trimCommand(), a.drainCommand(), a.undrainCommand(),
+		a.fenceCommand(), a.releaseCommand(), a.qualifyCommand(), a.leaksCommand(), a.adoptCommand(),
+	}
+	for _, cmd := range changing {
+		cmd.Flags().BoolVar(&a.dryRun, "dry-run", false, "only say what would change")
+	}
+	root.AddCommand(changing...)
+	root.AddCommand(
+		a.discoverCommand(), a.listCommand(), a.statusCommand(), a.watchCommand(), a.topCommand(), a.waitCommand(),
+		a.doctorCommand(), a.exportCommand(),
 	)
+	for _, cmd := range root.Commands() {
+		cmd.Flags().BoolVar(&a.json, "json", false, "print JSON")
+	}
 	root.AddCommand(extraCommands...)
 	a.addCompletions(root)
 	return root
@@ -106,18 +122,24 @@ have further exit codes.`,
 
 // run returns the exit status. A failure is a *client.Error; anything else is bad usage.
 func (a *app) run(ctx context.Context, args []string) int {
+	a.args = args
 	root := a.rootCommand()
 	root.SetArgs(args)
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
 
 	cmd, err := root.ExecuteContextC(ctx)
-	failed, isFailure := errors.AsType[*client.Error](err)
-	switch {
-	case err == nil:
+	if err == nil {
 		return a.status
-	case isFailure:
-		a.sayf("%s: %s", failed.Kind, option.WithFlags(failed.Message, args))
+	}
+	failed := a.errorJSON(err)
+	// A wrong flag ends the parsing before it comes to --json. A result that is printed already has the error in it.
+	wantsJSON := a.json || slices.Contains(args, "--json")
+	if wantsJSON && !a.printed {
+		_ = a.printJSON(failureJSON{failed}) // standard error has it too
+	}
+	if client.KindOf(err) != "" {
+		a.sayf("%s: %s", failed.Kind, failed.Message)
 		return exitFailure
 	}
 	fmt.Fprintf(a.stderr, "lunctl: %s\nSee '%s --help'.\n", cleanLines(err.Error()), cmd.CommandPath())
@@ -127,6 +149,18 @@ func (a *app) run(ctx context.Context, args []string) int {
 	return exitUsage
 }
 
+// errorJSON returns nil for nil.
+func (a *app) errorJSON(err error) *errorJSON {
+	failed, isFailure := errors.AsType[*client.Error](err)
+	switch {
+	case err == nil:
+		return nil
+	case isFailure:
+		return &errorJSON{failed.Kind, option.WithFlags(failed.Message, a.args)}
+	}
+	return &errorJSON{"Usage", err.Error()}
+}
+
 // sayf writes one line to standard error.
 func (a *app) sayf(format string, args ...any) {
 	fmt.Fprintf(a.stderr, "lunctl: %s\n", clean(fmt.Sprintf(format, args...)))
@@ -134,6 +168,7 @@ func (a *app) sayf(format string, args ...any) {
 
 // print writes a result. A script must not take a lost one for success.
 func (a *app) print(text string) error {
+	a.printed = true
 	if _, err := io.WriteString(a.stdout, text); err != nil {
 		return failure(client.Failed, "cannot write the result: %v", err)
 	}

@@ -41,7 +41,7 @@ Two hosts that mount one filesystem destroy it.`,
 			if err != nil {
 				return err
 			}
-			return a.lund.Mount(cmd.Context(), args[0], directory, request.Mount(r))
+			return a.applyAndReport(func(c *client.Client) error { return c.Mount(cmd.Context(), args[0], directory, request.Mount(r)) })
 		},
 	}
 	r = optionFlags(cmd, option.Mount)
@@ -82,7 +82,9 @@ with --auto-detach, its last unmount also detaches it.`,
 			}
 			// A script may well unmount twice, but a person has more likely mistyped.
 			unknown := a.progress && !a.mayHaveMount(cmd.Context(), directory)
-			err = a.lund.Unmount(cmd.Context(), directory, client.UnmountOptions{Force: r.Force, Timeout: request.Timeout(r)})
+			err = a.applyAndReport(func(c *client.Client) error {
+				return c.Unmount(cmd.Context(), directory, client.UnmountOptions{Force: r.Force, Timeout: request.Timeout(r)})
+			})
 			if err == nil && unknown {
 				a.sayf("nothing is mounted on %s", directory)
 			}

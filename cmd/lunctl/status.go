@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -13,10 +14,10 @@ import (
 )
 
 func (a *app) statusCommand() *cobra.Command {
-	var asJSON, check bool
+	var check bool
 	cmd := &cobra.Command{
-		Use:   "status [NAME]",
-		Short: "Show the health and paths of one volume, or of all",
+		Use:   "status [NAME... | --label KEY=VALUE]",
+		Short: "Show the health and paths of some volumes, or of all",
 		Long: `Show a volume with its paths, and with all that is stacked or mounted on it, by
 lund or by anyone else. Without a name, show every volume in brief.
 
@@ -32,34 +33,56 @@ not start a lund that is stopped.`,
 		Example: `  lunctl status db
   lunctl status db --json | jq -r .device
   lunctl status --check`,
-		Args: cobra.MaximumNArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			volumes, err := a.readVolumes(cmd.Context(), args, !check)
-			named := len(args) > 0
-			switch {
-			case check:
-				return a.printCheck(volumes, named, err)
-			case err != nil:
-				return err
-			case asJSON && named:
-				return a.printJSON(statusJSON{newVolumeJSON(volumes[0]), newStackJSON(a.readStack(cmd.Context(), volumes[0]))})
-			case asJSON:
-				return a.printJSON(newVolumesJSON(volumes))
-			}
-			a.status = worst(volumes, named).exitStatus()
-			if named {
-				return a.print(a.formatVolume(volumes[0], time.Now()) + a.formatStack(a.readStack(cmd.Context(), volumes[0])))
-			}
-			return a.print(a.formatOverview(volumes, time.Now()))
-		},
 	}
-	jsonFlag(cmd, &asJSON)
 	cmd.Flags().BoolVar(&check, "check", false, "act as a plugin for Nagios or Icinga")
-	cmd.MarkFlagsMutuallyExclusive("json", "check")
+	chosen := selectionFlags(cmd)
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if check && a.json {
+			return errors.New("--check and --json do not go together")
+		}
+		volumes, err := a.readSelected(cmd.Context(), chosen, !check)
+		if check && err == nil && len(chosen.labels) > 0 && len(volumes) == 0 {
+			err = failure(client.NotFound, "no volume has those labels")
+		}
+		named := len(chosen.names) > 0
+		switch {
+		case check:
+			return a.printCheck(volumes, named, err)
+		case err != nil:
+			return err
+		case !a.json:
+			a.status = worst(volumes, named).exitStatus()
+		}
+		switch {
+		case named:
+			return a.printInFull(cmd.Context(), volumes)
+		case a.json:
+			return a.printJSON(newVolumesJSON(volumes))
+		}
+		return a.print(a.formatOverview(volumes, time.Now()))
+	}
 	return cmd
 }
 
-// readVolumes returns the one that is named, or else all.
+func (a *app) printInFull(ctx context.Context, volumes []client.Volume) error {
+	var rows []statusJSON
+	var texts []string
+	for _, v := range volumes {
+		stack := a.readStack(ctx, v)
+		rows = append(rows, statusJSON{newVolumeJSON(v), newStackJSON(stack)})
+		texts = append(texts, a.formatVolume(v, time.Now())+a.formatStack(stack))
+	}
+	switch {
+	case !a.json:
+		return a.print(strings.Join(texts, "\n"))
+	case len(rows) == 1:
+		return a.printJSON(rows[0])
+	}
+	return a.printJSON(rows)
+}
+
+// readVolumes returns those that are named, or else all.
 func (a *app) readVolumes(ctx context.Context, names []string, mayStart bool) ([]client.Volume, error) {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
@@ -71,8 +94,15 @@ func (a *app) readVolumes(ctx context.Context, names []string, mayStart bool) ([
 	if len(names) == 0 {
 		return a.lund.Volumes(ctx)
 	}
-	v, err := a.lund.Volume(ctx, names[0])
-	return []client.Volume{v}, err
+	volumes := make([]client.Volume, len(names))
+	for i, name := range names {
+		var err error
+		volumes[i], err = a.lund.Volume(ctx, name)
+		if err != nil {
+			return nil, err
+		}
+	}
+	return volumes, nil
 }
 
 func concernOf(v client.Volume) concern {

@@ -14,7 +14,16 @@ import (
 )
 
 func (a *app) heading(v client.Volume) string {
-	return fmt.Sprintf("%s: %s, %s, %s paths\n", clean(v.Name), clean(string(v.State)), a.paint(concernOf(v), clean(string(v.Health))), pathCount(v))
+	return fmt.Sprintf("%s: %s, %s, %s\n", clean(v.Name), clean(string(v.State)), a.paint(concernOf(v), clean(string(v.Health))), pathsPhrase(v))
+}
+
+// pathsPhrase is such as "1/1 paths, 1 drained".
+func pathsPhrase(v client.Volume) string {
+	phrase := pathCount(v) + " paths"
+	if drainedPaths(v) > 0 {
+		phrase += fmt.Sprintf(", %d drained", drainedPaths(v))
+	}
+	return phrase
 }
 
 func (a *app) formatOverview(volumes []client.Volume, now time.Time) string {
@@ -38,7 +47,7 @@ func (a *app) formatVolume(v client.Volume, now time.Time) string {
 			b.WriteString(wrap(fmt.Sprintf("%10s: ", name), value, a.width))
 		}
 	}
-	field("Reason", v.Reason)
+	field("Reason", reasonOf(v))
 	field("Device", v.Device)
 	if v.Size > 0 {
 		field("Size", fmt.Sprintf("%s (%d bytes)", formatSize(v.Size), v.Size))
@@ -62,12 +71,21 @@ func (a *app) formatVolume(v client.Volume, now time.Time) string {
 		field("LVM", "activated with the volume")
 	}
 	field("Persistent", yesNo(v.Persistent))
+	if v.Declared {
+		field("Declared", "in /etc/lund/volumes.d")
+	}
+	field("Interfaces", strings.Join(v.Interfaces, " "))
+	field("Initiator", v.InitiatorName)
+	field("CHAP user", v.CHAPUser)
 	field("Ride-out", fmt.Sprintf("%s (in force: %s)", v.RideOut, cmp.Or(v.RideOutInForce, "unknown")))
 	for _, key := range slices.Sorted(maps.Keys(v.Labels)) {
 		field("Label", key+"="+v.Labels[key])
 	}
 	for _, m := range v.Mounts {
 		field("Mount", m.Directory+" "+mountSummary(m))
+	}
+	if v.AutoRecover {
+		field("Recover", "by itself, if the filesystem dies")
 	}
 	if v.AutoDetach {
 		field("Detach", "when the last mount goes")
@@ -86,10 +104,7 @@ func (a *app) formatPaths(v client.Volume, now time.Time) string {
 	var rows [][]string
 	var luns []string
 	for _, path := range v.Paths {
-		name, age := path.Portal, ""
-		if path.Interface != "" && path.Interface != "default" {
-			name += " via " + path.Interface
-		}
+		name, age := viaInterface(path.Portal, path.Interface), ""
 		if !path.Since.IsZero() {
 			age = "for " + formatSpan(now.Sub(path.Since))
 		}
@@ -131,7 +146,10 @@ func pathNotes(path client.Path, now time.Time) []string {
 	if path.CurrentPortal != "" && path.CurrentPortal != path.Portal {
 		notes = append(notes, "connected to "+path.CurrentPortal)
 	}
-	if path.LastError != "" && pathConcern(path.State) == fine {
+	if path.SlowRoundTrip > 0 {
+		notes = append(notes, slowNote(path))
+	}
+	if path.LastError != "" && pathConcern(path.State) <= fine {
 		notes = append(notes, "earlier: "+path.LastError)
 	} else if path.LastError != "" {
 		notes = append(notes, "last error: "+path.LastError)
@@ -140,4 +158,13 @@ func pathNotes(path client.Path, now time.Time) []string {
 		notes = append(notes, "next try in "+formatSpan(path.NextTry.Sub(now)))
 	}
 	return notes
+}
+
+func slowNote(path client.Path) string {
+	return fmt.Sprintf("slow: a command takes %s, far longer than on another path", path.SlowRoundTrip)
+}
+
+// reasonOf leaves out the count of paths, which stands beside the reason wherever lunctl shows that.
+func reasonOf(v client.Volume) string {
+	return strings.TrimPrefix(v.Reason, fmt.Sprintf("%d of %d paths work: ", v.PathsUp, v.PathsWanted))
 }

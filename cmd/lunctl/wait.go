@@ -16,7 +16,7 @@ func (a *app) waitCommand() *cobra.Command {
 	var timeout time.Duration
 	var unitInstance bool
 	cmd := &cobra.Command{
-		Use:   "wait NAME",
+		Use:   "wait {NAME... | --label KEY=VALUE | --all}",
 		Short: "Wait until a volume is usable",
 		Long: `Return once a volume is attached, healthy or degraded, and mounted wherever it
 should be. The wait continues through restarts of lund and of the bus. It fails
@@ -26,19 +26,6 @@ fenced (taken by another host).
 lund-volume@NAME.service runs this, so that units can depend on a volume. With
 --unit-instance, it also fails if the volume's last mount has been unmounted.`,
 		Example: "  lunctl wait db --timeout 5m",
-		Args:    needs("the volume's name"),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			ctx, name := cmd.Context(), args[0]
-			if unitInstance {
-				name = units.VolumeOf(name)
-			}
-			if timeout > 0 {
-				var cancel context.CancelFunc
-				ctx, cancel = context.WithTimeout(ctx, timeout)
-				defer cancel()
-			}
-			return a.wait(ctx, name, unitInstance)
-		},
 	}
 	flags := cmd.Flags()
 	flags.Var(single("DURATION", func(text string) (err error) {
@@ -46,6 +33,26 @@ lund-volume@NAME.service runs this, so that units can depend on a volume. With
 		return err
 	}), "timeout", "give up after this long (default 0: never)")
 	flags.BoolVar(&unitInstance, "unit-instance", false, `NAME is a systemd instance name: undo \xNN`)
+	chosen := selectionFlags(cmd)
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		ctx, err := cmd.Context(), chosen.require(cmd)
+		if err != nil {
+			return err
+		}
+		if timeout > 0 {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeout(ctx, timeout)
+			defer cancel()
+		}
+		return a.each(ctx, chosen, batch{work: func(ctx context.Context, v *report) error {
+			if unitInstance {
+				v.Name = units.VolumeOf(v.Name)
+			}
+			v.done = "usable"
+			return a.wait(ctx, v.Name, unitInstance)
+		}})
+	}
 	return cmd
 }
 

@@ -3,6 +3,9 @@ package main
 import (
 	"context"
 	"fmt"
+	"maps"
+	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -12,26 +15,21 @@ import (
 )
 
 func (a *app) watchCommand() *cobra.Command {
-	var asJSON bool
 	cmd := &cobra.Command{
-		Use:   "watch [NAME]",
+		Use:   "watch [NAME... | --label KEY=VALUE]",
 		Short: "Show volumes, and then every change as it happens",
-		Long: `Show every volume, or one, and then each change until interrupted. It carries on
+		Long: `Show every volume, or some, and then each change until interrupted. It carries on
 through restarts of lund. With --json, each line is a whole volume, with "event"
 (added, changed or removed) and "time".`,
 		Example: `  lunctl watch
   lunctl watch db --json | jq -r .health`,
-		Args: cobra.MaximumNArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			return a.watch(cmd.Context(), strings.Join(args, ""), asJSON)
-		},
 	}
-	jsonFlag(cmd, &asJSON)
+	chosen := selectionFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return a.watch(cmd.Context(), chosen) }
 	return cmd
 }
 
-// watch follows the named volume, or all for "".
-func (a *app) watch(ctx context.Context, name string, asJSON bool) error {
+func (a *app) watch(ctx context.Context, chosen *selection) error {
 	shown := map[string]client.Volume{}
 	synced := false
 	for event := range a.lund.Watch(ctx) {
@@ -47,8 +45,8 @@ func (a *app) watch(ctx context.Context, name string, asJSON bool) error {
 				a.sayf("lund is back")
 			}
 			synced = true
-		case name != "" && v.Name != name:
-		case asJSON:
+		case !chosen.includes(v):
+		case a.json:
 			err = a.printJSONLine(eventJSON{event.Type, timeJSON(time.Now()), newVolumeJSON(v)})
 		case event.Type == client.Removed:
 			delete(shown, v.Name)
@@ -65,40 +63,58 @@ func (a *app) watch(ctx context.Context, name string, asJSON bool) error {
 }
 
 func (a *app) printStamped(lines ...string) error {
+	width := math.MaxInt // a log keeps each change on one line
+	if a.terminal {
+		width = a.width
+	}
 	var b strings.Builder
 	for _, line := range lines {
-		b.WriteString(time.Now().Format(time.TimeOnly) + " " + clean(line) + "\n")
+		b.WriteString(wrap(time.Now().Format(time.TimeOnly)+" ", line, width))
 	}
 	return a.print(b.String())
 }
 
-// describeChange has a line for what a person would notice; a new retry time gets none.
+// describeChange has a line for what a person would notice. The steps by which a path returns get none.
 // before is zero for a volume not seen yet.
 func describeChange(before, now client.Volume) []string {
 	var lines []string
-	if summary := volumeSummary(now); summary != volumeSummary(before) {
-		lines = append(lines, now.Name+": "+summary)
+	pathsExplain := now.Health == client.HealthDegraded && now.PathsUp < now.PathsWanted
+	mayBeReturning := now.Health == client.HealthDown || now.State != client.StateAttached
+	switch hasChanged := before.State != now.State || before.Health != now.Health; {
+	case pathsExplain && (hasChanged || before.PathsUp != now.PathsUp):
+		lines = append(lines, fmt.Sprintf("%s: %s, %s, %s", now.Name, now.State, now.Health, pathsPhrase(now)))
+	case hasChanged || (before.Reason != now.Reason && !pathsExplain && !mayBeReturning):
+		lines = append(lines, now.Name+": "+volumeSummary(now))
 	}
 	if before.Size != 0 && now.Size != 0 && now.Size != before.Size {
 		lines = append(lines, now.Name+": size is now "+formatSize(now.Size))
 	}
-	old := map[string]string{}
+	return slices.Concat(lines, describePaths(before, now), describeMounts(before, now))
+}
+
+func describePaths(before, now client.Volume) []string {
+	var lines []string
+	old := map[string]client.Path{}
 	for _, path := range before.Paths {
-		old[pathName(before, path)] = pathSummary(path)
+		old[pathName(before, path)] = path
 	}
 	for _, path := range now.Paths {
-		name, summary := pathName(now, path), pathSummary(path)
-		if old[name] != summary {
-			lines = append(lines, now.Name+":   "+name+" "+summary)
+		name := pathName(now, path)
+		was := old[name]
+		switch {
+		case was.State != path.State:
+			lines = append(lines, now.Name+":   "+name+" "+pathSummary(path))
+		case was.SlowRoundTrip == 0 && path.SlowRoundTrip > 0:
+			lines = append(lines, now.Name+":   "+name+" "+slowNote(path))
+		case was.SlowRoundTrip > 0 && path.SlowRoundTrip == 0:
+			lines = append(lines, now.Name+":   "+name+" no longer slow")
 		}
 		delete(old, name)
 	}
-	for _, path := range before.Paths {
-		if name := pathName(before, path); old[name] != "" {
-			lines = append(lines, now.Name+":   "+name+" removed")
-		}
+	for _, name := range slices.Sorted(maps.Keys(old)) {
+		lines = append(lines, now.Name+":   "+name+" removed")
 	}
-	return append(lines, describeMounts(before, now)...)
+	return lines
 }
 
 func describeMounts(before, now client.Volume) []string {
@@ -122,9 +138,9 @@ func describeMounts(before, now client.Volume) []string {
 }
 
 func volumeSummary(v client.Volume) string {
-	summary := fmt.Sprintf("%s, %s, %s paths", v.State, v.Health, pathCount(v))
+	summary := fmt.Sprintf("%s, %s, %s", v.State, v.Health, pathsPhrase(v))
 	if v.Reason != "" {
-		summary += ": " + v.Reason
+		summary += ": " + reasonOf(v)
 	}
 	return summary
 }

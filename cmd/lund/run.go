@@ -14,8 +14,10 @@ import (
 	systemd "github.com/coreos/go-systemd/v22/daemon"
 
 	"github.com/lund-storage/lund/daemon/config"
+	"github.com/lund-storage/lund/daemon/drains"
 	"github.com/lund-storage/lund/daemon/engine"
 	"github.com/lund-storage/lund/daemon/guard"
+	"github.com/lund-storage/lund/daemon/iostats"
 	"github.com/lund-storage/lund/daemon/linux"
 	"github.com/lund-storage/lund/daemon/metrics"
 	"github.com/lund-storage/lund/daemon/records"
@@ -59,12 +61,20 @@ func run(log *slog.Logger) error {
 	// A typing mistake must not leave attached volumes uncared for, so this is no reason to exit.
 	declared := c.read(signalled, "using the defaults")
 	volumes := engine.New(machine.Drivers(), store, c.settings.Settings, log, c.metrics)
-	bus := service.New(volumes, version, log)
-	bus.Called = c.metrics.Called
+	drained, err := drains.Open(records.Dir, volumes, linux.NetworksThrough)
+	if err != nil {
+		log.Error("no path is drained", "error", err)
+	}
+	counters := iostats.Reader{Sys: "/sys", DeviceOf: machine.Linked}
+	bus := service.New(service.Backend{
+		Engine: volumes, Prober: volumes.Prober(), Inventory: volumes.Inventory(), Surveyor: volumes.Surveyor(),
+		Drains: drained, ReadIO: counters.Read,
+	}, version, log)
+	bus.Called, bus.ShuttingDown = c.metrics.Called, machine.ShuttingDown
 	if err := volumes.Start(signalled, declared, func(name string) { bus.Changed(name); c.status.changed() }); err != nil {
 		return err
 	}
-	c.metrics.Follow(volumes.Volumes)
+	c.metrics.Follow(volumes.Volumes, counters.Read)
 
 	// The bus outlasts the engine, to carry its last replies.
 	serving, stopServing := context.WithCancel(context.Background())

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lund-storage/lund/daemon/records"
 	"github.com/lund-storage/lund/daemon/volume"
 	"github.com/lund-storage/lund/dbus/bustest"
 	"github.com/lund-storage/lund/dbus/client"
@@ -54,7 +55,7 @@ func start(t *testing.T) *fixture {
 	}
 	f := &fixture{t: t, driver: New(lund), dir: top + "/data"}
 	f.driver.pause, f.driver.lockFile = 0, top+"/lock"
-	f.service = service.New(f, "1.2.3", slog.New(slog.DiscardHandler))
+	f.service = service.New(service.Backend{Engine: f}, "1.2.3", slog.New(slog.DiscardHandler))
 	f.stop = bustest.Serve(t, f.service.Run)
 	return f
 }
@@ -178,3 +179,5 @@ func (f *fixture) mount(changes opts) attachment {
 	}
 	return asked[0].(attachment)
 }
+
+func (*fixture) Record(string) *records.Record { return nil }

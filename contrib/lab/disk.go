@@ -16,6 +16,7 @@ type DiskSpec struct {
 	Size   int64
 	Serial string // 25 hexadecimal digits; disks with one serial have one WWID
 	Sector int    // in bytes; 0 means 512
+	Thin   bool   // it takes discards, which make holes in the backing file
 }
 
 // Disk is storage in the array, which a target may serve as a LUN.
@@ -28,6 +29,7 @@ type Disk struct {
 	scene  *Scene
 	dir    string // LIO's backstore; empty for tgt
 	sector int
+	thin   bool
 }
 
 // NewDisk makes a blank disk for [Target.Map].
@@ -39,7 +41,7 @@ func (s *Scene) NewDisk(spec DiskSpec) *Disk {
 		d.Serial = fmt.Sprintf("d15c%021x", s.lab.next())
 	}
 	d.WWID = "36001405" + d.Serial
-	d.sector = cmp.Or(spec.Sector, 512)
+	d.sector, d.thin = cmp.Or(spec.Sector, 512), spec.Thin
 	d.dir = fmt.Sprint(configfs, "/core/fileio_0/disk", s.lab.next())
 	s.array.add(func() { s.Host.edit(remove(d.dir)) })
 	d.createBackstore()
@@ -55,6 +57,9 @@ func (d *Disk) createBackstore() {
 		write(d.dir+"/enable", 1),
 		write(d.dir+"/attrib/block_size", d.sector),
 	)
+	if d.thin {
+		d.scene.Host.edit(write(d.dir+"/attrib/emulate_tpu", 1))
+	}
 }
 
 func (s *Scene) newBackingFile(size int64) *Disk {

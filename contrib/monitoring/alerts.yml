@@ -30,6 +30,20 @@ groups:
         annotations:
           summary: "{{ $labels.volume }} on {{ $labels.instance }} is degraded. See lunctl status."
 
+      - alert: LundPathSlow
+        expr: lund_path_slow == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The path to {{ $labels.portal }} of {{ $labels.volume }} on {{ $labels.instance }} is far slower than another."
+
+      - alert: LundDrainForgotten
+        expr: max by (instance, portal) (lund_path_drained) == 1
+        for: 1d
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.portal }} has been drained on {{ $labels.instance }} for a day. See lunctl undrain."
+
       # Such as a persistent volume that has not come back at boot.
       - alert: LundVolumeStuck
         expr: lund_volume_state{state=~"attaching|detaching"} == 1

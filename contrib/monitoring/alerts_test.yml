@@ -84,3 +84,24 @@ tests:
         exp_alerts:
           - exp_labels: {instance: h, severity: warning}
             exp_annotations: {summary: "Run lund --check-config on h."}
+  - interval: 1m
+    input_series:
+      - {series: 'lund_path_slow{instance="h",volume="db",portal="p"}', values: 0 1 0 1+0x20}
+    alert_rule_test:
+      - {alertname: LundPathSlow, eval_time: 12m, exp_alerts: []}
+      - alertname: LundPathSlow
+        eval_time: 14m
+        exp_alerts:
+          - exp_labels: {instance: h, volume: db, portal: p, severity: warning}
+            exp_annotations: {summary: "The path to p of db on h is far slower than another."}
+  - interval: 5m
+    input_series:
+      - {series: 'lund_path_drained{instance="h",volume="db",portal="p"}', values: 0 1+0x300}
+      - {series: 'lund_path_drained{instance="h",volume="logs",portal="p"}', values: 0 1+0x300}
+    alert_rule_test:
+      - {alertname: LundDrainForgotten, eval_time: 23h, exp_alerts: []}
+      - alertname: LundDrainForgotten
+        eval_time: 25h
+        exp_alerts:
+          - exp_labels: {instance: h, portal: p, severity: warning}
+            exp_annotations: {summary: "p has been drained on h for a day. See lunctl undrain."}

@@ -27,6 +27,7 @@ type declaration struct {
 
 	PassphraseFile string `toml:"passphrase_file,omitempty"`
 	ActivateLVM    bool   `toml:"activate_lvm,omitempty"`
+	AutoRecover    bool   `toml:"auto_recover,omitempty"`
 
 	Labels     map[string]string `toml:"labels,omitempty,inline"`
 	ExtraPaths []declaredPath    `toml:"extra_paths,omitempty,inline"`
@@ -87,7 +88,7 @@ func (x *exporter) volume(rec records.Record) declaration {
 		Name: spec.Name, Target: spec.Target, LUN: spec.LUN, WWID: rec.LUN.WWID, Discover: spec.Discover,
 		Interfaces: spec.Interfaces, InitiatorName: spec.InitiatorName, ReadOnly: spec.ReadOnly, Exclusive: spec.Exclusive,
 		RideOut: spec.RideOut.String(), Labels: spec.Labels,
-		PassphraseFile: spec.Layers.Encryption.Passphrase.File, ActivateLVM: spec.Layers.ActivateLVM,
+		PassphraseFile: spec.Layers.Encryption.Passphrase.File, ActivateLVM: spec.Layers.ActivateLVM, AutoRecover: spec.Layers.AutoRecover,
 	}
 	for _, portal := range spec.Portals {
 		d.Portals = append(d.Portals, portal.String())

@@ -23,7 +23,7 @@ func (e *Engine) adopt(ctx context.Context, a volume.Adoption) (volume.Status, e
 	if err != nil {
 		return volume.Status{}, err
 	}
-	found, err := e.inventory.Find(a.Device)
+	found, err := e.tools.inventory.Find(a.Device)
 	if err != nil {
 		return volume.Status{}, err
 	}
@@ -45,13 +45,13 @@ func (e *Engine) adopt(ctx context.Context, a volume.Adoption) (volume.Status, e
 func (e *Engine) adoptionRequest(ctx context.Context, a volume.Adoption, found *inventory.LUN) (attachRequest, error) {
 	bounded, cancel := context.WithTimeout(ctx, a.Timeout)
 	defer cancel()
-	spec, err := e.inventory.AdoptedSpec(bounded, found, a, e.currentSettings())
+	spec, err := e.tools.inventory.AdoptedSpec(bounded, found, a)
 	if err != nil {
 		return attachRequest{}, err
 	}
 	request := e.newAttachRequest(ctx, spec, volume.Wait{MinPaths: 1, Grace: e.Defaults().Wait.Grace, Timeout: a.Timeout})
 	request.adopted = found.Sessions()
-	mayHaveMap, err := e.inventory.MayHaveMap(bounded, found)
+	mayHaveMap, err := e.tools.inventory.MayHaveMap(bounded, found)
 	request.multipathdRuns = request.multipathdRuns && mayHaveMap
 	return request, err
 }

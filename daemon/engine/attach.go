@@ -28,7 +28,7 @@ func (e *Engine) Attach(ctx context.Context, spec volume.Spec, wait volume.Wait)
 		return volume.Status{}, volume.Cannot("attach", spec.Name, err)
 	}
 	status, err := e.attach(ctx, e.newAttachRequest(ctx, spec, wait))
-	return status, volume.Cannot("attach", spec.Name, err)
+	return status, volume.Cannot("attach", spec.Name, e.tools.surveyor.Explain(ctx, spec, err))
 }
 
 var (
@@ -50,7 +50,7 @@ func (e *Engine) attach(ctx context.Context, request attachRequest) (volume.Stat
 		case errors.Is(err, errNeedsUpdate):
 			c.change.Timeout = deadline.Remaining()
 			err = e.Update(ctx, request.spec.Name, c.change)
-			hasGone := errors.Is(err, errNotFound) || errors.Is(err, errDetaching)
+			hasGone := errors.Is(err, errNotFound) || errors.Is(err, stack.ErrDetaching)
 			if err != nil && !hasGone {
 				return volume.Status{}, err
 			}

@@ -52,7 +52,7 @@ func (e *Engine) watchForShutdown(ctx context.Context) {
 
 // Alive returns an error if a worker or a probe is stuck, and hangs if the table of either is.
 func (e *Engine) Alive() error {
-	err := e.prober.Alive()
+	err := e.tools.prober.Alive()
 	for _, w := range e.workers.all() {
 		err = cmp.Or(err, w.waker.CheckAlive("volume "+volume.Quote(w.name)))
 	}

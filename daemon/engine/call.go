@@ -33,9 +33,8 @@ type call struct {
 }
 
 var (
-	errDone      = errors.New("nothing is left to do")
-	errNotFound  = volume.Errorf(volume.NotFound, "there is no such volume")
-	errDetaching = volume.Errorf(volume.Busy, "it is being detached")
+	errDone     = errors.New("nothing is left to do")
+	errNotFound = volume.Errorf(volume.NotFound, "there is no such volume")
 )
 
 // submit waits for a call's answer. The work goes on if ctx ends first.

@@ -26,12 +26,15 @@ func (e *Engine) Detach(ctx context.Context, name string, options volume.Detach)
 	if options.Force && errors.Is(err, catalog.ErrNotRead) {
 		damage, err = err, nil
 	}
+	deadline := stack.NewDeadline(options.Timeout)
+	// A forced detach unmounts by itself, and does not wait for a path to do so.
+	if err == nil && options.Unmount && !options.Force {
+		err = e.unmountAll(ctx, name, deadline)
+	}
 	if err != nil {
 		return volume.Cannot("detach", name, err)
 	}
-	c := &detachCall{damage: damage, terms: &detachTerms{
-		event: lifecycle.DetachAsked{Force: options.Force, Release: options.Release}, deadline: stack.NewDeadline(options.Timeout),
-	}}
+	c := &detachCall{damage: damage, terms: &detachTerms{event: lifecycle.DetachAsked{Force: options.Force, Release: options.Release}, deadline: deadline}}
 	err = e.submit(ctx, name, &call{deadline: c.terms.deadline, start: c.start, stages: []stage{c.ask, c.awaitEnd}, finish: c.finish})
 	return volume.Cannot("detach", name, err)
 }

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/catalog"
 	"github.com/lund-storage/lund/daemon/daemons"
 	"github.com/lund-storage/lund/daemon/fencing"
@@ -23,6 +24,7 @@ import (
 	"github.com/lund-storage/lund/daemon/probe"
 	"github.com/lund-storage/lund/daemon/records"
 	"github.com/lund-storage/lund/daemon/stack"
+	"github.com/lund-storage/lund/daemon/survey"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -42,6 +44,7 @@ type Engine struct {
 	store    Store
 	log      *slog.Logger
 	settings atomic.Pointer[volume.Settings]
+	drains   atomic.Pointer[volume.Drains]
 	declared atomic.Pointer[volume.Declarations] // the latest, for a record that is read late
 	changed  func(name string)
 
@@ -53,19 +56,27 @@ type Engine struct {
 	mountPoints *mountpoints.Keeper
 	catalog     *catalog.Catalog
 	daemons     *daemons.Monitor
-	prober      *probe.Prober
-	inventory   *inventory.Inventory
+	tools       tools
 	lvmPeers    lvm.Peers
 	workers     workers
 
 	shutdownGraceExpired atomic.Bool
 	rereading            sync.Mutex // held while an unreadable record is tried again
+	trimming             blocking.Locks[struct{}]
+}
+
+// tools serve the calls that concern no volume, and so need no worker.
+type tools struct {
+	prober    *probe.Prober
+	inventory *inventory.Inventory
+	surveyor  *survey.Surveyor
 }
 
 // New returns an engine that does nothing until Start.
 func New(h driver.Host, store Store, settings volume.Settings, log *slog.Logger, metrics volume.Metrics) *Engine {
 	e := &Engine{host: h, store: store, log: log, workers: workers{byName: map[string]*worker{}}}
 	e.settings.Store(&settings)
+	e.drains.Store(new(volume.Drains))
 	e.connect(metrics)
 	return e
 }
@@ -100,7 +111,26 @@ func (e *Engine) Configure(settings volume.Settings) {
 	e.daemons.CheckSoon()
 }
 
-func (e *Engine) currentSettings() volume.Settings { return *e.settings.Load() }
+// SetDrains replaces the list of what is drained. It may be called before Start.
+func (e *Engine) SetDrains(drains volume.Drains) {
+	e.drains.Store(&drains)
+	e.workers.wakeAll(layer.Retry)
+}
+
+func (e *Engine) currentSettings() volume.Settings {
+	settings := *e.settings.Load()
+	settings.Drains = *e.drains.Load()
+	return settings
+}
+
+// Prober returns what fences, releases and qualifies LUNs.
+func (e *Engine) Prober() *probe.Prober { return e.tools.prober }
+
+// Inventory returns what lists the host's leaks and foreign disks.
+func (e *Engine) Inventory() *inventory.Inventory { return e.tools.inventory }
+
+// Surveyor returns what lists an array's targets and LUNs.
+func (e *Engine) Surveyor() *survey.Surveyor { return e.tools.surveyor }
 
 // HostID names this host.
 func (e *Engine) HostID() string { return e.host.Machine.HostID() }
@@ -113,6 +143,15 @@ func (e *Engine) Volumes() []volume.Status { return e.catalog.Volumes() }
 
 // Volume returns one volume.
 func (e *Engine) Volume(name string) (volume.Status, bool) { return e.catalog.Volume(name) }
+
+// Record returns a volume's record as of its status, or nil. It holds secrets, and must not be changed.
+func (e *Engine) Record(name string) *records.Record {
+	w := e.workers.find(name)
+	if w == nil {
+		return nil
+	}
+	return w.published.Load()
+}
 
 // Repair checks a volume again now, and retries whatever has failed. "" means every volume.
 func (e *Engine) Repair(name string) error {
@@ -127,8 +166,10 @@ func (e *Engine) Repair(name string) error {
 		return volume.Cannot("repair", name, err)
 	}
 	_, listed := e.catalog.Loaded(name)
-	if !listed || !e.workers.wake(name, layer.Repair) {
+	w := e.workers.find(name)
+	if !listed || w == nil {
 		return volume.Cannot("repair", name, errNotFound)
 	}
+	w.waker.Wake(layer.Repair)
 	return nil
 }

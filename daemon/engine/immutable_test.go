@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/lund-storage/lund/daemon/host"
-	"github.com/lund-storage/lund/daemon/host/hosttest"
 	"github.com/lund-storage/lund/daemon/host/hosttest/array"
+	"github.com/lund-storage/lund/daemon/host/hosttest/upper"
 	"github.com/lund-storage/lund/daemon/records"
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -68,11 +68,11 @@ func TestImmutableAttributeOutlastsAShutdownAndStaysWhileTheVolumeIsDormant(t *t
 	inWorld(t, func(w *world) {
 		w.attach(withDirectory(0, "/a"))
 		w.attach(withDirectory(1, "/b"))
-		w.StartUnit("v0", hosttest.VolumeUnit{})
+		w.upper.StartUnit("v0", upper.VolumeUnit{})
 		w.BeginShutdown()
 		w.stop()
 		w.immutableAre("/a", "/b")
-		w.check(w.UnitActive("v0"), "lund stopped a unit at shutdown")
+		w.check(w.upper.UnitActive("v0"), "lund stopped a unit at shutdown")
 
 		w.Reboot()
 		w.start()
@@ -206,18 +206,18 @@ func TestUnitStopsWithTheLastMountAndWithADetach(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.attach(withDirectory(0, "/a"))
 		w.ok(w.mount("v0", on("/b")))
-		w.StartUnit("v0", hosttest.VolumeUnit{StopTime: 5 * time.Second})
+		w.upper.StartUnit("v0", upper.VolumeUnit{StopTime: 5 * time.Second})
 
 		w.ok(w.unmount("/b"))
-		w.check(w.UnitActive("v0") && w.status("v0").UnmountedFrom == "", "the unit went while a mount is left")
+		w.check(w.upper.UnitActive("v0") && w.status("v0").UnmountedFrom == "", "the unit went while a mount is left")
 		w.ok(w.unmount("/a"))
-		w.check(!w.UnitActive("v0") && w.status("v0").UnmountedFrom == "/a", "the unit outlived the last mount")
+		w.check(!w.upper.UnitActive("v0") && w.status("v0").UnmountedFrom == "/a", "the unit outlived the last mount")
 
-		w.StartUnit("v0", hosttest.VolumeUnit{StopTime: 5 * time.Second})
+		w.upper.StartUnit("v0", upper.VolumeUnit{StopTime: 5 * time.Second})
 		w.fails(w.mount("v0", volume.Mount{Directory: "/a", FS: volume.XFS}), volume.NotBlank)
-		w.check(w.UnitActive("v0"), "a refused mount stopped the unit")
+		w.check(w.upper.UnitActive("v0"), "a refused mount stopped the unit")
 		w.ok(w.detach("v0"))
-		w.check(!w.UnitActive("v0"), "the unit outlived the volume")
+		w.check(!w.upper.UnitActive("v0"), "the unit outlived the volume")
 	})
 }
 
@@ -225,10 +225,10 @@ func TestReadOnlyMountDoesNotKeepTheUnitForAWritableOne(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.attach(withDirectory(0, "/a"))
 		w.ok(w.mount("v0", volume.Mount{Directory: "/backup", ReadOnly: true}))
-		w.StartUnit("v0", hosttest.VolumeUnit{})
+		w.upper.StartUnit("v0", upper.VolumeUnit{})
 
 		w.ok(w.unmount("/a"))
-		w.check(!w.UnitActive("v0") && w.status("v0").UnmountedFrom == "/a", "the unit outlived the writable mount")
+		w.check(!w.upper.UnitActive("v0") && w.status("v0").UnmountedFrom == "/a", "the unit outlived the writable mount")
 		w.ok(w.unmount("/backup"))
 		w.ok(w.mount("v0", volume.Mount{Directory: "/backup", ReadOnly: true}))
 		w.check(w.status("v0").UnmountedFrom == "/a", "a read-only mount passed for the writable one")
@@ -241,11 +241,11 @@ func TestReadOnlyMountDoesNotKeepTheUnitForAWritableOne(t *testing.T) {
 func TestUnitThatAMountUnitRequiresStopsOnlyWithADetach(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.attach(withDirectory(0, "/a"))
-		w.StartUnit("v0", hosttest.VolumeUnit{MountUnit: true})
+		w.upper.StartUnit("v0", upper.VolumeUnit{MountUnit: true})
 		w.ok(w.unmount("/a"))
-		w.check(w.UnitActive("v0"), "the administrator's mount was stopped")
+		w.check(w.upper.UnitActive("v0"), "the administrator's mount was stopped")
 		w.ok(w.detach("v0"))
-		w.check(!w.UnitActive("v0"), "the unit outlived the volume")
+		w.check(!w.upper.UnitActive("v0"), "the unit outlived the volume")
 	})
 }
 
@@ -257,7 +257,7 @@ func TestDirectoryStaysImmutableUntilASlowServiceHasStopped(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			inWorld(t, func(w *world) {
 				w.attach(withDirectory(0, "/a"))
-				w.StartUnit("v0", hosttest.VolumeUnit{StopTime: 5 * time.Minute})
+				w.upper.StartUnit("v0", upper.VolumeUnit{StopTime: 5 * time.Minute})
 				w.ok(call(w))
 				w.declare(volume.Declarations{})
 				w.immutableAre("/a")
@@ -300,7 +300,7 @@ func TestCrashAtEveryStepOfAnUnmountLeavesTheImmutableAttributeAsRecorded(t *tes
 		s := withDirectory(0, "/a")
 		s.Persistent = true
 		w.attach(s)
-		w.StartUnit("v0", hosttest.VolumeUnit{})
+		w.upper.StartUnit("v0", upper.VolumeUnit{})
 	}
 	after := func(w *world, rebooted bool) {
 		if w.mounted("/a") {
@@ -309,7 +309,7 @@ func TestCrashAtEveryStepOfAnUnmountLeavesTheImmutableAttributeAsRecorded(t *tes
 		}
 		w.immutableAre()
 		w.check(w.status("v0").UnmountedFrom == "/a", "the unit could start on the bare directory")
-		w.check(rebooted || !w.UnitActive("v0"), "the unit is still active")
+		w.check(rebooted || !w.upper.UnitActive("v0"), "the unit is still active")
 	}
 	killEverywhere(t, stage, func(w *world) error { return w.unmount("/a") }, after, "UnmountAt", "StopVolumeUnit", "ClearImmutable")
 }

@@ -14,7 +14,7 @@ import (
 
 func (w *world) leaks() (ids []string) {
 	w.t.Helper()
-	leaks, err := w.lund.Leaks(context.Background(), time.Minute)
+	leaks, err := w.lund.Inventory().Leaks(context.Background(), time.Minute)
 	w.ok(err)
 	for _, leak := range leaks {
 		ids = append(ids, leak.ID)
@@ -32,7 +32,7 @@ func (w *world) leaking(kinds string) {
 }
 
 func (w *world) removeLeaks(ids ...string) error {
-	_, err := w.lund.RemoveLeaks(context.Background(), ids, time.Minute)
+	_, err := w.lund.Inventory().RemoveLeaks(context.Background(), ids, time.Minute)
 	return err
 }
 
@@ -54,7 +54,7 @@ func TestLeaksGoOneByOneOrAllAtOnce(t *testing.T) {
 		w.fails(w.removeLeaks(all[5]), volume.Busy, w.sessionID(1), "name that too")
 		w.ok(w.removeLeaks(w.sessionID(1)))
 		w.leaking("map disk session node node")
-		removed, err := w.lund.RemoveLeaks(context.Background(), all[1:3], time.Minute)
+		removed, err := w.lund.Inventory().RemoveLeaks(context.Background(), all[1:3], time.Minute)
 		w.check(err == nil && slices.Equal(removed, []string{all[0], all[2]}), "removed %v: %v", removed, err)
 		w.leaking("session node node")
 		w.ok(w.removeLeaks(all...))

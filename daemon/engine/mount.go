@@ -39,7 +39,7 @@ func (c *mountCall) guard(w *worker) error {
 	case w.at.record().Phase == records.Dormant:
 		return volume.Errorf(volume.NotFound, "it is dormant; attach it first")
 	case !w.at.record().Phase.GoingUp() || (c.at != nil && c.at.ended):
-		return errDetaching
+		return stack.ErrDetaching
 	}
 	return lunplan.CheckNotFenced(w.at.record())
 }

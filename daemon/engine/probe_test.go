@@ -19,11 +19,11 @@ func (w *world) fence(options volume.Fence, luns ...uint64) error {
 		specs = append(specs, spec(lun, p1, p2))
 	}
 	options.Timeout = 90 * time.Second
-	return w.lund.Fence(context.Background(), specs, options)
+	return w.lund.Prober().Fence(context.Background(), specs, options)
 }
 
 func (w *world) release(lun uint64) error {
-	return w.lund.Release(context.Background(), spec(lun, p1, p2), 90*time.Second)
+	return w.lund.Prober().Release(context.Background(), spec(lun, p1, p2), 90*time.Second)
 }
 
 func (w *world) holder(lun uint64) fencing.Key {
@@ -161,7 +161,7 @@ func TestQualifyNamesWhatAnArrayGetsWrong(t *testing.T) {
 	} {
 		inWorld(t, func(w *world) {
 			w.SetQuirks(c.quirks)
-			findings, err := w.lund.Qualify(context.Background(), spec(0, c.portals...), time.Minute)
+			findings, err := w.lund.Prober().Qualify(context.Background(), spec(0, c.portals...), time.Minute)
 			w.ok(err)
 			var got []string
 			for _, f := range findings {
@@ -176,7 +176,7 @@ func TestQualifyNamesWhatAnArrayGetsWrong(t *testing.T) {
 	}
 	withTwoHosts(t, func(a, b *world) {
 		a.attach(exclusive(0, p1))
-		_, err := b.lund.Qualify(context.Background(), spec(0, p1), time.Minute)
+		_, err := b.lund.Prober().Qualify(context.Background(), spec(0, p1), time.Minute)
 		b.fails(err, volume.Reserved, "scratch")
 		a.reservedBy(false, 1)
 	})

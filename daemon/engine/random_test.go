@@ -12,6 +12,7 @@ import (
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/hosttest"
 	"github.com/lund-storage/lund/daemon/host/hosttest/array"
+	"github.com/lund-storage/lund/daemon/layer/mounts/mountplan"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -21,7 +22,7 @@ func TestRandomRuns(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		rapid.SyncTest(t, func(t *rapid.T) {
 			tell(t, func(w *world) {
-				r := &run{world: w, sizes: map[uint64]uint64{}, open: map[string]string{}}
+				r := &run{world: w, sizes: map[uint64]uint64{}, open: map[string]string{}, mayLackMark: map[string]bool{}}
 				w.SetMultipathd(true, rapid.Bool().Draw(t, "greedy"))
 				if rapid.Bool().Draw(t, "an administrator's session") {
 					w.AdminLogin(iqn, p1)
@@ -42,6 +43,9 @@ type run struct {
 	open   map[string]string // the device of each volume in use
 
 	exclusive bool // LUN 0 is
+	// mayLackMark has the volumes that lost power before the mark of their mount was on the state disk.
+	mayLackMark map[string]bool
+	wasFull     bool
 }
 
 var (
@@ -117,6 +121,15 @@ func (r *run) actions() map[string]func(*rapid.T) {
 			directory := anyDirectory(t, anyName(t))
 			r.meanwhile(func() error { return r.unmount(directory) })
 		},
+		"drain": func(t *rapid.T) {
+			r.lund.SetDrains(volume.Drains{{Portal: anyPortal.Draw(t, "portal")}}[:rapid.IntRange(0, 1).Draw(t, "drains")])
+		},
+		"list LUNs": func(*rapid.T) {
+			r.meanwhile(func() error {
+				_, err := r.listLUNs()
+				return err
+			})
+		},
 		"unmount by hand": func(t *rapid.T) { r.AdminUnmount(anyDirectory(t, anyName(t))) },
 		"close":           func(t *rapid.T) { r.close(anyName(t)) },
 		"portal": func(t *rapid.T) {
@@ -139,6 +152,7 @@ func (r *run) actions() map[string]func(*rapid.T) {
 		"full disk": func(t *rapid.T) {
 			full := rapid.Bool().Draw(t, "full")
 			r.locked(func() { r.diskFull = full })
+			r.wasFull = r.wasFull || full
 		},
 		"unit attention about other LUNs": func(*rapid.T) {
 			for _, id := range r.sessions() {
@@ -152,6 +166,9 @@ func (r *run) actions() map[string]func(*rapid.T) {
 			r.start()
 		},
 		"power cut": func(*rapid.T) {
+			for _, rec := range r.stored() {
+				r.mayLackMark[rec.Spec.Name] = r.mayLackMark[rec.Spec.Name] || r.wasFull || !mountplan.MarkRecorded(rec.Filesystem)
+			}
 			r.powerCut()
 			r.theirs = nil
 			clear(r.open)
@@ -171,8 +188,21 @@ func (r *run) close(name string) {
 	delete(r.open, name)
 }
 
+// mountWhatLacksItsMark does as the refusal says. lund cannot tell such a mark from another host's.
+func (r *run) mountWhatLacksItsMark() {
+	for _, s := range r.lund.Volumes() {
+		for _, m := range s.Mounts {
+			if r.mayLackMark[s.Name] && strings.Contains(m.LastError, "assume_unmounted") {
+				r.ok(r.mount(s.Name, volume.Mount{Directory: m.Directory, ReadOnly: m.ReadOnly, AssumeUnmounted: true}))
+				r.settle()
+			}
+		}
+	}
+}
+
 func (r *run) finish() {
 	r.locked(func() { r.diskFull = false })
+	r.lund.SetDrains(nil)
 	r.setAll(array.Serving)
 	r.calls.Wait()
 	for name := range r.open {
@@ -182,6 +212,7 @@ func (r *run) finish() {
 		}
 	}
 	r.settle()
+	r.mountWhatLacksItsMark()
 	for _, s := range r.lund.Volumes() {
 		if s.State != volume.Dormant {
 			r.becomes(0, s.Name, volume.Healthy, len(s.Portals))

@@ -59,7 +59,7 @@ func (w *worker) releaseAction(reconcile.Step[struct{}], reconcile.Attempt) reco
 			}
 			return nil
 		}
-		return none, e.prober.ReleaseDetached(ctx, detached, e.Defaults().Wait.Timeout)
+		return none, e.tools.prober.ReleaseDetached(ctx, detached, e.Defaults().Wait.Timeout)
 	}
 }
 

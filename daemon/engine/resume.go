@@ -24,7 +24,7 @@ func (e *Engine) resumeAll(loaded []records.Record, unreadable []records.Unreada
 		case failure != nil:
 			unreadable = append(unreadable, *failure)
 		case rec.Probe:
-			runs = append(runs, e.prober.Resume(started))
+			runs = append(runs, e.tools.prober.Resume(started))
 		default:
 			w := e.newWorker(rec.Spec.Name)
 			w.resume(started)
@@ -108,7 +108,7 @@ func (e *Engine) resumeLate(stored records.Record) *records.Unreadable {
 	case failure != nil:
 		return failure
 	case rec.Probe:
-		e.running.Go(e.prober.Resume(rec))
+		e.running.Go(e.tools.prober.Resume(rec))
 		return nil
 	}
 	// If lund is stopping, the next process takes it up.

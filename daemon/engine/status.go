@@ -41,11 +41,13 @@ func (w *worker) status() volume.Status {
 // publish makes the latest pass public.
 func (w *worker) publish() {
 	if w.at == nil {
+		w.published.Store(nil)
 		w.stalled.Store(false)
 		w.hasSessionDown.Store(false)
 		w.e.catalog.Remove(w.name)
 		return
 	}
+	w.published.Store(new(w.at.record()))
 	w.stalled.Store(w.at.lun.State().Stalled())
 	w.hasSessionDown.Store(w.at.lun.State().HasSessionDown())
 	old, _ := w.e.catalog.Loaded(w.name)

@@ -24,7 +24,7 @@ func (s stopRequest) begun() bool { return !s.since.IsZero() }
 // the whole host is going down: then unused volumes are logged out, and keep their records.
 func (e *Engine) Stop(ctx context.Context) {
 	request := stopRequest{shutdown: e.host.Machine.ShuttingDown(ctx), since: time.Now()}
-	probesGone := e.prober.Stop()
+	probesGone := e.tools.prober.Stop()
 	awaitReplies(ctx, e.workers.stop(func() *call {
 		return &call{
 			// The deadline has passed already, so a volume that cannot be read is not waited for.

@@ -39,6 +39,20 @@ func (e *Engine) Unmount(ctx context.Context, directory string, options volume.U
 	return volume.Cannot("unmount", directory, err)
 }
 
+// unmountAll undoes a volume's mounts, the inner ones first.
+func (e *Engine) unmountAll(ctx context.Context, name string, deadline stack.Deadline) error {
+	status, _ := e.Volume(name)
+	byDepth := func(a, b volume.MountStatus) int { return len(b.Directory) - len(a.Directory) }
+	for _, m := range slices.SortedFunc(slices.Values(status.Mounts), byDepth) {
+		c := &unmountCall{directory: m.Directory, deadline: deadline}
+		err := e.submit(ctx, name, &call{deadline: deadline, guard: c.guard, stages: []stage{c.remove, c.awaitUnmount}})
+		if err != nil {
+			return volume.Cannot("unmount", m.Directory, err)
+		}
+	}
+	return nil
+}
+
 type unmountCall struct {
 	directory string
 	force     bool

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/lund-storage/lund/daemon/lifecycle"
 	"github.com/lund-storage/lund/daemon/records"
 	"github.com/lund-storage/lund/daemon/stack"
+	"github.com/lund-storage/lund/daemon/trial"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -47,7 +49,7 @@ func (e *Engine) passCredentialsOn(ctx context.Context, leader *records.Record, 
 		c := &updateCall{change: volume.Change{CHAP: chap}, deadline: stack.NewDeadline(timeout), leader: leader}
 		updates.Go(func() {
 			err := e.submit(ctx, other.Name, c.call())
-			hasGone := errors.Is(err, errNotFound) || errors.Is(err, errDetaching) || volume.KindOf(err) == volume.Fenced
+			hasGone := errors.Is(err, errNotFound) || errors.Is(err, stack.ErrDetaching) || volume.KindOf(err) == volume.Fenced
 			if !hasGone {
 				errs[i] = volume.Cannot("pass the credentials on to", other.Name, err)
 			}
@@ -63,7 +65,7 @@ type updateCall struct {
 	leader   *records.Record // if set, the call is only for a volume that shares its sessions
 
 	before records.Record
-	trial  *trial
+	trial  *trial.Trial
 	asked  layer.Questions
 }
 
@@ -105,7 +107,7 @@ func (c *updateCall) edit(w *worker) error {
 	attachMayFail := rec.Phase == records.Attaching && (!rec.Unattended() || rec.Previous != nil)
 	switch {
 	case !rec.Phase.GoingUp() && rec.Phase != records.Dormant:
-		return errDetaching
+		return stack.ErrDetaching
 	case rec.LUN.Fenced != "":
 		return lunplan.CheckNotFenced(rec)
 	case c.leader != nil && !records.ShareSession(rec, *c.leader):
@@ -121,7 +123,8 @@ func (c *updateCall) edit(w *worker) error {
 	}
 	movesPaths := at.movesPaths(spec)
 	// The repeat of an update that timed out moves nothing, but still has to see the old paths gone.
-	t := &trial{deadline: c.deadline, before: rec.Spec, setsPaths: movesPaths || c.change.SetsPaths(), setsRideOut: c.change.RideOut != nil}
+	t := w.newTrial(c.deadline)
+	t.SetsPaths, t.SetsRideOut = movesPaths || c.change.SetsPaths(), c.change.RideOut != nil
 	err := at.changeSettings(spec, func(r *records.Record) {
 		if movesPaths {
 			r.Previous = rec.Settings()
@@ -133,12 +136,33 @@ func (c *updateCall) edit(w *worker) error {
 	return err
 }
 
-// awaitTrial needs no deadline, since the trial has the caller's.
-func (c *updateCall) awaitTrial(*worker) error {
-	if !c.trial.ended {
-		return layer.NotYet(nil)
+func (c *updateCall) awaitTrial(*worker) error { return c.trial.Verdict() }
+
+func (w *worker) newTrial(deadline stack.Deadline) *trial.Trial {
+	return &trial.Trial{Stack: w.at.stack, LUN: w.at.lun, Waker: w.waker, Deadline: deadline, Before: w.at.record().Spec, SetsPaths: true}
+}
+
+// updating reports whether a trial is under way, or is due for a record that an earlier process left in one.
+func (at *attachment) updating() bool {
+	rec := at.record()
+	return at.trial != nil || (rec.Phase == records.Attached && rec.Previous != nil && rec.LUN.Fenced == "")
+}
+
+func (w *worker) superviseTrial() error {
+	at := w.at
+	if !at.updating() {
+		return nil
 	}
-	return c.trial.err
+	t := cmp.Or(at.trial, w.newTrial(stack.NewDeadline(w.e.Defaults().Wait.Timeout)))
+	at.trial = t
+	if !t.Advance(w.trouble.Err()) {
+		return nil
+	}
+	at.trial = nil
+	if at.updating() {
+		return t.Verdict() // the record could not be saved, so another trial follows
+	}
+	return nil
 }
 
 // movesPaths reports whether a new spec asks for other paths, or may once discovery has answered.
@@ -168,6 +192,6 @@ func (at *attachment) changeSettings(spec volume.Spec, also func(*records.Record
 		at.lun.DiscoverAgain()
 	}
 	at.stack.Hurry(layer.Retry)
-	at.log().Info("updated")
+	at.log().Info("updated", "changes", strings.Join(volume.Differences(rec.Spec, spec), "; "))
 	return nil
 }

@@ -1,12 +1,14 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"time"
 
 	"github.com/lund-storage/lund/daemon/catalog"
 	"github.com/lund-storage/lund/daemon/claims"
 	"github.com/lund-storage/lund/daemon/daemons"
+	"github.com/lund-storage/lund/daemon/fencing"
 	"github.com/lund-storage/lund/daemon/inventory"
 	"github.com/lund-storage/lund/daemon/layer"
 	"github.com/lund-storage/lund/daemon/layer/crypt"
@@ -20,6 +22,7 @@ import (
 	"github.com/lund-storage/lund/daemon/records"
 	"github.com/lund-storage/lund/daemon/sessions"
 	"github.com/lund-storage/lund/daemon/stack"
+	"github.com/lund-storage/lund/daemon/survey"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -49,9 +52,14 @@ func (e *Engine) connect(metrics volume.Metrics) {
 	}
 	mountPointsHost := mountpoints.Host{MountPoints: h.MountPoints, Mounter: h.Mounter, Units: h.VolumeUnits, MountUnits: h.MountUnits}
 	e.mountPoints = mountpoints.New(life, mountPointsHost, registry, e.catalog.HasUnreadable, e.log)
-	e.prober = probe.New(e.stacks, e.luns, h.Machine)
+	e.tools.prober = probe.New(e.stacks, e.luns, h.Machine)
 	inventoryHost := inventory.Host{Initiator: h.Initiator, Disks: h.Disks, Maps: h.Maps, Devices: h.Devices, Inventory: h.Inventory, LVM: h.LVM}
-	e.inventory = inventory.New(inventoryHost, registry, pool, e.catalog.HasUnreadable, e.log)
+	e.tools.inventory = inventory.New(inventoryHost, registry, pool, e.currentSettings, e.catalog.HasUnreadable, e.log)
+	e.tools.surveyor = &survey.Surveyor{
+		Host:     survey.Host{Initiator: h.Initiator, Disks: h.Disks, Survey: h.Survey, Reservations: h.Reservations, Mounter: h.Mounter},
+		Sessions: pool, Claims: registry, Settings: e.currentSettings,
+		Self: func(name string) fencing.Self { return e.luns.Self(*cmp.Or(e.Record(name), new(records.Record))) },
+	}
 }
 
 // newAttachment stacks the layers of one volume. resumed says that an earlier process wrote the record.
@@ -62,7 +70,7 @@ func (w *worker) newAttachment(rec records.Record, resumed bool) *attachment {
 	at.lun = lun.New(env, e.luns, w.account)
 	at.crypt = crypt.New(env, crypt.Host{Encryption: h.Encryption, Stacked: h.Stacked, Devices: h.Devices, Mounter: h.Mounter})
 	at.lvm = lvm.New(env, lvm.Host{LVM: h.LVM, Stacked: h.Stacked, Devices: h.Devices}, &e.lvmPeers)
-	at.mounts = mounts.New(env, mounts.Host{Machine: h.Machine, Mounter: h.Mounter, Devices: h.Devices}, e.mountPoints)
+	at.mounts = mounts.New(env, mounts.Host{Machine: h.Machine, Mounter: h.Mounter, Devices: h.Devices, Trimmer: h.Trimmer, Units: h.VolumeUnits}, e.mountPoints)
 	at.release = reconcile.NewRunner(env.Steps, w.releaseAction)
 	at.stack.SetLayers(
 		at.lun,

@@ -14,6 +14,7 @@ import (
 	"github.com/lund-storage/lund/daemon/reconcile"
 	"github.com/lund-storage/lund/daemon/records"
 	"github.com/lund-storage/lund/daemon/stack"
+	"github.com/lund-storage/lund/daemon/trial"
 )
 
 // worker is the goroutine of one volume name. It lives for as long as the name has a record, a declaration or a caller.
@@ -24,8 +25,9 @@ type worker struct {
 	account claims.Account
 	inbox   []*call // covered by the table's lock
 
-	// The background tasks read these.
+	// Other goroutines read these.
 	stalled, hasSessionDown atomic.Bool
+	published               atomic.Pointer[records.Record]
 
 	// Only the worker's own goroutine touches the rest.
 	at          *attachment // nil while there is no record
@@ -50,7 +52,7 @@ type attachment struct {
 	attaches      []*attachTerms // of all who want the attach to succeed
 	recordedTerms *attachTerms   // the one among them that is the record's own
 	inService     bool
-	trial         *trial
+	trial         *trial.Trial
 	autoDetach    autoDetach
 	release       *reconcile.Runner[struct{}, struct{}]
 }

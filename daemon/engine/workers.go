@@ -88,13 +88,9 @@ func (t *workers) wakeAll(reason layer.Reason) {
 	}
 }
 
-// wake reports whether the volume has a worker.
-func (t *workers) wake(name string, reason layer.Reason) bool {
+// find returns nil for a name that has no worker.
+func (t *workers) find(name string) *worker {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	w := t.byName[name]
-	if w != nil {
-		w.waker.Wake(reason)
-	}
-	return w != nil
+	return t.byName[name]
 }

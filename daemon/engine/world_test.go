@@ -225,6 +225,9 @@ func (h recorded) drivers() driver.Host {
 }
 
 func (h recorded) Login(ctx context.Context, login host.Login) error {
+	if login.Iface == host.SurveyIface { // its name alone has the next process remove it
+		return h.Process.Login(ctx, login)
+	}
 	for _, rec := range h.w.stored() {
 		if rec.Boot == h.BootID() && slices.ContainsFunc(rec.Presence.Paths, func(r records.Path) bool {
 			return r.Address == login.Address && r.Iface == login.Iface && volume.SameTarget(r.Target, login.Target)

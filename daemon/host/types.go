@@ -29,6 +29,10 @@ type Login struct {
 // session it is can never be lost in a crash.
 const PlainIface = "lund"
 
+// SurveyIface is the iface name of the session on which lund lists a target's LUNs. Its disks are never
+// released to udev, and never written to.
+const SurveyIface = PlainIface + "-000000000000"
+
 var ownIfaces = regexp.MustCompile(`^lund(-[0-9a-f]{12})?$`)
 
 // OwnIface reports whether a session with this iface name is lund's.
@@ -95,7 +99,12 @@ type Identity struct {
 	Standby bool   // ALUA: sound, but not serving I/O
 	// Unlisted is set for a LUN above 255 if REPORT LUNS lacks the address at which the disk answers.
 	Unlisted bool
+	// RoundTrip is the time of the quickest command that it took to learn this.
+	RoundTrip time.Duration
 }
+
+// Product is what a disk's INQUIRY data says of its maker.
+type Product struct{ Vendor, Model string }
 
 // Claimant is a disk that goes by some WWID.
 type Claimant struct {

@@ -51,7 +51,8 @@ func (inv *Inventory) MayHaveMap(ctx context.Context, l *LUN) (bool, error) {
 }
 
 // AdoptedSpec returns the spec of the volume that an adoption makes of a LUN.
-func (inv *Inventory) AdoptedSpec(ctx context.Context, l *LUN, a volume.Adoption, settings volume.Settings) (volume.Spec, error) {
+func (inv *Inventory) AdoptedSpec(ctx context.Context, l *LUN, a volume.Adoption) (volume.Spec, error) {
+	settings := inv.settings()
 	spec, err := inv.specOf(l, settings)
 	if err != nil {
 		return spec, err

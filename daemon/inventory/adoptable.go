@@ -11,7 +11,7 @@ import (
 )
 
 // Adoptable lists the iSCSI disks on sessions that lund did not make, and says what an adoption would make of each. It changes nothing.
-func (inv *Inventory) Adoptable(ctx context.Context, settings volume.Settings, timeout time.Duration) ([]volume.Adoptable, error) {
+func (inv *Inventory) Adoptable(ctx context.Context, timeout time.Duration) ([]volume.Adoptable, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	all, err := inv.list()
@@ -28,7 +28,7 @@ func (inv *Inventory) Adoptable(ctx context.Context, settings volume.Settings, t
 		if !isForeign {
 			continue
 		}
-		row, err := inv.describeAdoption(ctx, l, settings)
+		row, err := inv.describeAdoption(ctx, l)
 		if err != nil {
 			return nil, err
 		}
@@ -41,7 +41,7 @@ func (inv *Inventory) Adoptable(ctx context.Context, settings volume.Settings, t
 	return found, ctx.Err()
 }
 
-func (inv *Inventory) describeAdoption(ctx context.Context, l *LUN, settings volume.Settings) (volume.Adoptable, error) {
+func (inv *Inventory) describeAdoption(ctx context.Context, l *LUN) (volume.Adoptable, error) {
 	first := l.disks[0]
 	row := volume.Adoptable{Name: l.wwid, Device: l.device(), WWID: l.wwid, Target: first.session.Target, LUN: first.LUN, Paths: len(l.disks)}
 	owner, isClaimed := inv.claims.OwnerOf(l.Keys()...)
@@ -57,7 +57,7 @@ func (inv *Inventory) describeAdoption(ctx context.Context, l *LUN, settings vol
 		return row, inUse
 	}
 	row.InUse = inUse != nil
-	spec, err := inv.AdoptedSpec(ctx, l, volume.Adoption{Name: row.Name}, settings)
+	spec, err := inv.AdoptedSpec(ctx, l, volume.Adoption{Name: row.Name})
 	if err == nil {
 		_, err = inv.MayHaveMap(ctx, l)
 	}

@@ -33,6 +33,7 @@ type Inventory struct {
 	host     Host
 	claims   *claims.Registry
 	sessions *sessions.Pool
+	settings func() volume.Settings
 	log      *slog.Logger
 	// hasUnreadable reports whether some record could not be read, so that its disks are unknown.
 	hasUnreadable func() bool
@@ -40,8 +41,8 @@ type Inventory struct {
 }
 
 // New returns the inventory of a host.
-func New(h Host, registry *claims.Registry, pool *sessions.Pool, hasUnreadable func() bool, log *slog.Logger) *Inventory {
-	return &Inventory{host: h, claims: registry, sessions: pool, hasUnreadable: hasUnreadable, log: log, removing: make(chan struct{}, 1)}
+func New(h Host, registry *claims.Registry, pool *sessions.Pool, settings func() volume.Settings, hasUnreadable func() bool, log *slog.Logger) *Inventory {
+	return &Inventory{host: h, claims: registry, sessions: pool, settings: settings, hasUnreadable: hasUnreadable, log: log, removing: make(chan struct{}, 1)}
 }
 
 // listing is the host at one moment.
@@ -68,6 +69,7 @@ func (inv *Inventory) list() (listing, error) {
 	if err != nil {
 		return listing{}, err
 	}
+	sessions = slices.DeleteFunc(sessions, func(s host.Session) bool { return s.Iface == host.SurveyIface })
 	all := listing{sessions: sessions, opaque: map[int]bool{}}
 	byWWID := map[string]*LUN{}
 	lunOf := func(wwid string) *LUN {

@@ -5,6 +5,7 @@ package journal
 import (
 	"context"
 	"log/slog"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -59,6 +60,9 @@ func (h *handler) Handle(_ context.Context, record slog.Record) error {
 	for _, attr := range attrs {
 		value := volume.Escape(attr.Value.Resolve().String())
 		fields[fieldName(attr.Key)] = value
+		if attr.Key == "portal" {
+			fields["ADDRESS"], _, _ = net.SplitHostPort(value) // the journal matches only whole values
+		}
 		switch attr.Key {
 		case "volume", "portal":
 			subject += value + ": "

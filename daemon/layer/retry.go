@@ -73,7 +73,7 @@ func Definite(err error) bool {
 		volume.Conflict, volume.Unsupported, volume.InvalidArgs, volume.Busy, volume.Reserved:
 		return true
 	default:
-		return errors.Is(err, host.ErrRefused) || errors.Is(err, host.ErrUnknownName)
+		return errors.Is(err, host.ErrRefused) || errors.Is(err, host.ErrUnknownName) || errors.Is(err, volume.ErrDrained)
 	}
 }
 

@@ -73,7 +73,7 @@ func New(log *slog.Logger) (*Host, error) {
 func (h *Host) Drivers() driver.Host {
 	return driver.Host{
 		Machine: h, Initiator: h, Disks: h, Maps: h, Reservations: h, Barriers: h,
-		Devices: h, Links: h, Mounter: h, MountPoints: h, VolumeUnits: h, MountUnits: h, Inventory: h,
+		Devices: h, Links: h, Mounter: h, MountPoints: h, VolumeUnits: h, MountUnits: h, Inventory: h, Survey: h, Trimmer: h,
 		Encryption: new(luks.Cryptsetup), LVM: lvm.New(h.Devices), Stacked: h, DeviceUnits: deviceunit.New(h.Devices),
 	}
 }

@@ -13,6 +13,16 @@ func (*Host) StopVolumeUnit(ctx context.Context, name string) error {
 	return units.System().StopVolumeUnit(ctx, name)
 }
 
+// RestartVolumeUnit implements driver.VolumeUnits.
+func (*Host) RestartVolumeUnit(ctx context.Context, name string) error {
+	return units.System().RestartVolumeUnit(ctx, name)
+}
+
+// AwaitVolumeUnit implements driver.VolumeUnits.
+func (*Host) AwaitVolumeUnit(ctx context.Context, name string) error {
+	return units.System().AwaitVolumeUnit(ctx, name)
+}
+
 // MountUnitRequires implements driver.VolumeUnits.
 func (*Host) MountUnitRequires(ctx context.Context, name string) (bool, error) {
 	return units.System().MountUnitRequires(ctx, name)

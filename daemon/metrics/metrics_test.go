@@ -24,7 +24,11 @@ func sample() *Metrics {
 		return []volume.Status{{Name: `d"b`, Target: "iqn.db", State: volume.Attached, Health: volume.Degraded, PathsUp: 1, PathsWanted: 2, Paths: []volume.PathStatus{
 			{Portal: portal, State: volume.PathDraining}, {Portal: portal, State: volume.PathStandby}, {Portal: portal, Interface: "eth1", State: volume.PathDown},
 			{Portal: portal, Interface: "eth1", State: volume.PathStandby}, // an extra session
+			{Portal: portal, Interface: "eth2", State: volume.PathDrained}, {Portal: portal, Interface: "eth3", State: volume.PathUp, SlowRoundTrip: time.Second},
 		}}}
+	}, func(s volume.Status) (volume.IO, bool) {
+		counters := volume.IOCounters{Writes: 2, WriteTime: 3 * time.Second}
+		return volume.IO{Total: counters, Paths: []volume.PathIO{{Path: s.Paths[2], Counters: counters}, {Path: s.Paths[3], Counters: counters}}}, true
 	})
 	m.Repaired(volume.DiskPart)
 	m.Fencing(volume.Evicted)

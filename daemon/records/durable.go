@@ -12,7 +12,8 @@ import (
 
 const partial = atomicfile.Partial
 
-func writeDurably(path string, data []byte) error {
+// WriteDurably replaces a file, and returns once that would survive a power cut.
+func WriteDurably(path string, data []byte) error {
 	err := atomicfile.WriteSynced(path, data, 0o600)
 	if err != nil {
 		return err
@@ -27,7 +28,8 @@ func writeDurably(path string, data []byte) error {
 // errUnsynced says that the new content can be read, but may not survive a power cut.
 var errUnsynced = errors.New("cannot sync the directory")
 
-func removeDurably(path string) error {
+// RemoveDurably is the same for the removal of a file, which need not exist.
+func RemoveDurably(path string) error {
 	// A read-only filesystem refuses to remove even what is not there.
 	if isAbsent(path) {
 		return nil

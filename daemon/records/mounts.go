@@ -12,6 +12,8 @@ type Filesystem struct {
 	UUID       string `json:"uuid"`
 	Formatting bool   `json:"formatting,omitempty"` // lund began to make it, and did not see that end
 	Grow       bool   `json:"grow,omitempty"`       // a resize is waiting for a writable mount
+	// FittedTo is the size that the LUN had when lund last made or grew the filesystem, or 0.
+	FittedTo uint64 `json:"fitted_to,omitempty"`
 	// Mark is the mark that this host's last writable mount left on the disk. A clean unmount clears it.
 	Mark string `json:"mark,omitempty"`
 	// MarkPending says that a mount has been begun since, which may have replaced Mark on the disk.

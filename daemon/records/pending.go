@@ -59,7 +59,7 @@ func mayWait(old *Record, next Record) bool {
 func (s *Store) postpone(file string, data []byte, refusal error) error {
 	err := os.MkdirAll(s.pending, 0o700)
 	if err == nil {
-		err = writeDurably(filepath.Join(s.pending, file+suffix), data)
+		err = WriteDurably(filepath.Join(s.pending, file+suffix), data)
 	}
 	if err != nil {
 		return errors.Join(refusal, err)
@@ -79,7 +79,7 @@ func (s *Store) flushFile(file string) error {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil
 	case err == nil && len(data) == 0:
-		err = removeDurably(durable)
+		err = RemoveDurably(durable)
 	case err == nil:
 		err = s.write(durable, data)
 	}

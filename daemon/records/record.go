@@ -168,7 +168,7 @@ type Path struct {
 	Found bool `json:"found,omitempty"`
 	// Adopted is the number of a foreign session that has been given to lund, with its disk.
 	Adopted int `json:"adopted,omitempty"`
-	// Incoming marks a new path that must work before any old one is drained.
+	// Incoming marks a new path that must work before any old one is removed.
 	Incoming bool `json:"incoming,omitempty"`
 
 	// RegisteredOn is the number of the session that has the key. The target knows a path by that

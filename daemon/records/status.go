@@ -20,7 +20,8 @@ func (r Record) Outline() volume.Status {
 		Size: r.LUN.Size, ReadOnly: spec.ReadOnly, Exclusive: spec.Exclusive, Persistent: spec.Persistent, Labels: spec.Labels,
 		RideOut: spec.RideOut, State: r.Phase.State(), AutoDetach: spec.AutoDetach, UnmountedFrom: r.UnmountedFrom,
 		Encrypted: spec.Layers.Encryption.On, ActivateLVM: spec.Layers.ActivateLVM,
-		Adopted: r.Adopted(),
+		PassphraseFile: spec.Layers.Encryption.Passphrase.File, AutoRecover: spec.Layers.AutoRecover,
+		Adopted: r.Adopted(), Declared: r.Declared, Access: spec.Access(),
 	}
 	for _, m := range r.Mounts {
 		status.Mounts = append(status.Mounts, volume.MountStatus{Directory: m.Directory, ReadOnly: m.IsReadOnly(), Block: m.Block, State: volume.Mounting})

@@ -101,7 +101,7 @@ func (s *Store) prepare() error {
 	}
 	err := errors.Join(s.lock.Chmod(0o700), os.MkdirAll(s.volumes, 0o700))
 	if err == nil && !s.keyOnDisk {
-		err = writeDurably(filepath.Join(s.dir, "key"), s.key)
+		err = WriteDurably(filepath.Join(s.dir, "key"), s.key)
 	}
 	s.prepared = err == nil
 	return err
@@ -112,7 +112,7 @@ func (s *Store) write(path string, data []byte) error {
 	if err != nil {
 		return err
 	}
-	return writeDurably(path, data)
+	return WriteDurably(path, data)
 }
 
 // Close lets another process open the directory.
@@ -184,14 +184,14 @@ func (s *Store) Delete(name string) error {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	s.forgetUnsynced(file)
-	err := removeDurably(filepath.Join(s.volumes, file+suffix))
+	err := RemoveDurably(filepath.Join(s.volumes, file+suffix))
 	if err != nil {
 		return s.postpone(file, nil, err)
 	}
-	return removeDurably(filepath.Join(s.pending, file+suffix))
+	return RemoveDurably(filepath.Join(s.pending, file+suffix))
 }
 
 // Forget removes the damaged record of this File, if there is one.
 func (s *Store) Forget(file string) error {
-	return removeDurably(filepath.Join(s.damaged, file+suffix))
+	return RemoveDurably(filepath.Join(s.damaged, file+suffix))
 }

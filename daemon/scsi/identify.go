@@ -22,6 +22,22 @@ type device interface {
 	close()
 }
 
+// timedDevice notes its quickest command, which is the one that has waited least behind other I/O.
+type timedDevice struct {
+	device
+	quickest time.Duration
+}
+
+func (d *timedDevice) command(cdb []byte, size int) ([]byte, error) {
+	began := time.Now()
+	data, err := d.device.command(cdb, size)
+	took := time.Since(began)
+	if d.quickest == 0 || took < d.quickest {
+		d.quickest = took
+	}
+	return data, err
+}
+
 // sense is a target's reason for refusing a command.
 type sense struct{ key, code, qualifier byte }
 
@@ -73,7 +89,9 @@ var (
 // Identify implements driver.Disks.
 func (d *Disks) Identify(ctx context.Context, disk host.Disk) (host.Identity, error) {
 	return onDisk(ctx, d, fmt.Sprint("identify", disk.Instance), disk, func(dev device) (host.Identity, error) {
-		identity, err := identify(dev, disk.Size)
+		timed := &timedDevice{device: dev}
+		identity, err := identify(timed, disk.Size)
+		identity.RoundTrip = timed.quickest
 		if err != nil || disk.LUN <= volume.MaxPeripheralLUN {
 			return identity, err
 		}

@@ -247,8 +247,9 @@ func (d *Disks) Claimants(wwid string) ([]host.Claimant, error) {
 		claimant := host.Claimant{Disk: name, Instance: sysfs.Inode(dir, "device")}
 		if id, ok := sysfs.Numbered(link, "session"); ok {
 			claimant.Target = sysfs.Text(sysfs.SessionDir(d.sys, id), "targetname")
-			if claimant.Target == "" {
-				continue // going with its session
+			isGoing := claimant.Target == ""
+			if isGoing || sysfs.Text(sysfs.SessionDir(d.sys, id), "ifacename") == host.SurveyIface {
+				continue
 			}
 		}
 		claimants = append(claimants, claimant)

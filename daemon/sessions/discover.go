@@ -49,21 +49,3 @@ func (p *Pool) Discover(ctx context.Context, d volume.Discovery, settings volume
 		Address: address, Interface: d.Interface, Initiator: d.InitiatorName, CHAP: d.CHAP, Timeout: settings.LoginTimeout,
 	})
 }
-
-// DiscoverForCaller is Discover with the checks on input, the timeout and the error that a call needs.
-func (p *Pool) DiscoverForCaller(ctx context.Context, d volume.Discovery, settings volume.Settings) ([]volume.Target, error) {
-	err := d.Check()
-	if err == nil && d.Interface != "" {
-		err = p.host.Initiator.CheckInterface(d.Interface)
-	}
-	if err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, d.Timeout)
-	defer cancel()
-	targets, err := p.Discover(ctx, d, settings)
-	if err != nil {
-		return nil, volume.Errorf(volume.KindOf(err), "cannot discover targets at %s: %w", d.Portal, err)
-	}
-	return targets, nil
-}

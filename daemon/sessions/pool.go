@@ -191,7 +191,8 @@ func (p *Pool) LogoutIfUnused(ctx context.Context, key host.SessionKey) error {
 
 func (p *Pool) logoutIfEmpty(ctx context.Context, session host.Session) error {
 	used, err := p.host.Disks.HasDisks(session)
-	if err != nil || used {
+	// Nothing can be using the disks that a survey has left.
+	if err != nil || (used && session.Iface != host.SurveyIface) {
 		return err
 	}
 	err = p.host.Initiator.Logout(ctx, session)

@@ -20,6 +20,9 @@ import (
 // ErrStopping ends the calls that are under way when lund stops.
 var ErrStopping = volume.Errorf(volume.HostNotReady, "lund is stopping; it takes up unfinished work when it starts again")
 
+// ErrDetaching ends the calls that need a volume which is going.
+var ErrDetaching = volume.Errorf(volume.Busy, "it is being detached")
+
 // MaxRounds is far more restarts of a pass than any change to a record needs.
 const MaxRounds = 200
 

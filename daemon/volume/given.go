@@ -1,7 +1,6 @@
 package volume
 
 import (
-	"maps"
 	"slices"
 	"strings"
 )
@@ -13,6 +12,7 @@ type Given struct {
 	CHAP, DiscoveryCHAP                   bool
 	RideOut, Persistent, Labels           bool
 	PassphraseFile, ActivateLVM           bool
+	AutoRecover                           bool
 	Interfaces, InitiatorName, AutoDetach bool // no update can change these
 }
 
@@ -28,6 +28,7 @@ func (s Spec) ChangeOf(existing Spec) Change {
 		Persistent:    IfGiven(s.Given.Persistent, s.Persistent),
 		Labels:        IfGiven(s.Given.Labels, s.Labels),
 		ActivateLVM:   IfGiven(s.Given.ActivateLVM, s.Layers.ActivateLVM),
+		AutoRecover:   IfGiven(s.Given.AutoRecover, s.Layers.AutoRecover),
 		Passphrase:    IfGiven(s.Given.PassphraseFile, s.Layers.Encryption.Passphrase),
 	}
 	// An attach cannot leave its portals out, so they do not end discovery as an update's do.
@@ -46,15 +47,7 @@ func IfGiven[T any](given bool, value T) *T {
 }
 
 // Changes reports whether the update would make any difference to s. The order of portals makes none.
-func (c Change) Changes(s Spec) bool {
-	after := c.Apply(s)
-	samePaths := SameSet(after.Portals, s.Portals) && SameSet(after.ExtraPaths, s.ExtraPaths) && after.Discover == s.Discover
-	sameCredentials := after.CHAP == s.CHAP && after.DiscoveryCHAP == s.DiscoveryCHAP
-	sameSettings := after.RideOut == s.RideOut && after.Persistent == s.Persistent && maps.Equal(after.Labels, s.Labels)
-	sameFile := after.Layers.Encryption.Passphrase.File == s.Layers.Encryption.Passphrase.File
-	sameLayers := sameFile && after.Layers.ActivateLVM == s.Layers.ActivateLVM
-	return !samePaths || !sameCredentials || !sameSettings || !sameLayers
-}
+func (c Change) Changes(s Spec) bool { return len(Differences(s, c.Apply(s))) > 0 }
 
 // Over returns the spec of a dormant volume with all that s has given.
 func (s Spec) Over(dormant Spec) Spec {

@@ -11,6 +11,7 @@ import (
 type Layers struct {
 	Encryption  Encryption `json:"encryption,omitzero"`
 	ActivateLVM bool       `json:"activate_lvm,omitempty"`
+	AutoRecover bool       `json:"auto_recover,omitempty"` // a filesystem that has died is mounted again unasked
 }
 
 // Encryption says whether the volume's device is the decrypted side of a LUKS disk.

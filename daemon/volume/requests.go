@@ -9,6 +9,7 @@ import (
 type Detach struct {
 	Force   bool // go on although the device is in use or cannot be flushed
 	Release bool // afterwards, free an exclusive volume's LUN for other software
+	Unmount bool // first undo the volume's mounts
 	Timeout time.Duration
 }
 
@@ -23,6 +24,7 @@ type Change struct {
 	Persistent    *bool
 	Labels        *map[string]string // replaces all labels
 	ActivateLVM   *bool
+	AutoRecover   *bool
 	Timeout       time.Duration
 
 	// Passphrase has to open the disk. Its file, or its lack of one, replaces the volume's.
@@ -56,6 +58,7 @@ func (c Change) Apply(s Spec) Spec {
 	set(&s.Labels, c.Labels)
 	s.Labels = maps.Clone(s.Labels)
 	set(&s.Layers.ActivateLVM, c.ActivateLVM)
+	set(&s.Layers.AutoRecover, c.AutoRecover)
 	set(&s.Layers.Encryption.Passphrase, c.Passphrase)
 	return s
 }
@@ -91,6 +94,18 @@ func (d Discovery) Check() error {
 type Target struct {
 	Name    string
 	Portals []Portal
+}
+
+// OfferedLUN is a disk that a target offers to this initiator.
+type OfferedLUN struct {
+	LUN           uint64
+	Size          uint64
+	WWID          string
+	Vendor, Model string
+	Content       string // such as "blank", "ext4" or "luks"; empty if the disk cannot be read
+	Holder        string // of its persistent reservation, for a person; empty if it has none
+	Volume        string // that has it on this host
+	Problem       string // why any of the above is unknown
 }
 
 // Adoption holds the options of an adoption. The rest of the volume is read from the host.

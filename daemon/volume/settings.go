@@ -12,6 +12,7 @@ type Settings struct {
 	LoginTimeout  time.Duration
 	CheckInterval time.Duration // between checks of a volume for which no event has come
 	Replacements  map[Portal]Portal
+	Drains        Drains // these come from calls, and not from the configuration
 }
 
 // Replace returns the portal that portal_replacements puts in this one's place, or the same one.

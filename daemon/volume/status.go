@@ -1,6 +1,9 @@
 package volume
 
-import "time"
+import (
+	"net/netip"
+	"time"
+)
 
 // State is what lund is doing with a volume.
 type State string
@@ -35,7 +38,8 @@ const (
 	PathStandby    PathState = "standby"  // sound, but the array serves I/O elsewhere
 	PathFlapping   PathState = "flapping" // up now, but it keeps failing
 	PathDown       PathState = "down"
-	PathDraining   PathState = "draining" // no longer wanted
+	PathDraining   PathState = "draining" // on its way out of use
+	PathDrained    PathState = "drained"  // kept out of use by a Drain
 )
 
 // Status is a volume as it was last seen. It holds no secret, and is never changed once made.
@@ -54,8 +58,13 @@ type Status struct {
 	Adopted    bool // since the last boot
 	Labels     map[string]string
 
-	Encrypted   bool
-	ActivateLVM bool
+	Declared bool // by a file in volumes.d
+	Access   Access
+
+	Encrypted      bool
+	PassphraseFile string
+	ActivateLVM    bool
+	AutoRecover    bool
 
 	RideOut        RideOut
 	RideOutInForce string // spelled like RideOut; empty while unknown
@@ -78,16 +87,41 @@ type Status struct {
 	UnmountedFrom string
 }
 
+// Access is how a volume logs in, without the secrets.
+type Access struct {
+	ExtraPaths    []ExtraPath
+	Interfaces    []string
+	InitiatorName string
+
+	CHAPUser, CHAPUserIn                   string
+	DiscoveryCHAPUser, DiscoveryCHAPUserIn string
+}
+
+// Access returns the part of the spec that says how it logs in.
+func (s Spec) Access() Access {
+	return Access{
+		ExtraPaths: s.ExtraPaths, Interfaces: s.Interfaces, InitiatorName: s.InitiatorName,
+		CHAPUser: s.CHAP.User, CHAPUserIn: s.CHAP.UserIn, DiscoveryCHAPUser: s.DiscoveryCHAP.User, DiscoveryCHAPUserIn: s.DiscoveryCHAP.UserIn,
+	}
+}
+
+// CarriesIO reports whether a path in this state takes the volume's I/O.
+func (s PathState) CarriesIO() bool { return s == PathUp || s == PathFlapping }
+
 // PathStatus is one path as it was last seen.
 type PathStatus struct {
 	Portal        Portal
-	CurrentPortal string // the peer now, which differs after a redirect; empty while down
+	Address       netip.AddrPort // not valid until a host name is resolved
+	CurrentPortal string         // the peer now, which differs after a redirect; empty while down
 	Target        string
 	LUN           uint64
 	Interface     string
+	NetDevice     string // that the session is bound to, if any
 	State         PathState
 	Disk          string // such as "sdc"
 	Since         time.Time
 	LastError     string
 	NextTry       time.Time // zero if nothing is waiting
+	// SlowRoundTrip is how long a command takes, if that is far longer than on another of the volume's paths. Otherwise it is 0.
+	SlowRoundTrip time.Duration
 }

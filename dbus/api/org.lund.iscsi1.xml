@@ -94,6 +94,50 @@
       <arg name="options" type="a{sv}" direction="in"/>
       <arg name="removed" type="as" direction="out"/>
     </method>
+    <!-- Describes the disks of a target. Writes nothing, and leaves nothing behind. -->
+    <method name="ListLuns">
+      <arg name="target" type="s" direction="in"/>
+      <arg name="portals" type="as" direction="in"/>
+      <arg name="options" type="a{sv}" direction="in"/>
+      <arg name="luns" type="aa{sv}" direction="out"/>
+    </method>
+    <!-- Takes the paths to a portal, or with "" those through option interface, out of use. -->
+    <method name="Drain">
+      <arg name="portal" type="s" direction="in"/>
+      <arg name="options" type="a{sv}" direction="in"/>
+    </method>
+    <!-- Undoes Drain, and returns once the paths work. -->
+    <method name="Undrain">
+      <arg name="portal" type="s" direction="in"/>
+      <arg name="options" type="a{sv}" direction="in"/>
+    </method>
+    <!-- A row has a portal or an interface. -->
+    <method name="ListDrains">
+      <arg name="drains" type="aa{sv}" direction="out"/>
+    </method>
+    <!-- Mounts a filesystem that has died again, and restarts the services that require the volume. -->
+    <method name="Recover">
+      <arg name="name" type="s" direction="in"/>
+      <arg name="options" type="a{sv}" direction="in"/>
+      <arg name="recovered" type="b" direction="out"/>
+    </method>
+    <!-- Returns the free space of a filesystem to the array. -->
+    <method name="Trim">
+      <arg name="name" type="s" direction="in"/>
+      <arg name="options" type="a{sv}" direction="in"/>
+      <arg name="bytes" type="t" direction="out"/>
+    </method>
+    <!-- The kernel's I/O counters for the named volumes and their paths. No name means every volume. -->
+    <method name="ReadCounters">
+      <arg name="names" type="as" direction="in"/>
+      <arg name="volumes" type="aa{sv}" direction="out"/>
+    </method>
+    <!-- Says what a method would change if it were called with these arguments, and changes nothing. -->
+    <method name="Preview">
+      <arg name="method" type="s" direction="in"/>
+      <arg name="arguments" type="av" direction="in"/>
+      <arg name="changes" type="as" direction="out"/>
+    </method>
     <!-- A row holds a volume's properties, and its object as Path. -->
     <method name="ListVolumes">
       <arg name="volumes" type="aa{sv}" direction="out"/>
@@ -141,5 +185,15 @@
     <property name="UnmountedFrom" type="s" access="read"/>
     <property name="Encrypted" type="b" access="read"/>
     <property name="ActivateLVM" type="b" access="read"/>
+    <property name="AutoRecover" type="b" access="read"/>
+    <property name="Declared" type="b" access="read"/>
+    <property name="PassphraseFile" type="s" access="read"/>
+    <property name="ExtraPaths" type="aa{sv}" access="read"/>
+    <property name="Interfaces" type="as" access="read"/>
+    <property name="InitiatorName" type="s" access="read"/>
+    <property name="ChapUser" type="s" access="read"/>
+    <property name="ChapUserIn" type="s" access="read"/>
+    <property name="DiscoveryChapUser" type="s" access="read"/>
+    <property name="DiscoveryChapUserIn" type="s" access="read"/>
   </interface>
 </node>

@@ -33,6 +33,12 @@ type Config struct {
 // Client is safe for concurrent use. It connects when it is first used, and again after the
 // bus has restarted.
 type Client struct {
+	*session
+	preview *[]string // if set, a method only adds what it would change
+}
+
+// session is what a client shares with those that Preview makes.
+type session struct {
 	config Config
 
 	mu   sync.Mutex
@@ -42,7 +48,7 @@ type Client struct {
 // New returns a client. It does no I/O.
 func New(config Config) *Client {
 	config.Address = cmp.Or(config.Address, dial.SystemAddress())
-	return &Client{config: config}
+	return &Client{session: &session{config: config}}
 }
 
 // Close drops the connection, which fails calls in progress. A Watch ends with its context.
@@ -148,7 +154,27 @@ func (c *Client) Running(ctx context.Context) (running bool, _ error) {
 	return running, nil
 }
 
+// Preview says what calls would change, and changes nothing. It gives calls a client that takes only the
+// methods which change something, and whose results are zero. No change means that the host is as they ask.
+//
+//	changes, err := lund.Preview(func(c *client.Client) error { return c.Detach(ctx, "db", client.DetachOptions{}) })
+func (c *Client) Preview(calls func(*Client) error) ([]string, error) {
+	var changes []string
+	err := calls(&Client{session: c.session, preview: &changes})
+	return changes, err
+}
+
 func (c *Client) manager(ctx context.Context, method string, args []any, results ...any) error {
+	if c.preview != nil {
+		variants := make([]dbus.Variant, len(args))
+		for i, arg := range args {
+			variants[i] = dbus.MakeVariant(arg)
+		}
+		var changes []string
+		err := c.call(ctx, api.ManagerPath, api.Manager, "Preview", []any{method, variants}, &changes)
+		*c.preview = append(*c.preview, changes...)
+		return err
+	}
 	return c.call(ctx, api.ManagerPath, api.Manager, method, args, results...)
 }
 

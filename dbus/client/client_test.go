@@ -13,6 +13,7 @@ import (
 
 	"github.com/godbus/dbus/v5"
 
+	"github.com/lund-storage/lund/daemon/records"
 	"github.com/lund-storage/lund/daemon/volume"
 	"github.com/lund-storage/lund/dbus/api"
 	"github.com/lund-storage/lund/dbus/bustest"
@@ -23,6 +24,8 @@ import (
 // fakeEngine only holds volumes. lunctl's tests take the options through the client.
 type fakeEngine struct {
 	service.Engine
+	service.Prober
+	service.Surveyor
 	bus     *service.Service
 	mu      sync.Mutex
 	volumes map[string]volume.Status
@@ -60,7 +63,7 @@ func (e *fakeEngine) remove(name string) {
 
 func prepare(t *testing.T) (*bustest.Bus, *fakeEngine, *client.Client) {
 	bus, engine := bustest.New(t), &fakeEngine{volumes: map[string]volume.Status{}}
-	engine.bus = service.New(engine, "1.2.3", slog.New(slog.DiscardHandler))
+	engine.bus = service.New(service.Backend{Engine: engine, Prober: engine, Surveyor: engine}, "1.2.3", slog.New(slog.DiscardHandler))
 	lund := client.New(client.Config{})
 	t.Cleanup(lund.Close)
 	return bus, engine, lund
@@ -208,3 +211,5 @@ func removalFor(destination, name string) *dbus.Message {
 		dbus.FieldSignature:   dbus.MakeVariant(dbus.SignatureOf(body...)),
 	}}
 }
+
+func (*fakeEngine) Record(string) *records.Record { return nil }

@@ -63,6 +63,7 @@ type AttachOptions struct {
 
 	Passphrase  Passphrase // the device is then the decrypted one
 	ActivateLVM *bool      // activate the volume group on it, and deactivate that at the detach
+	AutoRecover *bool      // mount a filesystem that has died again, once the paths are back
 
 	// These three turn the setting off for a volume that exists, where a false above leaves it as it is.
 	NoDiscover, NoPersistent, NoAutoDetach bool
@@ -104,6 +105,7 @@ type DetachOptions struct {
 	Force   bool // go on although the device is in use or cannot be flushed; writes may be lost
 	Release bool // afterwards, free an exclusive volume's LUN for other software
 	Timeout *time.Duration
+	Unmount bool // first undo the volume's mounts
 }
 
 // UpdateOptions say what Update changes. A nil field stays as it is; any other replaces the
@@ -119,6 +121,7 @@ type UpdateOptions struct {
 	Labels        map[string]string
 	Timeout       *time.Duration
 	ActivateLVM   *bool
+	AutoRecover   *bool
 
 	Passphrase    Passphrase // if set, it takes the place of the one that opens the disk now
 	OldPassphrase Secret     // that one, if lund does not have it
@@ -162,7 +165,7 @@ func (o AttachOptions) encode() dict {
 	d.mount(o.Mount)
 	d.put("auto_detach", o.AutoDetach, o.AutoDetach || o.NoAutoDetach)
 	d.put("keep_existing", true, o.KeepExisting)
-	d.layers(o.Passphrase, o.ActivateLVM)
+	d.layers(o.Passphrase, o.ActivateLVM, o.AutoRecover)
 	return d
 }
 
@@ -186,6 +189,7 @@ func (o DetachOptions) encode() dict {
 	d := dict{}
 	d.put("force", true, o.Force)
 	d.put("release", true, o.Release)
+	d.put("unmount", true, o.Unmount)
 	d.duration("timeout", o.Timeout)
 	return d
 }
@@ -193,19 +197,15 @@ func (o DetachOptions) encode() dict {
 func (o UpdateOptions) encode() dict {
 	d := dict{}
 	d.put("portals", o.Portals, o.Portals != nil)
-	if o.Discover != nil {
-		d.put("discover", *o.Discover, true)
-	}
+	d.optional("discover", o.Discover)
 	d.extraPaths(o.ExtraPaths)
 	d.chap("", o.CHAP)
 	d.chap("discovery_", o.DiscoveryCHAP)
 	d.duration("ride_out", o.RideOut)
-	if o.Persistent != nil {
-		d.put("persistent", *o.Persistent, true)
-	}
+	d.optional("persistent", o.Persistent)
 	d.put("labels", o.Labels, o.Labels != nil)
 	d.duration("timeout", o.Timeout)
-	d.layers(o.Passphrase, o.ActivateLVM)
+	d.layers(o.Passphrase, o.ActivateLVM, o.AutoRecover)
 	d.put("old_passphrase", string(o.OldPassphrase), o.OldPassphrase != "")
 	return d
 }
@@ -260,11 +260,16 @@ func (d dict) chap(prefix string, chap *CHAP) {
 	}
 }
 
-func (d dict) layers(passphrase Passphrase, activateLVM *bool) {
+func (d dict) layers(passphrase Passphrase, activateLVM, autoRecover *bool) {
 	d.put("passphrase", string(passphrase.Text), passphrase.Text != "")
 	d.put("passphrase_file", passphrase.File, passphrase.File != "")
-	if activateLVM != nil {
-		d.put("activate_lvm", *activateLVM, true)
+	d.optional("activate_lvm", activateLVM)
+	d.optional("auto_recover", autoRecover)
+}
+
+func (d dict) optional(key string, value *bool) {
+	if value != nil {
+		d.put(key, *value, true)
 	}
 }
 

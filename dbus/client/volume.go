@@ -40,6 +40,7 @@ const (
 	PathFlapping   PathState = "flapping"
 	PathDown       PathState = "down"
 	PathDraining   PathState = "draining"
+	PathDrained    PathState = "drained" // out of use for planned work
 )
 
 // MountState is how one mount is.
@@ -89,8 +90,18 @@ type Volume struct {
 	// UnmountedFrom is the directory of the last mount, from its unmount until the next mount or attach.
 	UnmountedFrom string
 
-	Encrypted   bool // Device is the decrypted side of a LUKS disk
-	ActivateLVM bool // lund activates and deactivates its volume group
+	Encrypted      bool // Device is the decrypted side of a LUKS disk
+	ActivateLVM    bool // lund activates and deactivates its volume group
+	AutoRecover    bool
+	Declared       bool // by a file in /etc/lund/volumes.d
+	PassphraseFile string
+
+	ExtraPaths    []ExtraPath
+	Interfaces    []string
+	InitiatorName string // empty means the host's
+
+	CHAPUser, CHAPUserIn                   string
+	DiscoveryCHAPUser, DiscoveryCHAPUserIn string
 }
 
 // Usable reports whether the volume is attached and can do I/O.
@@ -110,6 +121,8 @@ type Path struct {
 	Since         time.Time
 	LastError     string
 	NextTry       time.Time // zero if nothing is waiting
+	// SlowRoundTrip is how long a command takes, if that is far longer than on another of the volume's paths. Otherwise it is 0.
+	SlowRoundTrip time.Duration
 }
 
 // Mount is one place where a volume is wanted.
@@ -148,6 +161,10 @@ func timeField(d dict, key string) time.Time {
 	return time.Time{}
 }
 
+func durationField(d dict, key string) time.Duration {
+	return time.Duration(field[uint64](d, key)) * time.Microsecond
+}
+
 func decodeVolume(d dict) Volume {
 	v := Volume{
 		Name:           field[string](d, "Name"),
@@ -175,20 +192,23 @@ func decodeVolume(d dict) Volume {
 		UnmountedFrom:  field[string](d, "UnmountedFrom"),
 		Encrypted:      field[bool](d, "Encrypted"),
 		ActivateLVM:    field[bool](d, "ActivateLVM"),
+		AutoRecover:    field[bool](d, "AutoRecover"),
+		Declared:       field[bool](d, "Declared"),
+		PassphraseFile: field[string](d, "PassphraseFile"),
+
+		Interfaces:          field[[]string](d, "Interfaces"),
+		InitiatorName:       field[string](d, "InitiatorName"),
+		CHAPUser:            field[string](d, "ChapUser"),
+		CHAPUserIn:          field[string](d, "ChapUserIn"),
+		DiscoveryCHAPUser:   field[string](d, "DiscoveryChapUser"),
+		DiscoveryCHAPUserIn: field[string](d, "DiscoveryChapUserIn"),
 	}
 	for _, row := range field[[]map[string]dbus.Variant](d, "Paths") {
-		v.Paths = append(v.Paths, Path{
-			Portal:        field[string](row, "portal"),
-			CurrentPortal: field[string](row, "current_portal"),
-			Target:        field[string](row, "target"),
-			LUN:           field[uint64](row, "lun"),
-			Interface:     field[string](row, "interface"),
-			State:         PathState(field[string](row, "state")),
-			Disk:          field[string](row, "disk"),
-			Since:         timeField(row, "since"),
-			LastError:     field[string](row, "last_error"),
-			NextTry:       timeField(row, "next_try"),
-		})
+		v.Paths = append(v.Paths, decodePath(row))
+	}
+	for _, row := range field[[]map[string]dbus.Variant](d, "ExtraPaths") {
+		path := decodePath(row)
+		v.ExtraPaths = append(v.ExtraPaths, ExtraPath{Portal: path.Portal, Target: path.Target, LUN: &path.LUN})
 	}
 	for _, row := range field[[]map[string]dbus.Variant](d, "Mounts") {
 		v.Mounts = append(v.Mounts, Mount{
@@ -202,4 +222,20 @@ func decodeVolume(d dict) Volume {
 		})
 	}
 	return v
+}
+
+func decodePath(row dict) Path {
+	return Path{
+		Portal:        field[string](row, "portal"),
+		CurrentPortal: field[string](row, "current_portal"),
+		Target:        field[string](row, "target"),
+		LUN:           field[uint64](row, "lun"),
+		Interface:     field[string](row, "interface"),
+		State:         PathState(field[string](row, "state")),
+		Disk:          field[string](row, "disk"),
+		Since:         timeField(row, "since"),
+		LastError:     field[string](row, "last_error"),
+		NextTry:       timeField(row, "next_try"),
+		SlowRoundTrip: durationField(row, "slow_round_trip"),
+	}
 }

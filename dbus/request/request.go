@@ -39,6 +39,7 @@ func Attach(r *option.Request) client.AttachOptions {
 		KeepExisting:  r.KeepExisting,
 		Passphrase:    passphrase(r),
 		ActivateLVM:   activateLVM(r),
+		AutoRecover:   autoRecover(r),
 	}
 	if r.Has("takeover") {
 		options.Takeover = client.Takeover(r.Wait.Takeover.String())
@@ -82,6 +83,7 @@ func Update(r *option.Request) client.UpdateOptions {
 		Labels:        r.Spec.Labels,
 		Timeout:       Timeout(r),
 		ActivateLVM:   activateLVM(r),
+		AutoRecover:   autoRecover(r),
 		Passphrase:    passphrase(r),
 		OldPassphrase: client.Secret(r.OldPassphrase),
 	}
@@ -106,11 +108,18 @@ func Adopt(r *option.Request) client.AdoptOptions {
 	return client.AdoptOptions{RideOut: rideOut(r), Persistent: r.Spec.Persistent, Labels: r.Spec.Labels, Timeout: Timeout(r)}
 }
 
-// Discover returns the options of a discovery, to which both sets of credentials mean the same.
+// LUNs returns the options of the list of a target's LUNs that follows a discovery.
+func LUNs(r *option.Request) client.DiscoverOptions {
+	options := Discover(r)
+	options.CHAP = Disk(r).CHAP
+	return options
+}
+
+// Discover returns the options of a discovery, which takes the credentials for sessions if it has none of its own.
 func Discover(r *option.Request) client.DiscoverOptions {
 	c := Disk(r).Connection
 	return client.DiscoverOptions{
-		CHAP:          cmp.Or(c.CHAP, c.DiscoveryCHAP),
+		CHAP:          cmp.Or(c.DiscoveryCHAP, c.CHAP),
 		Interface:     r.Interface,
 		InitiatorName: c.InitiatorName,
 		Timeout:       Timeout(r),
@@ -143,4 +152,8 @@ func passphrase(r *option.Request) client.Passphrase {
 
 func activateLVM(r *option.Request) *bool {
 	return volume.IfGiven(r.Has("activate_lvm"), r.Spec.Layers.ActivateLVM)
+}
+
+func autoRecover(r *option.Request) *bool {
+	return volume.IfGiven(r.Has("auto_recover"), r.Spec.Layers.AutoRecover)
 }

@@ -2,6 +2,7 @@ package service
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -67,11 +68,11 @@ func aboutUpdate(c *call) subject {
 // othersOnTargetOf names the volumes to which the engine may pass on a volume's new credentials.
 // A status does not show which of them share its sessions, so all those of its target count.
 func (c *call) othersOnTargetOf(name string) (others []string) {
-	own, exists := c.engine.Volume(name)
+	own, exists := c.Engine.Volume(name)
 	if !exists {
 		return nil
 	}
-	for _, other := range c.engine.Volumes() {
+	for _, other := range c.Engine.Volumes() {
 		if other.Name != name && volume.SameTarget(other.Target, own.Target) {
 			others = append(others, other.Name)
 		}
@@ -100,8 +101,12 @@ func aboutAttach(c *call) subject {
 
 func aboutDetach(c *call) subject {
 	about := aboutVolume(c)
-	if c.peekOptions(option.Detach).Release {
-		about.also = []string{releaseAction}
+	r := c.peekOptions(option.Detach)
+	if r.Release {
+		about.also = append(about.also, releaseAction)
+	}
+	if r.Unmount {
+		about.also = append(about.also, mountAction)
 	}
 	return about
 }
@@ -147,11 +152,17 @@ func (c *call) authorize(ctx context.Context, m method) (subject, error) {
 		return subject{}, errStopping
 	}
 	sender := header[string](c.msg, dbus.FieldSender)
-	var uid uint32
-	err := c.askBus(ctx, "GetConnectionUnixUser", &uid, sender)
+	var credentials dict
+	err := c.askBus(ctx, "GetConnectionCredentials", &credentials, sender)
 	if err != nil {
 		return subject{}, fmt.Errorf("cannot learn who is calling: %w", err)
 	}
+	uid, isKnown := credentials["UnixUserID"].Value().(uint32)
+	if !isKnown {
+		return subject{}, errors.New("the bus does not say who is calling")
+	}
+	pid, _ := credentials["ProcessID"].Value().(uint32)
+	c.caller = caller{uid, pid}
 	c.root = uid == c.self
 	if c.root {
 		return m.about(c), nil

@@ -56,7 +56,9 @@ type call struct {
 	*link
 	msg  *dbus.Message
 	path dbus.ObjectPath
-	root bool // known only in methods that need permission
+	// These two are known only in methods that need permission.
+	caller caller
+	root   bool
 }
 
 func arg[T any](c *call, position int) T {
@@ -66,7 +68,11 @@ func arg[T any](c *call, position int) T {
 
 // method is the implementation of a method of the XML.
 type method struct {
-	run func(context.Context, *call) ([]any, error)
+	// A method that changes something has prepare, which reads its arguments. Any other has run.
+	prepare func(*call) (operation, error)
+	run     func(context.Context, *call) ([]any, error)
+	// isPreview marks the one method whose permissions are those of another.
+	isPreview bool
 	// action is the polkit action that a caller other than root needs. A method with none is
 	// open to all, and answers from link.volumes without waiting for anything.
 	action string
@@ -75,21 +81,29 @@ type method struct {
 }
 
 var methods = map[string]method{
-	api.Manager + ".Attach":                  {run: attach, action: "attach", about: aboutAttach},
-	api.Manager + ".Detach":                  {run: detach, action: "detach", about: aboutDetach},
-	api.Manager + ".Update":                  {run: update, action: "update", about: aboutUpdate},
-	api.Manager + ".Repair":                  {run: repair, action: "repair", about: aboutVolume},
-	api.Manager + ".Resize":                  {run: resize, action: "resize", about: aboutVolume},
-	api.Manager + ".Mount":                   {run: mount, action: mountAction, about: aboutMount},
-	api.Manager + ".Unmount":                 {run: unmount, action: mountAction, about: aboutUnmount},
+	api.Manager + ".Attach":                  {prepare: attach, action: "attach", about: aboutAttach},
+	api.Manager + ".Detach":                  {prepare: detach, action: "detach", about: aboutDetach},
+	api.Manager + ".Update":                  {prepare: update, action: "update", about: aboutUpdate},
+	api.Manager + ".Repair":                  {prepare: repair, action: "repair", about: aboutVolume},
+	api.Manager + ".Resize":                  {prepare: resize, action: "resize", about: aboutVolume},
+	api.Manager + ".Mount":                   {prepare: mount, action: mountAction, about: aboutMount},
+	api.Manager + ".Unmount":                 {prepare: unmount, action: mountAction, about: aboutUnmount},
 	api.Manager + ".Discover":                {run: discover, action: "discover", about: aboutNothing},
-	api.Manager + ".Fence":                   {run: fence, action: fenceAction, about: aboutFence},
-	api.Manager + ".Release":                 {run: release, action: releaseAction, about: aboutNothing},
-	api.Manager + ".Qualify":                 {run: qualify, action: releaseAction, about: aboutNothing},
-	api.Manager + ".Adopt":                   {run: adopt, action: "adopt", about: aboutVolume},
+	api.Manager + ".Fence":                   {prepare: fence, action: fenceAction, about: aboutFence},
+	api.Manager + ".Release":                 {prepare: release, action: releaseAction, about: aboutNothing},
+	api.Manager + ".Qualify":                 {prepare: qualify, action: releaseAction, about: aboutNothing},
+	api.Manager + ".Adopt":                   {prepare: adopt, action: "adopt", about: aboutVolume},
 	api.Manager + ".ListAdoptable":           {run: listAdoptable, action: "adopt", about: aboutNothing},
 	api.Manager + ".ListLeaks":               {run: listLeaks, action: "leaks", about: aboutNothing},
-	api.Manager + ".RemoveLeaks":             {run: removeLeaks, action: "leaks", about: aboutNothing},
+	api.Manager + ".RemoveLeaks":             {prepare: removeLeaks, action: "leaks", about: aboutNothing},
+	api.Manager + ".ListLuns":                {run: listLUNs, action: "discover", about: aboutNothing},
+	api.Manager + ".Drain":                   {prepare: drain, action: "drain", about: aboutNothing},
+	api.Manager + ".Undrain":                 {prepare: undrain, action: "drain", about: aboutNothing},
+	api.Manager + ".Recover":                 {prepare: recoverVolume, action: "recover", about: aboutVolume},
+	api.Manager + ".Trim":                    {prepare: trim, action: "trim", about: aboutVolume},
+	api.Manager + ".Preview":                 {isPreview: true},
+	api.Manager + ".ListDrains":              {run: listDrains},
+	api.Manager + ".ReadCounters":            {run: readCounters},
 	api.Manager + ".ListVolumes":             {run: listVolumes},
 	api.Manager + ".GetVolume":               {run: getVolume},
 	api.Peer + ".Ping":                       {run: ping},
@@ -126,6 +140,8 @@ func (l *link) handle(ctx context.Context, msg *dbus.Message) {
 	switch {
 	case err != nil:
 		c.reply(nil, err)
+	case m.isPreview:
+		c.reply(c.previewCall(ctx))
 	case m.action == "":
 		l.view.RLock()
 		defer l.view.RUnlock()
@@ -141,7 +157,12 @@ func (c *call) change(ctx context.Context, m method) ([]any, error) {
 		return nil, err
 	}
 	began := time.Now()
-	results, err := m.run(ctx, c)
+	var results []any
+	if m.prepare != nil {
+		results, err = c.operate(ctx, m, about)
+	} else {
+		results, err = m.run(ctx, c)
+	}
 	if c.Called != nil {
 		c.Called(header[string](c.msg, dbus.FieldMember), time.Since(began), err)
 	}
@@ -174,16 +195,20 @@ func (c *call) resolve() (method, error) {
 		if !ok {
 			continue
 		}
-		got, want := header[dbus.Signature](c.msg, dbus.FieldSignature).String(), signature(name, member, "in")
-		if got != want {
-			return method{}, standardError("InvalidArgs", "%s takes arguments of type %q, not %q", member, want, got)
-		}
-		return m, nil
+		return m, checkSignature(name, member, header[dbus.Signature](c.msg, dbus.FieldSignature).String())
 	}
 	if !known {
 		return method{}, standardError("UnknownInterface", "the object has no interface %s", wanted)
 	}
 	return method{}, standardError("UnknownMethod", "the object has no method %s", member)
+}
+
+func checkSignature(iface, member, got string) error {
+	want := signature(iface, member, "in")
+	if got != want {
+		return standardError("InvalidArgs", "%s takes arguments of type %q, not %q", member, want, got)
+	}
+	return nil
 }
 
 func signature(iface, member, direction string) string {

@@ -3,47 +3,68 @@ package service
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/lund-storage/lund/daemon/volume"
 	"github.com/lund-storage/lund/daemon/volume/option"
 )
 
-func fence(ctx context.Context, c *call) ([]any, error) {
+func fence(c *call) (operation, error) {
 	r, err := c.options(option.Fence)
 	if err != nil {
-		return nil, err
+		return operation{}, err
 	}
 	var luns []volume.Spec
 	for i, row := range arg[[]dict](c, 0) {
 		lun, err := c.lunInRow(row)
 		if err != nil {
-			return nil, fmt.Errorf("entry %d of luns: %w", i+1, err)
+			return operation{}, fmt.Errorf("entry %d of luns: %w", i+1, err)
 		}
 		luns = append(luns, lun)
 	}
-	return nil, c.engine.Fence(ctx, luns, volume.Fence{ExpectedHolder: r.ExpectedHolder, Force: r.Force, Timeout: r.Wait.Timeout})
+	options := volume.Fence{ExpectedHolder: r.ExpectedHolder, Force: r.Force, Timeout: r.Wait.Timeout}
+	return operation{
+		summary: fmt.Sprintf("fence %s (force: %t)", nameLUNs(luns...), r.Force),
+		preview: func(ctx context.Context) ([]string, error) { return c.Prober.PreviewFence(ctx, luns, options.Timeout) },
+		run:     noResult(func(ctx context.Context) error { return c.Prober.Fence(ctx, luns, options) }),
+	}, nil
 }
 
-func release(ctx context.Context, c *call) ([]any, error) {
+func release(c *call) (operation, error) {
 	lun, timeout, err := c.lunInArgs(option.Release)
 	if err != nil {
-		return nil, err
+		return operation{}, err
 	}
-	return nil, c.engine.Release(ctx, lun, timeout)
+	return operation{
+		summary: "release " + nameLUNs(lun),
+		preview: func(ctx context.Context) ([]string, error) { return c.Prober.PreviewRelease(ctx, lun, timeout) },
+		run:     noResult(func(ctx context.Context) error { return c.Prober.Release(ctx, lun, timeout) }),
+	}, nil
 }
 
-func qualify(ctx context.Context, c *call) ([]any, error) {
+func qualify(c *call) (operation, error) {
 	lun, timeout, err := c.lunInArgs(option.Qualify)
 	if err != nil {
-		return nil, err
+		return operation{}, err
 	}
-	findings, err := c.engine.Qualify(ctx, lun, timeout)
-	rows := make([]dict, len(findings))
-	for i, f := range findings {
-		rows[i] = dict{"check": text(f.Check), "verdict": text(f.Verdict), "detail": text(f.Detail)}
+	run := func(ctx context.Context) ([]any, error) {
+		findings, err := c.Prober.Qualify(ctx, lun, timeout)
+		rows := make([]dict, len(findings))
+		for i, f := range findings {
+			rows[i] = dict{"check": text(f.Check), "verdict": text(f.Verdict), "detail": text(f.Detail)}
+		}
+		return []any{rows}, err
 	}
-	return []any{rows}, err
+	return operation{preview: foreseen([]string{"reserve, rewrite and free " + nameLUNs(lun)}, nil), run: run}, nil
+}
+
+func nameLUNs(luns ...volume.Spec) string {
+	names := make([]string, len(luns))
+	for i, lun := range luns {
+		names[i] = fmt.Sprintf("LUN %d of %s", lun.LUN, lun.Target)
+	}
+	return strings.Join(names, ", ")
 }
 
 // lunInRow reads one of Fence's LUNs. The number has no default, since LUN 0 is someone's disk too.

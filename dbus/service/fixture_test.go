@@ -13,6 +13,7 @@ import (
 
 	"github.com/godbus/dbus/v5"
 
+	"github.com/lund-storage/lund/daemon/records"
 	"github.com/lund-storage/lund/daemon/volume"
 	"github.com/lund-storage/lund/dbus/api"
 	"github.com/lund-storage/lund/dbus/bustest"
@@ -149,6 +150,47 @@ func (e *fakeEngine) Release(ctx context.Context, lun volume.Spec, timeout time.
 	return e.note(ctx, releaseRequest{lun, timeout})
 }
 
+func (*fakeEngine) Record(string) *records.Record { return nil }
+
+func (e *fakeEngine) Recover(ctx context.Context, name string, _ time.Duration) (bool, error) {
+	return true, e.note(ctx, "recover "+name)
+}
+
+func (e *fakeEngine) Trim(ctx context.Context, _ string, timeout time.Duration) (uint64, error) {
+	return 1 << 20, e.note(ctx, timeout)
+}
+
+func (*fakeEngine) PreviewFence(context.Context, []volume.Spec, time.Duration) ([]string, error) {
+	return []string{"reserve"}, nil
+}
+
+func (*fakeEngine) PreviewRelease(context.Context, volume.Spec, time.Duration) ([]string, error) {
+	return nil, nil
+}
+
+func (e *fakeEngine) LUNs(ctx context.Context, target volume.Spec, _ time.Duration) ([]volume.OfferedLUN, error) {
+	return []volume.OfferedLUN{{LUN: 1, Vendor: "\xff"}}, e.note(ctx, target)
+}
+
+func (*fakeEngine) Size(context.Context, volume.Status, time.Duration) (uint64, error) {
+	return 1 << 31, nil
+}
+
+func (*fakeEngine) List() volume.Drains { return volume.Drains{{Portal: portal}, {Interface: "eth1"}} }
+
+func (e *fakeEngine) Drain(ctx context.Context, d volume.Drain, _ time.Duration) error {
+	return e.note(ctx, d)
+}
+
+func (e *fakeEngine) Undrain(ctx context.Context, d volume.Drain, _ time.Duration) error {
+	return e.note(ctx, d)
+}
+
+func (*fakeEngine) PreviewDrain(volume.Drain) ([]string, error) { return []string{"drain"}, nil }
+func (*fakeEngine) PreviewUndrain(volume.Drain) []string        { return nil }
+
+func readIO(status volume.Status) (volume.IO, bool) { return volume.IO{Volume: status.Name}, true }
+
 func (e *fakeEngine) Qualify(ctx context.Context, lun volume.Spec, timeout time.Duration) ([]volume.Finding, error) {
 	return []volume.Finding{{Check: "abort", Verdict: volume.CheckFailed, Detail: "no\xff"}}, e.note(ctx, qualifyRequest{lun, timeout})
 }
@@ -205,7 +247,7 @@ type fixture struct {
 // prepare returns a fixture whose service is not running yet.
 func prepare(t *testing.T) *fixture {
 	f := &fixture{t: t, bus: bustest.New(t), engine: &fakeEngine{volumes: map[string]volume.Status{}}}
-	f.service = New(f.engine, "1.2.3", slog.New(slog.NewTextHandler(t.Output(), nil)))
+	f.service = New(Backend{Engine: f.engine, Prober: f.engine, Inventory: f.engine, Surveyor: f.engine, Drains: f.engine, ReadIO: readIO}, "1.2.3", slog.New(slog.NewTextHandler(t.Output(), nil)))
 	f.engine.changed = f.service.Changed
 	f.engine.set(healthy("db"))
 	f.conn = f.bus.Connect()

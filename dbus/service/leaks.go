@@ -2,18 +2,20 @@ package service
 
 import (
 	"context"
+	"strings"
 
 	"github.com/godbus/dbus/v5"
 
+	"github.com/lund-storage/lund/daemon/preview"
 	"github.com/lund-storage/lund/daemon/volume"
 	"github.com/lund-storage/lund/daemon/volume/option"
 	"github.com/lund-storage/lund/dbus/api"
 )
 
-func adopt(ctx context.Context, c *call) ([]any, error) {
+func adopt(c *call) (operation, error) {
 	r, err := c.options(option.Adopt)
 	if err != nil {
-		return nil, err
+		return operation{}, err
 	}
 	a := volume.Adoption{
 		Name:       arg[string](c, 0),
@@ -23,8 +25,11 @@ func adopt(ctx context.Context, c *call) ([]any, error) {
 		Labels:     r.Spec.Labels,
 		Timeout:    r.Wait.Timeout,
 	}
-	status, err := c.engine.Adopt(ctx, a)
-	return []any{api.VolumePath(a.Name), sendable(status.Device)}, err
+	run := func(ctx context.Context) ([]any, error) {
+		status, err := c.Engine.Adopt(ctx, a)
+		return []any{api.VolumePath(a.Name), sendable(status.Device)}, err
+	}
+	return operation{preview: foreseen(c.volumeNamed(a.Name).Adopt(a)), run: run}, nil
 }
 
 func listAdoptable(ctx context.Context, c *call) ([]any, error) {
@@ -32,7 +37,7 @@ func listAdoptable(ctx context.Context, c *call) ([]any, error) {
 	if err != nil {
 		return nil, err
 	}
-	disks, err := c.engine.Adoptable(ctx, r.Wait.Timeout)
+	disks, err := c.Inventory.Adoptable(ctx, r.Wait.Timeout)
 	rows := make([]dict, len(disks))
 	for i, d := range disks {
 		rows[i] = dict{
@@ -50,7 +55,7 @@ func listLeaks(ctx context.Context, c *call) ([]any, error) {
 	if err != nil {
 		return nil, err
 	}
-	leaks, err := c.engine.Leaks(ctx, r.Wait.Timeout)
+	leaks, err := c.Inventory.Leaks(ctx, r.Wait.Timeout)
 	rows := make([]dict, len(leaks))
 	for i, l := range leaks {
 		rows[i] = dict{
@@ -61,14 +66,21 @@ func listLeaks(ctx context.Context, c *call) ([]any, error) {
 	return []any{rows}, err
 }
 
-func removeLeaks(ctx context.Context, c *call) ([]any, error) {
+func removeLeaks(c *call) (operation, error) {
 	r, err := c.options(option.Leaks)
 	if err != nil {
-		return nil, err
+		return operation{}, err
 	}
-	removed, err := c.engine.RemoveLeaks(ctx, arg[[]string](c, 0), r.Wait.Timeout)
-	for i, id := range removed {
-		removed[i] = sendable(id)
-	}
-	return []any{removed}, err
+	ids := arg[[]string](c, 0)
+	return operation{
+		summary: "remove " + strings.Join(ids, " "),
+		preview: func(ctx context.Context) ([]string, error) {
+			leaks, err := c.Inventory.Leaks(ctx, r.Wait.Timeout)
+			return preview.RemoveLeaks(leaks, ids), err
+		},
+		run: func(ctx context.Context) ([]any, error) {
+			removed, err := c.Inventory.RemoveLeaks(ctx, ids, r.Wait.Timeout)
+			return []any{textList(removed).Value()}, err
+		},
+	}, nil
 }

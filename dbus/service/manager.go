@@ -13,18 +13,18 @@ import (
 	"github.com/lund-storage/lund/dbus/api"
 )
 
-func attach(ctx context.Context, c *call) ([]any, error) {
+func attach(c *call) (operation, error) {
 	portals, err := volume.ParsePortals(arg[[]string](c, 2))
 	if err != nil {
-		return nil, err
+		return operation{}, err
 	}
 	r, err := c.options(option.Attach)
 	if err != nil {
-		return nil, err
+		return operation{}, err
 	}
 	err = r.CheckDirectoryGiven()
 	if err != nil {
-		return nil, err
+		return operation{}, err
 	}
 	r.Spec.Name = arg[string](c, 0)
 	r.Spec.Target = arg[string](c, 1)
@@ -32,81 +32,65 @@ func attach(ctx context.Context, c *call) ([]any, error) {
 	r.Spec.LUN = arg[uint64](c, 3)
 	spec := r.FullSpec()
 	spec.Given = r.GivenSettings()
-	status, err := c.engine.Attach(ctx, spec, r.Wait)
-	return []any{api.VolumePath(spec.Name), sendable(status.Device)}, err
+	run := func(ctx context.Context) ([]any, error) {
+		status, err := c.Engine.Attach(ctx, spec, r.Wait)
+		return []any{api.VolumePath(spec.Name), sendable(status.Device)}, err
+	}
+	return operation{preview: foreseen(c.volumeNamed(spec.Name).Attach(spec)), run: run}, nil
 }
 
-func detach(ctx context.Context, c *call) ([]any, error) {
+func detach(c *call) (operation, error) {
 	r, err := c.options(option.Detach)
 	if err != nil {
-		return nil, err
+		return operation{}, err
 	}
-	return nil, c.engine.Detach(ctx, arg[string](c, 0), volume.Detach{Force: r.Force, Release: r.Release, Timeout: r.Wait.Timeout})
+	name, options := arg[string](c, 0), volume.Detach{Force: r.Force, Release: r.Release, Unmount: r.Unmount, Timeout: r.Wait.Timeout}
+	run := func(ctx context.Context) error { return c.Engine.Detach(ctx, name, options) }
+	return operation{preview: foreseen(c.volumeNamed(name).Detach(options)), run: noResult(run)}, nil
 }
 
-func update(ctx context.Context, c *call) ([]any, error) {
+func update(c *call) (operation, error) {
 	r, err := c.options(option.Update)
 	if err != nil {
-		return nil, err
+		return operation{}, err
 	}
 	if r.HasOldPassphrase() && !r.HasPassphrase() {
-		return nil, invalid("option old_passphrase needs option passphrase")
+		return operation{}, invalid("option old_passphrase needs option passphrase")
 	}
 	// Extra paths take their defaults from the volume's target and LUN.
 	name := arg[string](c, 0)
-	current, exists := c.engine.Volume(name)
+	current, exists := c.Engine.Volume(name)
 	if !exists && r.Has("extra_paths") {
-		return nil, notFound(name)
+		return operation{}, notFound(name)
 	}
 	r.Spec.Target = current.Target
 	r.Spec.LUN = current.LUN
-	return nil, c.engine.Update(ctx, name, r.Change())
+	run := func(ctx context.Context) error { return c.Engine.Update(ctx, name, r.Change()) }
+	return operation{preview: foreseen(c.volumeNamed(name).Update(r.Change())), run: noResult(run)}, nil
 }
 
-func repair(_ context.Context, c *call) ([]any, error) {
-	return nil, c.engine.Repair(arg[string](c, 0))
+func repair(c *call) (operation, error) {
+	name := arg[string](c, 0)
+	run := func(context.Context) error { return c.Engine.Repair(name) }
+	return operation{preview: foreseen(c.volumeNamed(name).Repair()), run: noResult(run)}, nil
 }
 
-func resize(ctx context.Context, c *call) ([]any, error) {
+func resize(c *call) (operation, error) {
 	r, err := c.options(option.Resize)
 	if err != nil {
-		return nil, err
+		return operation{}, err
 	}
-	size, err := c.engine.Resize(ctx, arg[string](c, 0), r.Wait.Timeout)
-	return []any{size}, err
-}
-
-// targetRow is (sas).
-type targetRow struct {
-	Name    string
-	Portals []string
-}
-
-func discover(ctx context.Context, c *call) ([]any, error) {
-	portal, err := volume.ParsePortal(arg[string](c, 0))
-	if err != nil {
-		return nil, err
-	}
-	r, err := c.options(option.Discover)
-	if err != nil {
-		return nil, err
-	}
-	if r.HasCHAP() && r.HasDiscoveryCHAP() {
-		return nil, invalid("chap_* and discovery_chap_* mean the same here; give only one set")
-	}
-	d := volume.Discovery{
-		Portal:        portal,
-		Interface:     r.Interface,
-		InitiatorName: r.Spec.InitiatorName,
-		CHAP:          cmp.Or(r.Spec.CHAP, r.Spec.DiscoveryCHAP),
-		Timeout:       r.Wait.Timeout,
-	}
-	targets, err := c.engine.Discover(ctx, d)
-	rows := make([]targetRow, len(targets))
-	for i, target := range targets {
-		rows[i] = targetRow{sendable(target.Name), portalTexts(target.Portals)}
-	}
-	return []any{rows}, err
+	v := c.volumeNamed(arg[string](c, 0))
+	return operation{
+		summary: "follow the LUN's size",
+		preview: func(ctx context.Context) ([]string, error) {
+			return v.Resize(func() (uint64, error) { return c.Surveyor.Size(ctx, v.Status, r.Wait.Timeout) })
+		},
+		run: func(ctx context.Context) ([]any, error) {
+			size, err := c.Engine.Resize(ctx, v.Name, r.Wait.Timeout)
+			return []any{size}, err
+		},
+	}, nil
 }
 
 func listVolumes(_ context.Context, c *call) ([]any, error) {

@@ -4,25 +4,30 @@ import (
 	"context"
 	"slices"
 
+	"github.com/lund-storage/lund/daemon/preview"
 	"github.com/lund-storage/lund/daemon/volume"
 	"github.com/lund-storage/lund/daemon/volume/option"
 )
 
-func mount(ctx context.Context, c *call) ([]any, error) {
+func mount(c *call) (operation, error) {
 	r, err := c.options(option.Mount)
 	if err != nil {
-		return nil, err
+		return operation{}, err
 	}
 	r.Mount.Directory = directoryArg(c, 1)
-	return nil, c.engine.Mount(ctx, arg[string](c, 0), r.FullMount(), r.Wait.Timeout)
+	name := arg[string](c, 0)
+	run := func(ctx context.Context) error { return c.Engine.Mount(ctx, name, r.FullMount(), r.Wait.Timeout) }
+	return operation{preview: foreseen(c.volumeNamed(name).Mount(r.FullMount())), run: noResult(run)}, nil
 }
 
-func unmount(ctx context.Context, c *call) ([]any, error) {
+func unmount(c *call) (operation, error) {
 	r, err := c.options(option.Unmount)
 	if err != nil {
-		return nil, err
+		return operation{}, err
 	}
-	return nil, c.engine.Unmount(ctx, directoryArg(c, 0), volume.Unmount{Force: r.Force, Timeout: r.Wait.Timeout})
+	directory, options := directoryArg(c, 0), volume.Unmount{Force: r.Force, Timeout: r.Wait.Timeout}
+	run := func(ctx context.Context) error { return c.Engine.Unmount(ctx, directory, options) }
+	return operation{preview: foreseen(preview.Unmount(c.Engine.Volumes(), directory)), run: noResult(run)}, nil
 }
 
 func aboutMount(c *call) subject {
@@ -34,7 +39,7 @@ func aboutMount(c *call) subject {
 func aboutUnmount(c *call) subject {
 	directory := directoryArg(c, 0)
 	var names []string
-	for _, status := range c.engine.Volumes() {
+	for _, status := range c.Engine.Volumes() {
 		if slices.ContainsFunc(status.Mounts, func(m volume.MountStatus) bool { return m.Directory == directory }) {
 			names = append(names, status.Name)
 		}

@@ -89,7 +89,7 @@ func (c *call) properties(iface string) (dict, error) {
 	case isVolume && (iface == "" || iface == api.Volume):
 		return volumeProperties(status), nil
 	case c.path == api.ManagerPath && (iface == "" || iface == api.Manager):
-		return dict{"Version": text(c.version), "HostId": text(c.engine.HostID())}, nil
+		return dict{"Version": text(c.version), "HostId": text(c.Engine.HostID())}, nil
 	}
 	return dict{}, nil
 }

@@ -36,7 +36,7 @@ func (c *call) peekOptions(method option.Call) *option.Request {
 
 // parseOptions returns the first error, and with it all the options that could be read.
 func (c *call) parseOptions(given dict, calls option.Call) (*option.Request, error) {
-	r := option.NewRequest(c.engine.Defaults())
+	r := option.NewRequest(c.Engine.Defaults())
 	if encodedSize(given) > volume.MaxOptionBytes {
 		return r, invalid("the options are larger than %d KiB", volume.MaxOptionBytes>>10)
 	}

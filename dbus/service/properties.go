@@ -63,6 +63,10 @@ func volumeProperties(s volume.Status) dict {
 	for i, m := range s.Mounts {
 		mounts[i] = mountProperties(m)
 	}
+	extraPaths := make([]dict, len(s.Access.ExtraPaths))
+	for i, path := range s.Access.ExtraPaths {
+		extraPaths[i] = dict{"portal": text(path.Portal.String()), "target": text(path.Target), "lun": dbus.MakeVariant(path.LUN)}
+	}
 	return dict{
 		"Name":           text(s.Name),
 		"Target":         text(s.Target),
@@ -91,21 +95,33 @@ func volumeProperties(s volume.Status) dict {
 		"Encrypted":      dbus.MakeVariant(s.Encrypted),
 		"ActivateLVM":    dbus.MakeVariant(s.ActivateLVM),
 		"UnmountedFrom":  text(s.UnmountedFrom),
+		"AutoRecover":    dbus.MakeVariant(s.AutoRecover),
+		"Declared":       dbus.MakeVariant(s.Declared),
+		"PassphraseFile": text(s.PassphraseFile),
+
+		"ExtraPaths":          dbus.MakeVariant(extraPaths),
+		"Interfaces":          textList(s.Access.Interfaces),
+		"InitiatorName":       text(s.Access.InitiatorName),
+		"ChapUser":            text(s.Access.CHAPUser),
+		"ChapUserIn":          text(s.Access.CHAPUserIn),
+		"DiscoveryChapUser":   text(s.Access.DiscoveryCHAPUser),
+		"DiscoveryChapUserIn": text(s.Access.DiscoveryCHAPUserIn),
 	}
 }
 
 func pathProperties(p volume.PathStatus) dict {
 	return dict{
-		"portal":         text(p.Portal.String()),
-		"current_portal": text(p.CurrentPortal),
-		"target":         text(p.Target),
-		"lun":            dbus.MakeVariant(p.LUN),
-		"interface":      text(p.Interface),
-		"state":          text(p.State),
-		"disk":           text(p.Disk),
-		"since":          microseconds(p.Since),
-		"last_error":     text(p.LastError),
-		"next_try":       microseconds(p.NextTry),
+		"portal":          text(p.Portal.String()),
+		"current_portal":  text(p.CurrentPortal),
+		"target":          text(p.Target),
+		"lun":             dbus.MakeVariant(p.LUN),
+		"interface":       text(p.Interface),
+		"state":           text(p.State),
+		"disk":            text(p.Disk),
+		"since":           microseconds(p.Since),
+		"last_error":      text(p.LastError),
+		"next_try":        microseconds(p.NextTry),
+		"slow_round_trip": dbus.MakeVariant(uint64(p.SlowRoundTrip.Microseconds())),
 	}
 }
 

@@ -30,42 +30,14 @@ const (
 	stopTimeout = 3 * time.Second
 )
 
-// Engine does the work. Its errors carry a volume.Kind.
-type Engine interface {
-	// Defaults are the values of the options that a caller leaves out. Wait.Timeout is every
-	// call's default timeout.
-	Defaults() volume.Defaults
-	Attach(ctx context.Context, spec volume.Spec, wait volume.Wait) (volume.Status, error)
-	Detach(ctx context.Context, name string, options volume.Detach) error
-	Update(ctx context.Context, name string, change volume.Change) error
-	// Repair takes "" for every volume.
-	Repair(name string) error
-	Resize(ctx context.Context, name string, timeout time.Duration) (uint64, error)
-	Mount(ctx context.Context, name string, mount volume.Mount, timeout time.Duration) error
-	// Unmount succeeds for a directory that it does not know.
-	Unmount(ctx context.Context, directory string, options volume.Unmount) error
-	Discover(ctx context.Context, d volume.Discovery) ([]volume.Target, error)
-	// The specs of Fence, Release and Qualify have no name, and say only how to reach a LUN.
-	Fence(ctx context.Context, luns []volume.Spec, options volume.Fence) error
-	Release(ctx context.Context, lun volume.Spec, timeout time.Duration) error
-	// Qualify reports a failed check as a finding, not as an error.
-	Qualify(ctx context.Context, lun volume.Spec, timeout time.Duration) ([]volume.Finding, error)
-	Adopt(ctx context.Context, adoption volume.Adoption) (volume.Status, error)
-	Adoptable(ctx context.Context, timeout time.Duration) ([]volume.Adoptable, error)
-	Leaks(ctx context.Context, timeout time.Duration) ([]volume.Leak, error)
-	RemoveLeaks(ctx context.Context, ids []string, timeout time.Duration) (removed []string, err error)
-	// Volumes is sorted by name, and never blocks.
-	Volumes() []volume.Status
-	Volume(name string) (volume.Status, bool)
-	HostID() string
-}
-
 // Service is lund's presence on the bus.
 type Service struct {
 	// Called, if it is set before Run, hears of the end of each call that needed permission and had it.
 	Called func(method string, took time.Duration, err error)
+	// ShuttingDown, if it is set before Run, reports whether the host is going down.
+	ShuttingDown func(context.Context) bool
 
-	engine  Engine
+	Backend
 	version string
 	log     *slog.Logger
 	self    uint32 // the user who needs no permission: root, outside tests
@@ -77,9 +49,9 @@ type Service struct {
 }
 
 // New returns a service that does nothing until Run.
-func New(engine Engine, version string, log *slog.Logger) *Service {
+func New(backend Backend, version string, log *slog.Logger) *Service {
 	return &Service{
-		engine:  engine,
+		Backend: backend,
 		version: version,
 		log:     log,
 		self:    uint32(os.Geteuid()),
@@ -113,7 +85,7 @@ func (s *Service) takeDirty() map[string]bool {
 // caller and the connection.
 func (s *Service) Run(ctx context.Context, ready func()) error {
 	ready = sync.OnceFunc(ready)
-	pause, complaint := firstPause, ""
+	pause, hasComplained := firstPause, false
 	for {
 		link, err := s.connect(ctx)
 		ready()
@@ -121,12 +93,12 @@ func (s *Service) Run(ctx context.Context, ready func()) error {
 			s.log.Info("serving on the system bus", "name", api.BusName)
 			link.serve(ctx)
 			pause = firstPause
-			complaint = ""
+			hasComplained = false
 			err = errors.New("the connection was lost")
 		}
-		if ctx.Err() == nil && err.Error() != complaint {
-			complaint = err.Error()
-			s.log.Warn("not on the system bus; volumes are looked after, but calls cannot arrive", "error", err)
+		if ctx.Err() == nil && !hasComplained {
+			hasComplained = true
+			s.complain(ctx, err)
 		}
 		select {
 		case <-ctx.Done():
@@ -134,6 +106,13 @@ func (s *Service) Run(ctx context.Context, ready func()) error {
 		case <-time.After(pause):
 			pause = min(2*pause, lastPause)
 		}
+	}
+}
+
+// complain is silent at a shutdown, which may stop the bus before lund.
+func (s *Service) complain(ctx context.Context, cause error) {
+	if s.ShuttingDown == nil || !s.ShuttingDown(ctx) {
+		s.log.Warn("not on the system bus; volumes are looked after, but calls cannot arrive", "error", cause)
 	}
 }
 
@@ -168,7 +147,7 @@ func (s *Service) connect(ctx context.Context) (*link, error) {
 	}
 	l.conn = conn
 	s.takeDirty()
-	for _, status := range s.engine.Volumes() {
+	for _, status := range s.Engine.Volumes() {
 		l.volumes[api.VolumePath(status.Name)] = status
 	}
 	close(l.started)

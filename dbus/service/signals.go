@@ -44,7 +44,7 @@ func (l *link) catchUp() {
 // compare sends the one signal, if any, that brings listeners up to date with a volume.
 func (l *link) compare(name string) {
 	path := api.VolumePath(name)
-	now, exists := l.engine.Volume(name)
+	now, exists := l.Engine.Volume(name)
 
 	l.view.Lock()
 	defer l.view.Unlock()

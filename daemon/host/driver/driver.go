@@ -27,6 +27,8 @@ type Host struct {
 	VolumeUnits  VolumeUnits
 	MountUnits   MountUnits
 	Inventory    Inventory
+	Survey       Survey
+	Trimmer      Trimmer
 	Encryption   Encryption
 	LVM          LVM
 	Stacked      Stacked

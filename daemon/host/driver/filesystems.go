@@ -49,6 +49,13 @@ type Mounter interface {
 	Grow(ctx context.Context, mounted host.Mounted) error
 }
 
+// Trimmer returns a filesystem's free space to the array.
+type Trimmer interface {
+	// Trim returns the number of bytes that it has discarded, or Unsupported if the device takes no discards.
+	// It has let go of the mount when it returns, also if its context has ended.
+	Trim(ctx context.Context, mounted host.Mounted) (uint64, error)
+}
+
 // MountPoints keeps writes off the directories that volumes are mounted on, by the immutable attribute,
 // which outlasts a reboot. It sets and clears that also on a directory that a mount is hiding.
 type MountPoints interface {
@@ -65,6 +72,11 @@ type MountPoints interface {
 type VolumeUnits interface {
 	// StopVolumeUnit returns once the unit, and so every unit that requires it, has stopped.
 	StopVolumeUnit(ctx context.Context, name string) error
+	// RestartVolumeUnit returns once the units that require the unit have stopped. systemd starts them again as soon as the
+	// volume is mounted and works, and with them the services that require the unit and had failed.
+	RestartVolumeUnit(ctx context.Context, name string) error
+	// AwaitVolumeUnit returns once those units have started. Its error names any service that has failed.
+	AwaitVolumeUnit(ctx context.Context, name string) error
 	// MountUnitRequires reports whether a .mount unit requires the unit.
 	MountUnitRequires(ctx context.Context, name string) (bool, error)
 }

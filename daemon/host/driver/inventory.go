@@ -7,6 +7,14 @@ import (
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
+// Survey is what a list of a target's LUNs needs beyond Disks.
+type Survey interface {
+	// ReportLUNs asks the target of a disk for all its LUNs, and returns them in order, as Scan takes them.
+	ReportLUNs(ctx context.Context, disk host.Disk) ([]uint64, error)
+	// ProductOf returns what the kernel read at the scan.
+	ProductOf(disk host.Disk) host.Product
+}
+
 // Inventory lists what is on the machine, whoever made it.
 type Inventory interface {
 	// DisksOf lists a session's disks by LUN, and reports whether it also has a tape drive or

@@ -48,7 +48,7 @@ type Disks interface {
 	Disk(session host.Session, lun uint64) (*host.Disk, error)
 	// HasDisks reports whether a session has a disk at any LUN.
 	HasDisks(session host.Session) (bool, error)
-	// Claimants lists every disk on the machine that the kernel knows by this WWID.
+	// Claimants lists every disk on the machine that the kernel knows by this WWID, except those of a survey.
 	Claimants(wwid string) ([]host.Claimant, error)
 	// Scan looks for one LUN. It returns NoSuchLun if the target has no disk there, and
 	// then leaves no device behind; and Unreachable if the session is not up.

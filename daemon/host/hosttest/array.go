@@ -1,8 +1,11 @@
 package hosttest
 
 import (
+	"context"
 	"net/netip"
+	"time"
 
+	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/hosttest/array"
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -35,6 +38,11 @@ func (f *Fake) SetPortal(portal volume.Portal, state PortalState) {
 	f.do(func() { f.array.Portals[portal.Address()] = state })
 }
 
+// Delay has a portal's answers report a longer round trip.
+func (f *Fake) Delay(portal volume.Portal, by time.Duration) {
+	f.do(func() { f.array.RoundTrips[portal.Address()] = by })
+}
+
 // SetName makes a host name resolve to addresses.
 func (f *Fake) SetName(name string, addrs ...netip.Addr) {
 	f.do(func() { f.array.Names[name] = addrs })
@@ -44,3 +52,18 @@ func (f *Fake) SetName(name string, addrs ...netip.Addr) {
 func (f *Fake) behind(s *session, number uint64) (LUN, bool) {
 	return f.array.Target(s.Target).LUN(number, s.Portal)
 }
+
+// ReportLUNs implements driver.Survey.
+func (p *Process) ReportLUNs(_ context.Context, asked host.Disk) (luns []uint64, err error) {
+	p.look(func(f *Fake) {
+		_, _, err = f.ask(asked)
+		if err == nil {
+			s := f.sessions.byID[asked.Session]
+			luns = f.array.Target(s.Target).ReportLUNs(s.Portal)
+		}
+	})
+	return luns, err
+}
+
+// ProductOf implements driver.Survey.
+func (*Process) ProductOf(host.Disk) host.Product { return host.Product{Vendor: "FAKE", Model: "disk"} }

@@ -255,8 +255,9 @@ func (p *Process) Identify(ctx context.Context, asked host.Disk) (identity host.
 		if lun.Nameless {
 			err = volume.Errorf(volume.Failed, "INQUIRY failed")
 		} else if err == nil {
-			standby := f.array.Portals[f.sessions.byID[d.Session].Portal.Address()] == array.Standby
-			identity = host.Identity{WWID: lun.WWID, Size: lun.Size, Standby: standby, Unlisted: lun.Unlisted}
+			address := f.sessions.byID[d.Session].Portal.Address()
+			identity = host.Identity{WWID: lun.WWID, Size: lun.Size, Standby: f.array.Portals[address] == array.Standby, Unlisted: lun.Unlisted}
+			identity.RoundTrip = time.Millisecond + f.array.RoundTrips[address]
 		}
 	})
 	return identity, err

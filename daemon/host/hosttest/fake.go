@@ -87,7 +87,7 @@ func newMachine(c *cluster) *Fake {
 		maps:         mapState{rideOuts: map[string]volume.RideOut{}},
 		reservations: reservationState{table: c.reservations},
 		filesystems:  filesystemState{contents: array.Contents{}, marks: c.marks},
-		mountPoints:  mountPointState{immutable: map[string]bool{}, units: map[string]VolumeUnit{}},
+		mountPoints:  mountPointState{immutable: map[string]bool{}},
 		watchers:     map[*Process]func(host.Event){},
 		counts:       map[string]int{},
 	}
@@ -234,7 +234,7 @@ var errDead = volume.Errorf(volume.Failed, "the process is dead")
 func (p *Process) Drivers() driver.Host {
 	return driver.Host{
 		Machine: p, Initiator: p, Disks: p, Maps: p, Reservations: p, Barriers: p,
-		Devices: p, Links: p, Mounter: p, MountPoints: p, VolumeUnits: p, Inventory: p,
+		Devices: p, Links: p, Mounter: p, MountPoints: p, Inventory: p, Survey: p,
 	}
 }
 

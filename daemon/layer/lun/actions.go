@@ -56,6 +56,7 @@ var actions = map[reconcile.Op]action{
 	lunplan.Scan:               simple(job.scan),
 	lunplan.ReleaseToUdev:      simple(job.releaseToUdev),
 	lunplan.SetRunning:         simple(job.setRunning),
+	lunplan.SetOffline:         simple(job.setOffline),
 	lunplan.Identify:           job.identify,
 	lunplan.TriggerUdev:        simple(job.triggerUdev),
 	lunplan.Rescan:             simple(job.rescan),

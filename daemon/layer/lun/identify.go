@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/lund-storage/lund/daemon/fencing"
 	"github.com/lund-storage/lund/daemon/host"
@@ -13,14 +14,16 @@ import (
 
 // inquiry is what the target says of one path: which LUN is behind it, and whether it would take a write.
 type inquiry struct {
-	identity     host.Identity
+	identity     host.Identity // without its round trip, so that answers can be compared
+	roundTrip    time.Duration
 	writeRefusal lunplan.WriteRefusal
 }
 
 func (j job) identify(ctx context.Context) (result, error) {
 	disk := *j.path.Disk
 	identity, err := j.host.Disks.Identify(ctx, disk)
-	answer := inquiry{identity: identity}
+	answer := inquiry{identity: identity, roundTrip: identity.RoundTrip}
+	answer.identity.RoundTrip = 0
 	isOurs := err == nil && identity.WWID == disk.WWID && (j.wwid() == "" || identity.WWID == j.wwid())
 	if isOurs {
 		err = j.checkReservation(ctx)

@@ -149,7 +149,7 @@ func (l *Layer) checkNoRival(rec records.Record, wwid string) error {
 	return err
 }
 
-// learnPaths records new paths, and forgets the old ones that have been drained.
+// learnPaths records new paths, and forgets the old ones that have been removed.
 func (l *Layer) learnPaths(s *lunplan.State) (bool, error) {
 	added, err := l.readNewPaths(s.Record, s.Wanted, nil)
 	if err != nil {

@@ -226,8 +226,8 @@ func (l *Layer) report(s *lunplan.State) {
 		if report.State != p.Memory.Report.State && !s.Fenced() {
 			l.logPathState(p, report.State)
 		}
-		expiry, isFlapping := report.Expires()
-		if isFlapping {
+		expiry, expires := report.Expires()
+		if expires {
 			l.env.Clock.WakeAt(expiry)
 		}
 	}
@@ -243,6 +243,8 @@ func (l *Layer) logPathState(p lunplan.Path, state volume.PathState) {
 	switch {
 	case state == volume.PathDown:
 		l.env.Log.Warn("path down", "portal", portal, "error", p.Diagnosis.Failure.Err)
+	case state == volume.PathDrained:
+		l.env.Log.Info("path drained", "portal", portal)
 	case p.Diagnosis.Works && state != volume.PathDraining && !wasUpBeforeRestart:
 		l.env.Log.Info("path "+string(state), "portal", portal, "disk", p.Disk.Name)
 	}

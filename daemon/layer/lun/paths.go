@@ -70,6 +70,8 @@ func (j job) triggerUdev(context.Context) error { return j.host.Links.TriggerUde
 
 func (j job) setRunning(ctx context.Context) error { return j.host.Disks.SetRunning(ctx, *j.path.Disk) }
 
+func (j job) setOffline(ctx context.Context) error { return j.host.Disks.SetOffline(ctx, *j.path.Disk) }
+
 func (j job) rescan(ctx context.Context) error { return j.host.Disks.Rescan(ctx, *j.path.Disk) }
 
 func (j job) failPath(ctx context.Context) error { return j.host.Maps.FailPath(ctx, *j.path.Disk) }

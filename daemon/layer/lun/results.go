@@ -47,7 +47,8 @@ func (l *Layer) onlyConfirms(o outcome) bool {
 		return false
 	}
 	answer := o.Result.inquiry
-	return *m.Identity == answer.identity && m.WriteRefusal == answer.writeRefusal && l.state.Routine()
+	isFast := max(m.RoundTrip, answer.roundTrip) < lunplan.SlowRoundTrip
+	return isFast && *m.Identity == answer.identity && m.WriteRefusal == answer.writeRefusal && l.state.Routine()
 }
 
 // notePathStep remembers a success on one path.
@@ -136,6 +137,9 @@ func (l *Layer) noteInquiry(o outcome, m *lunplan.PathMemory) {
 	isNewSize := m.Identity == nil || m.Identity.Size != identity.Size
 	if recorded != 0 && identity.Size > recorded && isNewSize {
 		l.recheckAllBut(m)
+	}
+	if known != nil { // the first check of a path competes with udev and multipathd
+		m.RoundTrip = o.Result.inquiry.roundTrip
 	}
 	m.Identity, m.IdentifiedAt, m.WriteRefusal = &identity, time.Now(), o.Result.inquiry.writeRefusal
 	if identity.WWID == l.memory.WWID {

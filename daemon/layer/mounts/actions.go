@@ -16,7 +16,7 @@ import (
 type result struct {
 	failure string           // CheckFS: why the filesystem no longer works, or ""
 	before  mountplan.Memory // CheckFS: the memory that it has answered
-	size    uint64           // GrowFS: the size of the LUN
+	size    uint64           // GrowFS: the size of the LUN; TrimFS: what it has discarded
 	settled bool             // CheckMark: it need not be repeated
 }
 
@@ -45,6 +45,8 @@ var actions = map[reconcile.Op]action{
 	mountplan.ClearImmutable: simple(job.clearImmutable),
 	mountplan.CheckFS:        job.checkFilesystem,
 	mountplan.GrowFS:         job.grow,
+	mountplan.TrimFS:         job.trim,
+	mountplan.StopUsers:      simple(job.stopUsers),
 	mountplan.CheckMark:      job.checkMark,
 	mountplan.SetReadOnly:    simple(job.setReadOnly),
 	mountplan.SetWritable:    simple(job.setWritable),
@@ -100,6 +102,16 @@ func (j job) checkFilesystem(ctx context.Context) (result, error) {
 
 func (j job) grow(ctx context.Context) (result, error) {
 	return result{size: j.state.Record.LUN.Size}, j.host.Mounter.Grow(ctx, *j.state.Filesystem())
+}
+
+func (j job) trim(ctx context.Context) (result, error) {
+	bytes, err := j.host.Trimmer.Trim(ctx, *j.state.Filesystem())
+	return result{size: bytes}, err
+}
+
+func (j job) stopUsers(ctx context.Context) error {
+	j.env.Log.Warn("recovering the filesystem; its services are stopped until it is mounted again", "reason", j.state.Memory.Failure)
+	return j.host.Units.RestartVolumeUnit(ctx, j.env.Name)
 }
 
 func (j job) setReadOnly(ctx context.Context) error {

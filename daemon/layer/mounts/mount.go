@@ -110,7 +110,7 @@ func (j job) prepareDisk(ctx context.Context, mount volume.Mount) (string, error
 	if judgement.Format {
 		return fs, j.format(ctx, fs, content)
 	}
-	err = j.saveFilesystem(ctx, fs, content.UUID)
+	err = j.saveFilesystem(ctx, fs, content.UUID, 0)
 	if err != nil || j.device.ReadOnly {
 		return fs, err
 	}
@@ -140,7 +140,7 @@ func (j job) format(ctx context.Context, fs string, content host.Content) error 
 	if err != nil {
 		return errors.Join(err, j.forgetFormat(ctx))
 	}
-	return j.saveFilesystem(ctx, fs, id)
+	return j.saveFilesystem(ctx, fs, id, j.state.Record.LUN.Size)
 }
 
 // forgetFormat clears Formatting after a mkfs that wrote nothing, or later data could be mistaken for lund's unfinished work.
@@ -155,12 +155,12 @@ func (j job) forgetFormat(ctx context.Context) error {
 }
 
 // saveFilesystem records what the disk holds, so that it is never formatted again.
-func (j job) saveFilesystem(ctx context.Context, fs, id string) error {
+func (j job) saveFilesystem(ctx context.Context, fs, id string, fittedTo uint64) error {
 	old := j.state.Record.Filesystem
 	if old.Type == fs && old.UUID == id && !old.Formatting {
 		return nil
 	}
 	return j.env.Recorder.SaveFromStep(ctx, func(r *records.Record) {
-		r.Filesystem = records.Filesystem{Type: fs, UUID: id, Grow: r.Filesystem.Grow}
+		r.Filesystem = records.Filesystem{Type: fs, UUID: id, Grow: r.Filesystem.Grow, FittedTo: fittedTo}
 	})
 }

@@ -22,6 +22,8 @@ type Host struct {
 	Machine driver.Machine
 	Mounter driver.Mounter
 	Devices driver.Devices
+	Trimmer driver.Trimmer
+	Units   driver.VolumeUnits
 }
 
 // Layer implements layer.Layer.
@@ -101,7 +103,8 @@ func (l *Layer) Assess(in layer.Input, below layer.Verifier) (layer.Device, laye
 		if m.Mounted != nil {
 			l.wasMounted[entry.Directory] = !m.Mounted.Orphan
 		}
-		m.Claimed, m.WasMounted = l.mountPoints.Claimed(l.env.Name, entry.Directory), l.wasMounted[entry.Directory]
+		m.Claimed = l.mountPoints.Claimed(l.env.Name, entry.Directory)
+		m.WasMounted = l.wasMounted[entry.Directory] && l.memory.Recovery.Stage == mountplan.NotRecovering
 		s.Mounts = append(s.Mounts, m)
 	}
 	for _, r := range l.requests {
@@ -163,6 +166,10 @@ func (l *Layer) Act(stage layer.Stage) {
 		if step.Key.Op == mountplan.MakeMount && step.Args.Mount.WasMounted && !isKnown {
 			l.env.Log.Warn("someone has unmounted it; it will be mounted again, so use lunctl unmount", "directory", step.Key.Subject)
 		}
+	}
+	due, awaitsRecovery := s.AutoRecoveryDue()
+	if awaitsRecovery {
+		l.env.Clock.WakeAt(due)
 	}
 	l.steps.Start(s.Now, steps)
 	l.steps.Prune(steps, s.StillMatters)

@@ -1,6 +1,8 @@
 package mounts
 
 import (
+	"context"
+	"errors"
 	"slices"
 
 	"github.com/lund-storage/lund/daemon/layer/mounts/mountplan"
@@ -20,6 +22,8 @@ func (l *Layer) Collect() (news bool) {
 			l.noteRemount(o)
 		case o.Step.Key.Op == mountplan.CheckMark:
 			l.memory.MarkChecked = l.memory.MarkChecked || o.Result.settled
+		case o.Step.Key.Op == mountplan.TrimFS:
+			l.noteTrim(o)
 		case o.Err == nil:
 			l.noteSuccess(o)
 		}
@@ -43,13 +47,27 @@ func (l *Layer) noteSuccess(o outcome) {
 	case mountplan.GrowFS:
 		l.env.Log.Info("the filesystem fills the device", "size", o.Result.size)
 		if l.env.Recorder.Record().LUN.Size == o.Result.size {
-			_ = l.env.Recorder.Save(func(r *records.Record) { r.Filesystem.Grow = false }) // or else it is grown again
+			_ = l.env.Recorder.Save(func(r *records.Record) { r.Filesystem.Grow, r.Filesystem.FittedTo = false, o.Result.size }) // or else it is grown again
+		}
+	case mountplan.StopUsers:
+		if l.memory.Recovery.Stage == mountplan.StoppingUsers {
+			l.memory.Recovery.Stage = mountplan.Unmounting
 		}
 	case mountplan.ClearImmutable:
 		isDone := func(directory string) bool { return directory == o.Step.Key.Subject }
 		l.memory.Unclaimed = slices.DeleteFunc(slices.Clone(l.memory.Unclaimed), isDone)
 	case mountplan.Tidy:
 		l.memory.Tidied = true
+	}
+}
+
+func (l *Layer) noteTrim(o outcome) {
+	if o.Err == nil {
+		l.env.Log.Info("trimmed", "bytes", o.Result.size)
+	}
+	// A trim that was stopped may end after the next caller has come.
+	if l.memory.Trim.Asked && !errors.Is(o.Err, context.Canceled) {
+		l.memory.Trim = mountplan.Trim{Asked: true, Done: true, Bytes: o.Result.size, Err: o.Err}
 	}
 }
 

@@ -29,6 +29,10 @@ const (
 	Qualify
 	Adopt
 	Leaks // ListLeaks, RemoveLeaks and ListAdoptable
+	ListLUNs
+	Drain // and Undrain
+	Recover
+	Trim
 
 	Address     // the target, portals and LUN, which most methods take as arguments
 	Connection  // how to reach one of Fence's LUNs

@@ -20,6 +20,7 @@ type Request struct {
 	ExpectedHolder string
 	Force          bool
 	Release        bool
+	Unmount        bool
 	KeepExisting   bool
 
 	given       map[*Option]bool
@@ -169,6 +170,7 @@ func (r *Request) GivenSettings() volume.Given {
 
 		PassphraseFile: r.Has("passphrase_file"),
 		ActivateLVM:    r.Has("activate_lvm"),
+		AutoRecover:    r.Has("auto_recover"),
 	}
 }
 
@@ -185,6 +187,7 @@ func (r *Request) Change() volume.Change {
 		Persistent:    volume.IfGiven(r.Has("persistent"), spec.Persistent),
 		Labels:        volume.IfGiven(r.Has("labels"), spec.Labels),
 		ActivateLVM:   volume.IfGiven(r.Has("activate_lvm"), spec.Layers.ActivateLVM),
+		AutoRecover:   volume.IfGiven(r.Has("auto_recover"), spec.Layers.AutoRecover),
 		Timeout:       r.Wait.Timeout,
 		Passphrase:    volume.IfGiven(r.HasPassphrase(), r.Passphrase),
 		Rotation:      volume.IfGiven(r.HasPassphrase(), volume.Rotation{Old: r.OldPassphrase}),

@@ -8,7 +8,8 @@ import (
 )
 
 const (
-	methods  = Attach | Detach | Update | Resize | Mount | Unmount | Discover | Fence | Release | Qualify | Adopt | Leaks
+	methods = Attach | Detach | Update | Resize | Mount | Unmount | Discover | Fence | Release | Qualify | Adopt | Leaks |
+		ListLUNs | Drain | Recover | Trim
 	logins   = Attach | Release | Qualify | Connection | Declaration
 	mounts   = Attach | Mount | Declaration
 	settings = Attach | Update | Adopt
@@ -61,6 +62,11 @@ var options = []*Option{
 		Flag:  Flag{Help: "then free the LUN for other software"},
 	},
 	{
+		Name: "unmount", Calls: Detach,
+		Field: boolean.in(func(r *Request) *bool { return &r.Unmount }),
+		Flag:  Flag{Help: "first undo its mounts"},
+	},
+	{
 		Name: "min_paths", Calls: Attach | Defaults | Kubernetes,
 		Field: pathCount.in(func(r *Request) *int { return &r.Wait.MinPaths }),
 		Flag:  Flag{Argument: "N", Help: "fail with fewer paths (default 1)"},
@@ -73,7 +79,9 @@ var options = []*Option{
 	{
 		Name: "timeout", Calls: methods | Defaults | Kubernetes,
 		Field: timeout.in(func(r *Request) *time.Duration { return &r.Wait.Timeout }),
-		Flag:  Flag{Argument: "DURATION", Help: "when to give up (default 90s)"},
+		Flag: Flag{Argument: "DURATION", Help: "when to give up (default 90s)", HelpIn: map[Call]string{
+			Trim: "when to give up on a volume (default 6h)",
+		}},
 	},
 	{
 		Name: "read_only", Calls: mounts,
@@ -133,6 +141,11 @@ var options = []*Option{
 		Name: "activate_lvm", Calls: Attach | Update | Declaration,
 		Field: boolean.in(func(r *Request) *bool { return &r.Spec.Layers.ActivateLVM }),
 		Flag:  Flag{Help: "activate its LVM volume group", HelpIn: map[Call]string{Update: "activate its LVM; or =false"}},
+	},
+	{
+		Name: "auto_recover", Calls: Attach | Update | Declaration,
+		Field: boolean.in(func(r *Request) *bool { return &r.Spec.Layers.AutoRecover }),
+		Flag:  Flag{Help: "mount a dead filesystem again", HelpIn: map[Call]string{Update: "mount a dead filesystem again;\nor =false"}},
 	},
 	{
 		Name: "directory", Calls: Attach | Declaration,
@@ -200,12 +213,12 @@ var options = []*Option{
 		Flag:  Flag{singular: "interface", Argument: "NAME", Help: "connect through NAME; repeatable", Commas: true},
 	},
 	{
-		Name: "interface", Calls: Discover,
+		Name: "interface", Calls: Discover | ListLUNs | Drain,
 		Field: text.in(func(r *Request) *string { return &r.Interface }),
-		Flag:  Flag{Argument: "NAME", Help: "connect through this interface"},
+		Flag:  Flag{Argument: "NAME", Help: "connect through this interface", HelpIn: map[Call]string{Drain: "a network device, in place of a portal"}},
 	},
 	{
-		Name: "initiator_name", kubernetesName: "initiatorName", Calls: logins | Discover | Kubernetes,
+		Name: "initiator_name", kubernetesName: "initiatorName", Calls: logins | Discover | ListLUNs | Kubernetes,
 		Field: word.in(func(r *Request) *string { return &r.Spec.InitiatorName }),
 		Flag:  Flag{Argument: "IQN", Help: "log in under this name"},
 	},
@@ -222,7 +235,7 @@ func oldPassphraseOf(r *Request) *volume.Secret { return &r.OldPassphrase }
 // credentials returns the rows of one set of CHAP credentials. help is for its four flags.
 // No flag takes a secret, since anyone can read argv.
 func credentials(prefix string, chap func(*Request) *volume.CHAP, help [4]string) []*Option {
-	const calls = logins | Update | Discover
+	const calls = logins | Update | Discover | ListLUNs
 	user := func(r *Request) *string { return &chap(r).User }
 	userIn := func(r *Request) *string { return &chap(r).UserIn }
 	password := func(r *Request) *volume.Secret { return &chap(r).Secret }

@@ -3,7 +3,9 @@ package array
 
 import (
 	"net/netip"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -64,10 +66,23 @@ func (t *Target) LUN(number uint64, portal volume.Portal) (LUN, bool) {
 	return lun, lun != LUN{}
 }
 
+// ReportLUNs lists the LUNs of one portal, in order.
+func (t *Target) ReportLUNs(portal volume.Portal) (numbers []uint64) {
+	for key := range t.luns {
+		lun, exists := t.LUN(key.lun, portal)
+		if exists && !lun.Unlisted {
+			numbers = append(numbers, key.lun)
+		}
+	}
+	slices.Sort(numbers)
+	return slices.Compact(numbers)
+}
+
 // Array is the array and the network, as one machine reaches them.
 type Array struct {
-	Portals map[netip.AddrPort]PortalState
-	Names   map[string][]netip.Addr // DNS
+	Portals    map[netip.AddrPort]PortalState
+	RoundTrips map[netip.AddrPort]time.Duration // beyond the usual
+	Names      map[string][]netip.Addr          // DNS
 
 	targets map[string]*Target // by name, in lower case
 }
@@ -75,9 +90,10 @@ type Array struct {
 // New returns an array with no targets.
 func New() *Array {
 	return &Array{
-		Portals: map[netip.AddrPort]PortalState{},
-		Names:   map[string][]netip.Addr{},
-		targets: map[string]*Target{},
+		Portals:    map[netip.AddrPort]PortalState{},
+		RoundTrips: map[netip.AddrPort]time.Duration{},
+		Names:      map[string][]netip.Addr{},
+		targets:    map[string]*Target{},
 	}
 }
 

@@ -193,6 +193,7 @@ func (c *story) disksAndMap() {
 	var d host.Disk
 	c.announces(host.Event{Kind: host.DiskChanged, Session: c.session(0).ID}, func() { d = c.scan(0) })
 	identity, err := c.Identify(c.ctx, d)
+	identity.RoundTrip = 0
 	c.check(err == nil && identity == host.Identity{WWID: c.LUN.WWID, Size: c.LUN.Size} && d.Size == c.LUN.Size, "identity %+v of %+v: %v", identity, d, err)
 	claimants, err := c.Claimants(c.LUN.WWID)
 	c.check(err == nil && slices.Equal(claimants, []host.Claimant{{Disk: d.Name, Instance: d.Instance, Target: c.Target}}), "claimants %v: %v", claimants, err)

@@ -1,4 +1,4 @@
-// Package upper is for tests only. It adds fake LUKS, LVM, device units and fstab to the fake machine.
+// Package upper is for tests only. It adds fake LUKS, LVM, fstrim and systemd to the fake machine.
 //
 // A decrypted device has the name of the device below it, so that the machine's fake filesystems work on it unchanged.
 // What is particular to a second device, such as the order of a teardown, is checked by Contents and left to the lab.
@@ -30,6 +30,7 @@ type Fake struct {
 	names    map[string]string        // the device, by volume
 	groups   []*Group
 	fstab    fstab
+	units    map[string]VolumeUnit // the active ones, by volume
 	counts   map[string]int
 	harm     []string
 }
@@ -48,6 +49,7 @@ func (f *Fake) do(change func()) {
 	if f.counts == nil {
 		f.keyslots, f.files, f.counts = map[int]volume.Secret{}, map[string]volume.Secret{}, map[string]int{}
 		f.mappings, f.names = map[string]*host.Mapping{}, map[string]string{}
+		f.units = map[string]VolumeUnit{}
 	}
 	change()
 }
@@ -134,7 +136,7 @@ type process struct {
 func (f *Fake) Add(h driver.Host, alive func(change string) bool) driver.Host {
 	p := &process{Links: h.Links, f: f, alive: alive, maps: h.Inventory}
 	h.Encryption, h.LVM, h.Stacked, h.DeviceUnits, h.Links = p, p, p, p, p
-	h.MountUnits = p
+	h.MountUnits, h.VolumeUnits, h.Trimmer = p, p, p
 	return h
 }
 

@@ -22,6 +22,7 @@ type Diagnosis struct {
 	Works    bool // it is part of the device, and sound
 	Verified bool // the target has confirmed which disk it is
 	Standby  bool
+	Drained  bool // it is kept out of use for planned work
 }
 
 func (d Diagnosis) serves() bool { return d.Works && !d.Standby }
@@ -31,6 +32,7 @@ func (s *State) Diagnose() {
 	for i, p := range s.Paths {
 		s.Paths[i].Diagnosis = s.diagnose(p)
 	}
+	s.applyDrains()
 }
 
 // diagnose goes up a path from its address to the map, and stops at the first thing that is not right.

@@ -52,7 +52,11 @@ func (s *State) reasons(match func(Path) bool) (text string, cause error) {
 
 // PathReasons says why the wanted paths that do not work do not.
 func (s *State) PathReasons() string {
-	text, _ := s.reasons(isWanted)
+	match := isWanted
+	if s.Serving() {
+		match = isExpected
+	}
+	text, _ := s.reasons(match)
 	if text == "" && !s.Serving() {
 		return "every path is on standby"
 	}

@@ -14,7 +14,8 @@ import (
 func (s *State) mustFail(p Path) bool {
 	entry, inMap := s.InMap(p)
 	isKeptFailed := p.Memory.Order == OrderInForce && !entry.Active
-	return inMap && !p.Answering() && !isKeptFailed && s.Record.Phase == records.Attached
+	mustNotCarry := !p.Answering() || p.Diagnosis.Drained
+	return inMap && mustNotCarry && !isKeptFailed && s.Record.Phase == records.Attached
 }
 
 // failedByLund reports whether multipathd may have lund's order to keep the path failed.

@@ -35,7 +35,7 @@ func (s *State) FirstDisk() (Path, bool) {
 func (s *State) NextPaths(added []Path) []records.Path {
 	var paths []records.Path
 	for _, p := range s.Paths {
-		if !s.drained(p) {
+		if !s.isRetired(p) {
 			paths = append(paths, s.updated(p))
 		}
 	}
@@ -51,7 +51,7 @@ func (s *State) NextPaths(added []Path) []records.Path {
 	return paths
 }
 
-func (s *State) drained(p Path) bool {
+func (s *State) isRetired(p Path) bool {
 	hasGone := s.gone(p) && !s.Steps.Running(p.ID, LeaveSession)
 	return !p.Wanted && !p.Record.Registering && (!p.Record.Address.IsValid() || hasGone)
 }

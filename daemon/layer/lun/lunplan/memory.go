@@ -51,9 +51,10 @@ type PathMemory struct {
 	IdentifiedAt time.Time
 	// Generation rises at each such drop, which voids the answers that are then under way.
 	Generation   int
-	Recheck      bool         // Identity stands, but should be asked for again
-	WriteRefusal WriteRefusal // as of the last Identity
-	Unmapped     uint64       // the instance of a disk whose LUN the target no longer has
+	Recheck      bool          // Identity stands, but should be asked for again
+	WriteRefusal WriteRefusal  // as of the last Identity
+	RoundTrip    time.Duration // of the last routine check since the path came up, or 0
+	Unmapped     uint64        // the instance of a disk whose LUN the target no longer has
 
 	Order        FailOrder
 	ReinstatedAt time.Time
@@ -100,7 +101,7 @@ func (s *State) Remember(p Path) PathMemory {
 	diskHasGone := m.Instance != 0 && m.Instance != instance
 	m.Instance = instance
 	if diskHasGone || !p.Answering() {
-		m.Identity = nil
+		m.Identity, m.RoundTrip = nil, 0
 		m.Generation++
 	}
 	// An order of this process lasts as long as its disk, also while that is outside the map.

@@ -44,7 +44,7 @@ func (s *State) planBuild() []Step {
 	if s.Fenced() {
 		return slices.Concat(s.planEviction(), s.planDetachCheck())
 	}
-	steps := slices.Concat(s.planRideOut(), s.planPaths(), s.planReservation(), s.planDevice(), s.planDraining(), s.planDetachCheck())
+	steps := slices.Concat(s.planRideOut(), s.planPaths(), s.planReservation(), s.planDevice(), s.planRetirement(), s.planDetachCheck())
 	if s.awaitsDiscovery() {
 		steps = append(steps, s.volumeStep(Discover))
 	}
@@ -78,7 +78,7 @@ func (s *State) planPaths() []Step {
 	var steps []Step
 	var joining []host.Disk
 	for _, p := range s.Paths {
-		if s.drains(p) || s.Steps.Running(p.ID, RemoveDisk) {
+		if s.retires(p) || s.Steps.Running(p.ID, RemoveDisk) {
 			continue
 		}
 		switch next := p.Diagnosis.Next; {
@@ -186,31 +186,31 @@ func (s *State) planGrowth() []Step {
 	return removals
 }
 
-// MayDrain reports whether the wanted paths have proved that they can take over.
-func (s *State) MayDrain() bool {
+// MayRetire reports whether the wanted paths have proved that they can take over.
+func (s *State) MayRetire() bool {
 	oneServes := s.any(func(p Path) bool { return p.Wanted && p.Diagnosis.Verified && p.Diagnosis.serves() })
 	return oneServes && !s.any(isUnproven) && !s.awaitsDiscovery()
 }
 
 func isUnproven(p Path) bool { return p.Wanted && p.Record.Incoming }
 
-// drains reports whether a path is to go now. One that has no disk loses nothing by going.
-func (s *State) drains(p Path) bool {
+// retires reports whether a path is to go now. One that has no disk loses nothing by going.
+func (s *State) retires(p Path) bool {
 	if p.Wanted || p.Record.Registering {
 		return false
 	}
 	neverWorked := p.Record.Incoming && !p.Diagnosis.Works
-	isReplaced := s.MayDrain() && s.Record.Previous == nil
+	isReplaced := s.MayRetire() && s.Record.Previous == nil
 	return p.Disk == nil || neverWorked || isReplaced
 }
 
-// planDraining removes the paths that are no longer wanted, one disk at a time.
-func (s *State) planDraining() []Step {
+// planRetirement removes the paths that are no longer wanted, one disk at a time.
+func (s *State) planRetirement() []Step {
 	var steps []Step
 	mapIsChanging := s.Steps.Running(wholeVolume, AddToMap) ||
 		s.any(func(p Path) bool { return !p.Wanted && s.Steps.Running(p.ID, RemoveDisk) })
 	for _, p := range s.Paths {
-		if !s.drains(p) {
+		if !s.retires(p) {
 			continue
 		}
 		next, ok := s.planPathRemoval(p, s.Record.LUN.Mapped)

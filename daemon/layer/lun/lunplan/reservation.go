@@ -162,7 +162,7 @@ func (s *State) planDefence() (steps []Step) {
 		return nil
 	}
 	for _, p := range s.Paths {
-		if p.Registered() && s.HasOurDisk(p) && p.Disk.Name != "" {
+		if p.Registered() && s.HasOurDisk(p) && p.Disk.Name != "" && !p.Diagnosis.Drained {
 			steps = append(steps, s.pathStep(Defend, p))
 		}
 	}

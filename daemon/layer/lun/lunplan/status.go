@@ -31,19 +31,21 @@ type PathReport struct {
 	working   bool
 	drops     int         // PathMemory.Drops, as last seen
 	dropTimes []time.Time // within flapWindow
+	drained   bool
+	returnBy  time.Time // set while the path returns from a drain
 }
 
 // NextReport returns a path's report, brought up to date with its diagnosis.
 func (s *State) NextReport(p Path) PathReport {
-	r, d := p.Memory.Report, p.Diagnosis
+	r, d := p.Memory.Report.afterDrain(p.Diagnosis, s.Now), p.Diagnosis
 	// A path can fail and return between two observations; device-mapper's count shows it.
 	hasDropped := d.Failure.Err != nil || p.Memory.Drops > r.drops
 	r.dropTimes = slices.DeleteFunc(slices.Clone(r.dropTimes), func(t time.Time) bool { return s.Now.Sub(t) >= flapWindow })
-	if r.working && hasDropped {
+	if r.working && hasDropped && !d.Drained {
 		r.dropTimes = append(r.dropTimes, s.Now)
 	}
 	r.working, r.drops = d.Works || (r.working && !hasDropped), p.Memory.Drops
-	if d.Failure.Err != nil && s.GoingUp() {
+	if d.Failure.Err != nil && s.GoingUp() && !r.isPlannedAbsence() {
 		r.LastError = d.Failure.Err.Error()
 	}
 	if p.Session == nil || p.Session.Up {
@@ -59,10 +61,14 @@ func (s *State) NextReport(p Path) PathReport {
 func (s *State) pathState(p Path, r PathReport) volume.PathState {
 	d := p.Diagnosis
 	switch {
-	case !p.Wanted || !s.GoingUp():
+	case !p.Wanted || !s.GoingUp(), d.Drained && s.carries(p):
 		return volume.PathDraining
 	case s.Fenced():
 		return volume.PathDown
+	case d.Drained:
+		return volume.PathDrained
+	case r.isPlannedAbsence():
+		return volume.PathConnecting
 	case d.Works && len(r.dropTimes) >= flapCount:
 		return volume.PathFlapping
 	case d.Works && d.Standby:
@@ -75,18 +81,20 @@ func (s *State) pathState(p Path, r PathReport) volume.PathState {
 	return volume.PathConnecting
 }
 
-// Expires returns when a flapping path's oldest failure stops counting.
+// Expires returns when a flapping path's oldest failure stops counting, or a path has to be back from its drain.
 func (r PathReport) Expires() (time.Time, bool) {
 	if r.State != volume.PathFlapping {
-		return time.Time{}, false
+		return r.returnBy, !r.returnBy.IsZero()
 	}
 	return r.dropTimes[0].Add(flapWindow), true
 }
 
 // Describe adds the paths, the reservation and their health to a status.
 func (s *State) Describe(status *volume.Status, tag fencing.HostTag) {
-	for _, p := range s.Paths {
-		status.Paths = append(status.Paths, s.pathStatus(p))
+	for _, p := range s.inWantedOrder() {
+		row := s.pathStatus(p)
+		row.SlowRoundTrip = s.slowRoundTrip(p)
+		status.Paths = append(status.Paths, row)
 		if !s.Record.LUN.Mapped && p.Session != nil {
 			status.RideOutInForce = p.Session.RecoveryTimeout.String()
 		}
@@ -95,7 +103,7 @@ func (s *State) Describe(status *volume.Status, tag fencing.HostTag) {
 	if mp != nil && mp.RideOut != nil && !s.Stopped.Multipathd {
 		status.RideOutInForce = mp.RideOut.String()
 	}
-	status.PathsWanted = s.count(isWanted)
+	status.PathsWanted = s.count(isExpected)
 	if s.Fenced() {
 		status.Holder = s.Record.LUN.Fenced
 		status.Health, status.Reason = volume.HealthFenced, CheckNotFenced(s.Record).Error()
@@ -108,14 +116,25 @@ func (s *State) Describe(status *volume.Status, tag fencing.HostTag) {
 	}
 }
 
+// inWantedOrder lists the paths in the order of the volume's portals, and those that are no longer wanted last.
+func (s *State) inWantedOrder() []Path {
+	position := func(p Path) int {
+		if !p.Wanted {
+			return len(s.Wanted)
+		}
+		return slices.IndexFunc(s.Wanted, p.Record.SameAs)
+	}
+	return slices.SortedStableFunc(slices.Values(s.Paths), func(a, b Path) int { return position(a) - position(b) })
+}
+
 func (s *State) pathStatus(p Path) volume.PathStatus {
 	report := p.Memory.Report
 	row := volume.PathStatus{
-		Portal: p.Record.Portal, Target: p.Record.Target, LUN: p.Record.LUN, Interface: p.Record.Interface,
+		Portal: p.Record.Portal, Address: p.Record.Address, Target: p.Record.Target, LUN: p.Record.LUN, Interface: p.Record.Interface,
 		State: report.State, Since: report.Since, LastError: report.LastError,
 	}
 	if p.Session != nil {
-		row.CurrentPortal = p.Session.Current
+		row.CurrentPortal, row.NetDevice = p.Session.Current, p.Session.NetDevice
 	}
 	if p.Disk != nil {
 		row.Disk = p.Disk.Name

@@ -19,6 +19,7 @@ const (
 	Scan               reconcile.Op = "scan"
 	ReleaseToUdev      reconcile.Op = "release the disk to udev"
 	SetRunning         reconcile.Op = "set the disk running"
+	SetOffline         reconcile.Op = "set the disk offline"
 	Identify           reconcile.Op = "identify"
 	TriggerUdev        reconcile.Op = "trigger udev for the disk"
 	Rescan             reconcile.Op = "rescan"
@@ -204,7 +205,7 @@ func (s *State) setLocks(policy *reconcile.Policy, op reconcile.Op, p Path) {
 		takeTurns(barrierLock)
 	case CheckDetach:
 		takeTurns(layer.OpensDevice)
-	case FailPath, ReinstatePath:
+	case FailPath, ReinstatePath, SetOffline:
 		takeTurns(orderLock(p))
 	case HandBackPath:
 		policy.WaitsFor = []reconcile.Lock{orderLock(p), barrierLock}

@@ -168,8 +168,8 @@ func (s *State) endsTeardown(op reconcile.Op, err error) bool {
 	return false
 }
 
-// Draining says what the removal of the paths that are no longer wanted is doing.
-func (s *State) Draining() []string { return s.describeSteps(s.planDraining()) }
+// Retiring says what the removal of the paths that are no longer wanted is doing.
+func (s *State) Retiring() []string { return s.describeSteps(s.planRetirement()) }
 
 func (s *State) describeSteps(steps []Step) (texts []string) {
 	for _, step := range steps {

@@ -122,7 +122,7 @@ func (s *State) HasMoved(discoversAnew bool) bool {
 
 // HasProvedPaths reports whether an update can no longer be taken back.
 func (s *State) HasProvedPaths(discoversAnew bool) bool {
-	return s.HasMoved(discoversAnew) || (s.recordsAllWanted() && s.MayDrain())
+	return s.HasMoved(discoversAnew) || (s.recordsAllWanted() && s.MayRetire())
 }
 
 // UpdateVerdict says why an update's paths are not proved. It is NotYet unless discovery was refused, or a path

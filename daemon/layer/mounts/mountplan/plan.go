@@ -44,7 +44,7 @@ func (s *State) planBuild() []Step {
 	if s.needsMarkRecorded() || (s.staysUnmounted() && s.needsMarkCleared()) {
 		steps = append(steps, s.filesystemStep(CheckMark))
 	}
-	steps = slices.Concat(steps, s.planMounts(), s.planRemounts())
+	steps = slices.Concat(steps, s.planRecovery(), s.planMounts(), s.planRemounts(), s.planTrim())
 	if s.mustGrow() {
 		steps = append(steps, s.filesystemStep(GrowFS))
 	}

@@ -40,6 +40,9 @@ type Memory struct {
 	// GivesUpAt is when a shutdown stops waiting for the mounts, and leaves the volume to the layers below.
 	// It is zero until the shutdown has come to this layer.
 	GivesUpAt time.Time
+
+	Recovery Recovery
+	Trim     Trim
 }
 
 // CheckNeed is how much reason there is to ask whether a mounted filesystem still works.
@@ -149,6 +152,7 @@ func (s *State) OptionsInForce() (options []string) {
 // Remember returns the memory, brought up to date with the mounts and the device.
 func (s *State) Remember() Memory {
 	memory := s.Memory
+	memory.Recovery = s.nextRecovery()
 	if !s.AnyMounted() {
 		memory.Failure, memory.Outages = "", 0
 		return memory

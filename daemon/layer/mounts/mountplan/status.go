@@ -11,8 +11,6 @@ import (
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
-const failureAdvice = "; unmount it everywhere and mount it again"
-
 // stateOf says how a mount is, and what is wrong with it.
 func (s *State) stateOf(m Mount) (volume.MountState, error) {
 	switch {
@@ -22,7 +20,7 @@ func (s *State) stateOf(m Mount) (volume.MountState, error) {
 		return volume.Unmounting, s.Steps.Last(m.Directory(), Unmount).Err
 	case m.Mounted == nil:
 	case s.Memory.Failure != "":
-		return volume.MountFailed, volume.Errorf(volume.Failed, "%s", s.Memory.Failure+failureAdvice)
+		return volume.MountFailed, volume.Errorf(volume.Failed, "%s", s.Memory.Failure+s.failureAdvice())
 	case m.Foreign != nil:
 		return volume.MountFailed, volume.Errorf(volume.Conflict, "%s is mounted over it", m.Foreign.Source)
 	case s.Steps.Running(m.Directory(), MakeMount):
@@ -47,7 +45,7 @@ func (s *State) Describe(status *volume.Status) {
 		isBeingFinishedForCaller := m.Mounted != nil && s.HasRequest(m.Directory(), anyCaller)
 		switch {
 		case m.Mounted != nil && s.Memory.Failure != "":
-			failure = m.Directory() + ": " + s.Memory.Failure + failureAdvice
+			failure = m.Directory() + ": " + s.Memory.Failure + s.failureAdvice()
 		case m.Record.Fresh: // its caller is waiting to hear
 		case state == volume.MountFailed:
 			failure = fmt.Sprintf("%s: %v", m.Directory(), err)

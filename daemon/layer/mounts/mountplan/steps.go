@@ -23,6 +23,8 @@ const Remount reconcile.Op = "remount"
 const (
 	CheckFS     reconcile.Op = "check the filesystem"
 	GrowFS      reconcile.Op = "grow the filesystem"
+	TrimFS      reconcile.Op = "trim the filesystem"
+	StopUsers   reconcile.Op = "stop the volume's services"
 	CheckMark   reconcile.Op = "read the mount mark"
 	SetReadOnly reconcile.Op = "set read-only"
 	SetWritable reconcile.Op = "set writable"
@@ -34,7 +36,11 @@ const wholeFilesystem = ""
 // These steps take turns, since each holds a mount or the device.
 var takeTurns = []reconcile.Op{MakeMount, Unmount, Remount, CheckFS, GrowFS, CheckMark, SetReadOnly, SetWritable}
 
-const filesystemLock reconcile.Lock = "filesystem"
+const (
+	filesystemLock reconcile.Lock = "filesystem"
+	// trimLock is apart from that because a trim can take hours, and is only in the way of an unmount.
+	trimLock reconcile.Lock = "trim"
+)
 
 const (
 	// remountDelay lets "umount" and then "lunctl detach" work as people expect.
@@ -72,6 +78,12 @@ func (s *State) step(op reconcile.Op, subject string, args Args) Step {
 		}
 		policy.WaitsFor = policy.Takes
 	}
+	switch op {
+	case TrimFS:
+		policy.Takes = []reconcile.Lock{trimLock}
+	case Unmount:
+		policy.WaitsFor = append(slices.Clone(policy.WaitsFor), trimLock)
+	}
 	s.setTiming(&policy, op, args)
 	return Step{Key: reconcile.Key{Op: op, Subject: subject}, Policy: policy, Args: args}
 }
@@ -93,6 +105,8 @@ func (s *State) setTiming(policy *reconcile.Policy, op reconcile.Op, args Args) 
 		policy.Timeout = max(args.Request.Deadline.Sub(s.Now), time.Second)
 	case GrowFS:
 		policy.Timeout = 0
+	case TrimFS, StopUsers:
+		policy.Timeout, policy.CancelIfUnplanned = 0, true
 	case CheckFS:
 		policy.Routine = true
 	}

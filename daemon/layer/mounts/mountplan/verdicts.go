@@ -19,7 +19,7 @@ func (s *State) MountVerdict(r Request) error {
 	listed = listed && !m.Record.Dormant
 	switch {
 	case !listed && r.Refusal != nil:
-		return onDirectory(r, r.Refusal)
+		return onDirectory(r.Mount.Directory, r.Refusal)
 	case !listed || m.Record.Leaving:
 		return volume.Errorf(volume.Failed, "an unmount of %s cancelled it", directory)
 	}
@@ -30,20 +30,20 @@ func (s *State) MountVerdict(r Request) error {
 	state, err := s.stateOf(m)
 	switch {
 	case s.isInPlace(m) && !r.needsRemount() && !s.isGrowingFor(r):
-		return onDirectory(r, r.RemountErr)
+		return onDirectory(r.Mount.Directory, r.RemountErr)
 	case state == volume.MountFailed && !m.Record.Fresh && s.failedFor(r, m, err):
-		return onDirectory(r, err)
+		return onDirectory(r.Mount.Directory, err)
 	case m.Mounted == nil && s.Memory.Failure != "":
 		return volume.Errorf(volume.Failed, "%s; unmount it everywhere first", s.Memory.Failure)
 	}
 	return layer.NotYet(s.mountTimeout(r, m, err))
 }
 
-func onDirectory(r Request, err error) error {
+func onDirectory(directory string, err error) error {
 	if err == nil {
 		return nil
 	}
-	return volume.Errorf(volume.KindOf(err), "on %s: %w", volume.Quote(r.Mount.Directory), err)
+	return volume.Errorf(volume.KindOf(err), "on %s: %w", volume.Quote(directory), err)
 }
 
 // checkExisting returns Conflict if the directory is mounted in a way that no remount could change.
