@@ -165,7 +165,7 @@ linters:
         # The logic runs on any machine, the fake one included.
         logic:
           list-mode: lax
-          files: ["**/daemon/engine/*.go", "**/daemon/probe/*.go", "**/daemon/inventory/*.go", "**/daemon/sessions/*.go", "**/daemon/mountpoints/*.go", "**/daemon/daemons/*.go", "**/daemon/fencing/*.go", "!$test"]
+          files: ["**/daemon/engine/*.go", "**/daemon/probe/*.go", "**/daemon/inventory/*.go", "**/daemon/survey/*.go", "**/daemon/drains/*.go", "**/daemon/trial/*.go", "**/daemon/preview/*.go", "**/daemon/sessions/*.go", "**/daemon/mountpoints/*.go", "**/daemon/daemons/*.go", "**/daemon/fencing/*.go", "!$test"]
           deny:
             - {pkg: github.com/lund-storage/lund/daemon/barrier, desc: use host/driver}
             - {pkg: github.com/lund-storage/lund/daemon/block$, desc: use host/driver}

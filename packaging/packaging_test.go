@@ -54,12 +54,16 @@ func TestEveryGuardedMethodHasAPolkitAction(t *testing.T) {
 	for _, action := range policy.Actions {
 		got = append(got, action.ID)
 	}
+	open := []string{"ListVolumes", "GetVolume", "ListDrains", "ReadCounters"}
+	sharingAnAction := []string{"Unmount", "Qualify", "RemoveLeaks", "ListAdoptable", "ListLuns", "Undrain", "Preview"}
 	for _, method := range api.Interfaces()[api.Manager].Methods {
-		if !slices.Contains([]string{"ListVolumes", "GetVolume", "Unmount", "Qualify", "RemoveLeaks", "ListAdoptable"}, method.Name) { // the last four share another's
+		if !slices.Contains(open, method.Name) && !slices.Contains(sharingAnAction, method.Name) {
 			want = append(want, api.BusName+"."+strings.ToLower(strings.TrimPrefix(method.Name, "List")))
 		}
 	}
 	want = append(want, api.BusName+".force") // of an option, not a method
+	slices.Sort(got)
+	slices.Sort(want)
 	if !slices.Equal(got, want) {
 		t.Errorf("the actions are %v, want %v", got, want)
 	}

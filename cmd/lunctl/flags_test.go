@@ -75,7 +75,7 @@ func TestWrongUsageExitsWith2AndAsksNothing(t *testing.T) {
 	f.stdin = "hunter2"
 	for command, words := range map[string]string{
 		"explode":                         "unknown command",
-		"resize":                          "the volume's name",
+		"resize":                          "a volume's name",
 		"adopt db":                        "two arguments",
 		"leaks session:3":                 "go together",
 		"leaks --remove":                  "go together",

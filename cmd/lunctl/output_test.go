@@ -78,19 +78,21 @@ func TestJSON(t *testing.T) {
 	const db = `{"name": "db", "target": "iqn.2026-01.org.example:db", "lun": 3, "portals": ["192.0.2.17:3260", "192.0.2.33:3260"],
 		"wwid": "36001405abcdef0123", "device": "/dev/mapper/db", "size": 1610612736, "read_only": false, "persistent": false,
 		"mounts": [], "discover": false, "auto_detach": false, "unmounted_from": "", "exclusive": false, "holder": "", "keys": [],
+		"auto_recover": false, "declared": false, "passphrase_file": "", "extra_paths": [], "interfaces": [], "initiator_name": "",
+		"chap_user": "", "chap_user_in": "", "discovery_chap_user": "", "discovery_chap_user_in": "",
 		"encrypted": false, "activate_lvm": false, "labels": {}, "ride_out": "forever", "ride_out_in_force": "120s", "state": "attached", "health": "degraded",
 		"reason": "192.0.2.33:3260 does not answer", "paths_up": 1, "paths_wanted": 2, "paths": [
 		{"portal": "192.0.2.17:3260", "current_portal": "192.0.2.18:3260", "target": "iqn.2026-01.org.example:db", "lun": 3,
-		 "interface": "", "state": "up", "disk": "sdb", "since": "2001-09-09T01:46:40Z", "last_error": "", "next_try": null},
+		 "interface": "", "state": "up", "disk": "sdb", "since": "2001-09-09T01:46:40Z", "last_error": "", "next_try": null, "slow": false},
 		{"portal": "192.0.2.33:3260", "current_portal": "", "target": "iqn.2026-01.org.example:db", "lun": 3,
-		 "interface": "", "state": "down", "disk": "", "since": null, "last_error": "timed out", "next_try": null}]}`
+		 "interface": "", "state": "down", "disk": "", "since": null, "last_error": "timed out", "next_try": null, "slow": false}]}`
 	const stack = `"stack": [{"name": "mpatha", "device": "dm-0", "type": "mpath", "mounts": [], "children": [
 		{"name": "data-db", "device": "dm-1", "type": "lvm", "mounts": ["/srv/db"], "children": []}]}], `
 	for command, text := range map[string]string{
 		"status db":           "{" + stack + db[1:],
-		attachDB:              db,
+		attachDB:              `{"changed": false, "changes": [], ` + db[1:],
 		"list":                "[" + db + "]",
-		"resize db":           `{"name": "db", "size": 2147483648}`,
+		"resize db":           `{"name": "db", "size": 2147483648, "changed": true, "changes": ["grow the device from 1610612736 to 2147483648 bytes"]}`,
 		"discover 192.0.2.17": `[{"target": "iqn.2026-01.org.example:db\u001b[2J", "portals": ["192.0.2.17:3260"]}]`,
 	} {
 		var got, want any
@@ -131,7 +133,7 @@ func TestOutsideTextCannotDriveTheTerminal(t *testing.T) {
 func TestWatchShowsChangesAcrossARestart(t *testing.T) {
 	f := start(t, degraded())
 	text, lines := f.background("watch"), f.background("watch db --json")
-	text.next("db: attached, degraded, 1/2 paths: 192.0.2.33:3260 does not answer", "192.0.2.17:3260 up (sdb)", "192.0.2.33:3260 down")
+	text.next("db: attached, degraded, 1/2 paths", "192.0.2.17:3260 up (sdb)", "192.0.2.33:3260 down")
 	lines.next(`{"event":"added","time":"`)
 	f.stop()
 	text.next("waiting")

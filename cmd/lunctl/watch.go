@@ -18,9 +18,9 @@ func (a *app) watchCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "watch [NAME... | --label KEY=VALUE]",
 		Short: "Show volumes, and then every change as it happens",
-		Long: `Show every volume, or some, and then each change until interrupted. It carries on
-through restarts of lund. With --json, each line is a whole volume, with "event"
-(added, changed or removed) and "time".`,
+		Long: `Show every volume, or some, and then each change until interrupted. It carries
+on through restarts of lund. With --json, each line is a whole volume, with
+"event" (added, changed or removed) and "time".`,
 		Example: `  lunctl watch
   lunctl watch db --json | jq -r .health`,
 	}

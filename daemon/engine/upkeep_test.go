@@ -7,7 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/hosttest/array"
 	"github.com/lund-storage/lund/daemon/host/hosttest/upper"
 	"github.com/lund-storage/lund/daemon/volume"
@@ -99,11 +98,12 @@ func TestAutoRecoverBacksOffFromAFilesystemThatKeepsDying(t *testing.T) {
 		w.setAll(array.Serving)
 		w.becomes(30*time.Second, "v0", volume.Healthy, 2)
 
-		for range time.Hour / (5 * time.Second) {
+		for range time.Hour / (40 * time.Second) {
+			w.setAll(array.Silent)
+			time.Sleep(20 * time.Second)
 			w.FailFilesystem(w.device("v0"))
-			_ = w.mount("v0", on("/a")) // this has the filesystem checked
-			w.Emit(host.Event{Kind: host.Lost})
-			time.Sleep(5 * time.Second)
+			w.setAll(array.Serving)
+			time.Sleep(20 * time.Second)
 		}
 		// The first, and then after 1, 3, 7, 15 and 31 minutes.
 		w.check(w.Count("UnmountAt") == 6, "it was recovered %d times", w.Count("UnmountAt"))

@@ -17,7 +17,8 @@ func TestEntryHasFieldsAndASafeMessage(t *testing.T) {
 			t.Errorf("got %q at %d, want %q", message, priority, want)
 		}
 		if want := map[string]string{
-			"SYSLOG_IDENTIFIER": "journal.test", "VOLUME": "db", "TARGET": "iqn", "PORTAL": "192.0.2.1:3260", "NEXT_TRY": "4", "ERROR": `a\nb\x1b[2J`,
+			"SYSLOG_IDENTIFIER": "journal.test", "VOLUME": "db", "TARGET": "iqn", "PORTAL": "192.0.2.1:3260", "ADDRESS": "192.0.2.1",
+			"NEXT_TRY": "4", "ERROR": `a\nb\x1b[2J`,
 		}; !maps.Equal(fields, want) {
 			t.Errorf("got %v, want %v", fields, want)
 		}

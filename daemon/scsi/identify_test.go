@@ -125,7 +125,9 @@ func TestIdentify(t *testing.T) {
 			c.target.page = page(naa6)
 		}
 		m.open = func(string) (device, error) { return &c.target, nil }
-		if got, err := m.Identify(t.Context(), m.disk(1)); got != c.want || volume.KindOf(err) != c.kind {
+		got, err := m.Identify(t.Context(), m.disk(1))
+		got.RoundTrip = 0
+		if got != c.want || volume.KindOf(err) != c.kind {
 			t.Errorf("%s: got %+v, %v", name, got, err)
 		}
 	}

@@ -14,6 +14,7 @@ var guarded = map[string]string{
 	"Attach": "attach", "Detach": "detach", "Update": "update", "Repair": "repair", "Resize": "resize", "Discover": "discover",
 	"Mount": "mount", "Unmount": "mount", "Fence": "fence", "Release": "release", "Qualify": "release",
 	"Adopt": "adopt", "ListAdoptable": "adopt", "ListLeaks": "leaks", "RemoveLeaks": "leaks",
+	"ListLuns": "discover", "Drain": "drain", "Undrain": "drain", "Recover": "recover", "Trim": "trim",
 }
 
 type question struct {
@@ -76,11 +77,26 @@ func TestPolkitIsAskedAboutTheCallerAndTheVerb(t *testing.T) {
 		if action == "mount" {
 			want.directory = "/srv/db"
 		}
-		if !slices.Contains([]string{"Discover", "Unmount", "Fence", "Release", "Qualify", "ListAdoptable", "ListLeaks", "RemoveLeaks"}, method) {
+		if !slices.Contains([]string{"Discover", "Unmount", "Fence", "Release", "Qualify", "ListAdoptable", "ListLeaks", "RemoveLeaks", "ListLuns", "Drain", "Undrain"}, method) {
 			want.volume = validArgs(method, nil)[0].(string)
 		}
 		if got := bustest.Receive(t, questions); got != want {
 			t.Errorf("got %+v, want %+v", got, want)
+		}
+	}
+}
+
+func TestAPreviewNeedsWhatItsMethodNeeds(t *testing.T) {
+	f := startForStranger(t)
+	questions := f.fakePolkit(polkitVerdict{})
+	for _, method := range []string{"Attach", "Detach", "Update", "Resize", "Mount", "Fence", "Release", "Drain", "Recover", "Trim"} {
+		var arguments []dbus.Variant
+		for _, argument := range validArgs(method, opts{}) {
+			arguments = append(arguments, dbus.MakeVariant(argument))
+		}
+		wantError(t, f.call("Preview", method, arguments).Err, accessDenied, "root")
+		if got := bustest.Receive(t, questions); got.action != "org.lund.iscsi1."+guarded[method] {
+			t.Errorf("the preview of %s asked for %s", method, got.action)
 		}
 	}
 }

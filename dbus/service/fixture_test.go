@@ -297,6 +297,13 @@ func validArgs(method string, options opts) []any {
 		"ListLeaks":     {options},
 		"ListAdoptable": {options},
 		"RemoveLeaks":   {[]string{"session:3"}, options},
+		"ListLuns":      {target, []string{"192.0.2.17"}, options},
+		"Drain":         {"192.0.2.17", options},
+		"Undrain":       {"192.0.2.17", options},
+		"Recover":       {"db", options},
+		"Trim":          {"db", options},
+		"ReadCounters":  {[]string{"db"}},
+		"Preview":       {"Repair", []dbus.Variant{dbus.MakeVariant("db")}},
 		"GetVolume":     {"db"},
 	}[method]
 }

@@ -142,3 +142,13 @@ func TestADrainOutlastsARebootAndBindsNewVolumes(t *testing.T) {
 	u.Must("lunctl", "detach", "--all")
 	u.CheckClean(target)
 }
+
+func TestTheMaintenanceGuide(t *testing.T) {
+	s, u := begin(t)
+	target := newManualTarget(s, manualIQN, lab.CHAP{})
+	s.Defer(func() { u.Shell("lunctl undrain --all; rmdir /srv/db || true") })
+
+	guide{page: "docs/guide-maintenance.md", hosts: map[string]user{"": u}}.follow(t)
+
+	u.CheckClean(target)
+}

@@ -264,7 +264,8 @@ func (p *Process) Logout(ctx context.Context, s host.Session) error {
 			f.harmed("logged out of the administrator's session %d", s.ID)
 		}
 		for _, d := range f.disks.byName {
-			if d.Session == s.ID && !f.machine.shuttingDown {
+			mayHaveDisks := f.machine.shuttingDown || s.Iface == host.SurveyIface
+			if d.Session == s.ID && !mayHaveDisks {
 				f.harmed("logged out of session %d, which had disk %s", s.ID, d.Name)
 			}
 		}
