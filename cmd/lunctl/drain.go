@@ -23,8 +23,7 @@ every volume, and return once they carry no I/O. That lasts through restarts and
 reboots until lunctl undrain. Drained paths do not make a volume degraded.
 
 If a volume would be left without a working path, the command fails and changes
-nothing. If a volume's other paths fail later, lund uses a drained one that
-still answers. With no argument, the command lists what is drained.`,
+nothing. With no argument, the command lists what is drained.`,
 		Example: `  lunctl drain 192.0.2.33
   lunctl drain --interface eth2`,
 		Args: cobra.MaximumNArgs(1),

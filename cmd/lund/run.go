@@ -61,7 +61,8 @@ func run(log *slog.Logger) error {
 	// A typing mistake must not leave attached volumes uncared for, so this is no reason to exit.
 	declared := c.read(signalled, "using the defaults")
 	volumes := engine.New(machine.Drivers(), store, c.settings.Settings, log, c.metrics)
-	drained, err := drains.Open(records.Dir, volumes, linux.NetworksThrough)
+	network := drains.Network{Routes: linux.NetworksThrough, Resolve: machine.Drivers().Initiator.Resolve}
+	drained, err := drains.Open(records.Dir, volumes, network)
 	if err != nil {
 		log.Error("no path is drained", "error", err)
 	}

@@ -21,14 +21,19 @@ type Volumes interface {
 	SetDrains(drains volume.Drains)
 }
 
-// Routes returns the networks that the host reaches through a device, among them any of the addresses.
-type Routes func(device string, addresses []netip.Addr) ([]netip.Prefix, error)
+// Network is what the keeper asks of the host.
+type Network struct {
+	// Routes returns the networks that the host reaches through a device, among them any of the addresses.
+	Routes func(device string, addresses []netip.Addr) ([]netip.Prefix, error)
+	// Resolve returns the addresses of a host name.
+	Resolve func(ctx context.Context, name string) ([]netip.Addr, error)
+}
 
 // Keeper may be used from any goroutine.
 type Keeper struct {
 	file    file
 	volumes Volumes
-	routes  Routes
+	network Network
 
 	turn   blocking.Locks[struct{}] // held from the check of a change until it is in force
 	drains atomic.Pointer[volume.Drains]
@@ -36,8 +41,8 @@ type Keeper struct {
 
 // Open puts the drains that are stored in a directory in force. If it cannot read them, it returns
 // the error and a keeper with none: a path that is in use by mistake does less harm than one that is not.
-func Open(dir string, volumes Volumes, routes Routes) (*Keeper, error) {
-	k := &Keeper{file: fileIn(dir), volumes: volumes, routes: routes}
+func Open(dir string, volumes Volumes, network Network) (*Keeper, error) {
+	k := &Keeper{file: fileIn(dir), volumes: volumes, network: network}
 	stored, err := k.file.load()
 	k.apply(stored)
 	return k, err
@@ -52,11 +57,11 @@ func (k *Keeper) apply(drains volume.Drains) {
 func (k *Keeper) List() volume.Drains { return slices.Clone(*k.drains.Load()) }
 
 // PreviewDrain says what Drain would change, or why it would refuse.
-func (k *Keeper) PreviewDrain(d volume.Drain) ([]string, error) {
+func (k *Keeper) PreviewDrain(ctx context.Context, d volume.Drain) ([]string, error) {
 	if slices.ContainsFunc(k.List(), d.SameAs) {
 		return nil, nil
 	}
-	drains, err := k.with(d)
+	drains, err := k.with(ctx, d)
 	if err != nil {
 		return nil, cannot("drain", d, err)
 	}
@@ -77,7 +82,7 @@ func (k *Keeper) PreviewUndrain(d volume.Drain) (changes []string) {
 func (k *Keeper) Drain(ctx context.Context, d volume.Drain, timeout time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	err := k.change(ctx, func() (volume.Drains, error) { return k.with(d) })
+	err := k.change(ctx, func() (volume.Drains, error) { return k.with(ctx, d) })
 	if err != nil {
 		return cannot("drain", d, err)
 	}
@@ -133,17 +138,20 @@ func (k *Keeper) change(ctx context.Context, next func() (volume.Drains, error))
 }
 
 // with returns the list with one more drain at its end, unless it has that already.
-func (k *Keeper) with(d volume.Drain) (volume.Drains, error) {
+func (k *Keeper) with(ctx context.Context, d volume.Drain) (volume.Drains, error) {
 	drains, statuses := k.List(), k.inService()
 	if slices.ContainsFunc(drains, d.SameAs) {
 		return drains, nil
 	}
-	if d.Interface != "" {
-		var err error
-		d.Networks, err = k.routes(d.Interface, addressesOf(statuses))
-		if err != nil {
-			return nil, err
-		}
+	var err error
+	switch {
+	case d.Interface != "":
+		d.Networks, err = k.network.Routes(d.Interface, addressesOf(statuses))
+	case !d.Portal.Address().IsValid(): // other volumes may know this portal by its address
+		d.Addresses, err = k.network.Resolve(ctx, d.Portal.Host)
+	}
+	if err != nil {
+		return nil, err
 	}
 	drains = append(drains, d)
 	var stranded []string

@@ -19,12 +19,12 @@ var portalDrain = volume.Drain{Portal: volume.Portal{Host: "192.0.2.33", Port: 3
 
 func TestADrainIsInForceAfterARestart(t *testing.T) {
 	dir, restarted := t.TempDir(), new(noVolumes)
-	keeper, err := Open(dir, new(noVolumes), nil)
+	keeper, err := Open(dir, new(noVolumes), Network{})
 	if err == nil {
 		err = keeper.Drain(t.Context(), portalDrain, time.Minute)
 	}
 	if err == nil {
-		_, err = Open(dir, restarted, nil)
+		_, err = Open(dir, restarted, Network{})
 	}
 	if err != nil || !reflect.DeepEqual(restarted.inForce, volume.Drains{portalDrain}) {
 		t.Errorf("got %+v, %v", restarted.inForce, err)
@@ -45,7 +45,7 @@ func TestAFileThatCannotBeReadDrainsNothing(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		keeper, err := Open(dir, volumes, nil)
+		keeper, err := Open(dir, volumes, Network{})
 		if err == nil || len(volumes.inForce) != 0 {
 			t.Errorf("%s: got %+v, %v", name, volumes.inForce, err)
 		}

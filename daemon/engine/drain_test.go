@@ -19,7 +19,7 @@ func (w *world) openDrains(dir string) *drains.Keeper {
 	routes := func(string, []netip.Addr) ([]netip.Prefix, error) {
 		return []netip.Prefix{netip.PrefixFrom(p1.Address().Addr(), 32)}, nil
 	}
-	keeper, err := drains.Open(dir, w.lund, routes)
+	keeper, err := drains.Open(dir, w.lund, drains.Network{Routes: routes, Resolve: w.Process().Resolve})
 	w.ok(err)
 	return keeper
 }
@@ -100,6 +100,36 @@ func TestADrainedPathServesWhileNoOtherDoes(t *testing.T) {
 
 		w.SetPortal(p1, array.Serving)
 		time.Sleep(time.Minute)
+		w.pathsAre("v0", volume.PathUp, volume.PathDrained)
+	})
+}
+
+func TestAVolumeBootsOnADrainedPathIfNoOtherWorks(t *testing.T) {
+	dir, ctx := t.TempDir(), context.Background()
+	inWorld(t, func(w *world) {
+		w.attach(giving(persistently, p1, p2))
+		w.ok(w.openDrains(dir).Drain(ctx, volume.Drain{Portal: p2}, patience))
+		w.SetPortal(p1, array.Refusing)
+
+		w.powerCut()
+		w.openDrains(dir)
+
+		time.Sleep(time.Minute)
+		w.pathsAre("v0", volume.PathDown, volume.PathUp)
+		w.check(w.status("v0").State == volume.Attached, "the volume is %s", w.status("v0").State)
+	})
+}
+
+func TestADrainByHostNameCoversThePathsToItsAddress(t *testing.T) {
+	dir, ctx := t.TempDir(), context.Background()
+	inWorld(t, func(w *world) {
+		w.attach(spec(0, p1, p2))
+		keeper, named := w.openDrains(dir), volume.Drain{Portal: volume.Portal{Host: "controller.example", Port: p2.Port}}
+		w.fails(keeper.Drain(ctx, named, patience), volume.Unreachable, "controller.example")
+		w.SetName("controller.example", p2.Address().Addr())
+
+		w.ok(keeper.Drain(ctx, named, patience))
+
 		w.pathsAre("v0", volume.PathUp, volume.PathDrained)
 	})
 }

@@ -110,6 +110,41 @@ func TestAutoRecoverBacksOffFromAFilesystemThatKeepsDying(t *testing.T) {
 	})
 }
 
+func TestARecoveryStopsNothingWhileAnotherVolumeIsMountedInside(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.attach(recovering(spec(0, p1, p2)))
+		w.attach(spec(1, p1, p2))
+		w.ok(w.mount("v0", on("/a")))
+		w.ok(w.mount("v1", on("/a/b")))
+		w.upper.StartUnit("v0", upper.VolumeUnit{})
+		w.dieInAnOutage("v0")
+		w.setAll(array.Serving)
+		time.Sleep(time.Hour)
+
+		_, err := w.recover("v0")
+
+		w.fails(err, volume.Busy, "/a/b; unmount that first")
+		w.check(w.Count("UnmountAt")+w.upper.Count("RestartVolumeUnit") == 0, "the recovery has begun")
+		w.ok(w.unmount("/a/b"))
+		w.becomes(2*time.Minute, "v0", volume.Healthy, 2)
+	})
+}
+
+func TestThePreviewsOfFenceAndReleaseRefuseWhatTheCallsDo(t *testing.T) {
+	withTwoHosts(t, func(a, b *world) {
+		a.attach(exclusive(0, p1, p2))
+		ctx, lun, prober := context.Background(), spec(0, p1, p2), b.lund.Prober()
+
+		changes, err := prober.PreviewFence(ctx, []volume.Spec{lun}, volume.Fence{Timeout: time.Minute})
+		b.check(err == nil && len(changes) == 1, "got %q, %v", changes, err)
+		_, err = prober.PreviewFence(ctx, []volume.Spec{lun}, volume.Fence{Timeout: time.Minute, ExpectedHolder: b.lund.HostID()})
+		b.fails(err, volume.Reserved, "not by the expected host")
+		_, err = prober.PreviewRelease(ctx, lun, time.Minute)
+		b.fails(err, volume.Reserved, "fence it first")
+		a.writes()
+	})
+}
+
 func TestAutoRecoverLeavesAFencedVolumeAndAnotherDiskAlone(t *testing.T) {
 	for name, fault := range map[string]func(a, b *world){
 		"fenced":       func(_, b *world) { b.ok(b.try(exclusive(0, p1), taking(volume.Force))) },

@@ -99,7 +99,8 @@ func Challenge(ctx context.Context, p Path, terms Terms) (*Claim, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := terms.check(c.Holder, p.Self); err != nil {
+	err = terms.Check(c.Holder, p.Self)
+	if err != nil {
 		return nil, err
 	}
 	holder := c.Holder.LundKey()
@@ -160,7 +161,8 @@ func (c *Claim) pickKey() Key {
 	}
 }
 
-func (t Terms) check(holder Holder, self Self) error {
+// Check refuses a holder that the terms do not let this host evict.
+func (t Terms) Check(holder Holder, self Self) error {
 	key, who := holder.LundKey(), holder.Describe(self)
 	needsTakeover := t.Takeover == volume.Never && !self.Owns(key)
 	switch {

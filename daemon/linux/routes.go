@@ -10,7 +10,7 @@ import (
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
-// NetworksThrough implements drains.Routes. It returns those of the device's own subnets, and of the addresses, that are routed through it.
+// NetworksThrough is the Routes of a drains.Network. It returns those of the device's own subnets, and of the addresses, that are routed through it.
 func NetworksThrough(device string, addresses []netip.Addr) ([]netip.Prefix, error) {
 	link, err := net.InterfaceByName(device)
 	if err != nil {

@@ -118,6 +118,20 @@ func (k *Keeper) MissingOuterMount(directory string) string {
 	return ""
 }
 
+// InnerMount returns a directory inside this one on which a volume other than the named one is mounted, if there is any.
+func (k *Keeper) InnerMount(name, directory string) string {
+	for _, inner := range k.table.directories() {
+		if inner == directory || !volume.Within(inner, directory) || k.Claimed(name, inner) {
+			continue
+		}
+		there, _ := k.host.Mounter.MountsAt(inner) // then the unmount finds out
+		if len(there) > 0 {
+			return inner
+		}
+	}
+	return ""
+}
+
 // ApplyBelow is Apply for every directory below this one that is claimed or immutable.
 // It covers what an upgrade, a crash or a changed declaration has left to do.
 func (k *Keeper) ApplyBelow(top string) {

@@ -1,6 +1,7 @@
 package survey
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -32,12 +33,14 @@ func (t *target) releaseNames() {
 	}
 }
 
-// withDisk lends use a disk of a LUN. If the host has one already, no second one is made.
+// withDisk lends use a disk of a LUN. If the host has one already, no second one is made, since multipathd could add that to a volume's map.
 func (t *target) withDisk(ctx context.Context, lun uint64, use func(context.Context, host.Disk) error) error {
 	ctx, cancel := context.WithTimeout(ctx, diskTimeout)
 	defer cancel()
 	// Another initiator may see other disks under the same numbers.
-	disk := t.existingDisk(t.session.Target, lun, func(s host.Session) bool { return volume.SameTarget(s.Initiator, t.session.Initiator) })
+	sameInitiator := func(s host.Session) bool { return volume.SameTarget(s.Initiator, t.session.Initiator) }
+	samePortal := func(s host.Session) bool { return sameInitiator(s) && s.Portal == t.session.Portal }
+	disk := cmp.Or(t.existingDisk(t.session.Target, lun, samePortal), t.existingDisk(t.session.Target, lun, sameInitiator))
 	if disk != nil {
 		return use(ctx, *disk)
 	}

@@ -13,6 +13,8 @@ type Drain struct {
 	// Networks are those that the host reached through Interface when it was drained.
 	// They are kept because the routes go when the link does.
 	Networks []netip.Prefix `json:"networks,omitempty"`
+	// Addresses are those that Portal's host name had when it was drained.
+	Addresses []netip.Addr `json:"addresses,omitempty"`
 }
 
 // ErrDrained is why a drained path does not work.
@@ -46,8 +48,7 @@ func (d Drain) SameAs(other Drain) bool {
 func (d Drain) Covers(p PathStatus) bool {
 	current, _ := netip.ParseAddrPort(p.CurrentPortal) // not valid while the session is down
 	if d.Interface == "" {
-		address := d.Portal.Address()
-		return d.Portal == p.Portal || (address.IsValid() && (address == p.Address || address == current))
+		return d.Portal == p.Portal || d.isPortalAt(p.Address) || d.isPortalAt(current)
 	}
 	isBound := p.NetDevice != "" || p.Interface == d.Interface
 	if isBound {
@@ -56,6 +57,11 @@ func (d Drain) Covers(p PathStatus) bool {
 	return slices.ContainsFunc(d.Networks, func(network netip.Prefix) bool {
 		return network.Contains(p.Address.Addr().WithZone("")) || network.Contains(current.Addr().WithZone(""))
 	})
+}
+
+func (d Drain) isPortalAt(address netip.AddrPort) bool {
+	isResolved := address.Port() == d.Portal.Port && slices.Contains(d.Addresses, address.Addr())
+	return address.IsValid() && (address == d.Portal.Address() || isResolved)
 }
 
 // Drains are all those of a host.

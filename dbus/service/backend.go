@@ -50,7 +50,7 @@ type Prober interface {
 	Release(ctx context.Context, lun volume.Spec, timeout time.Duration) error
 	// Qualify reports a failed check as a finding, not as an error.
 	Qualify(ctx context.Context, lun volume.Spec, timeout time.Duration) ([]volume.Finding, error)
-	PreviewFence(ctx context.Context, luns []volume.Spec, timeout time.Duration) ([]string, error)
+	PreviewFence(ctx context.Context, luns []volume.Spec, options volume.Fence) ([]string, error)
 	PreviewRelease(ctx context.Context, lun volume.Spec, timeout time.Duration) ([]string, error)
 }
 
@@ -73,6 +73,6 @@ type Drains interface {
 	List() volume.Drains
 	Drain(ctx context.Context, d volume.Drain, timeout time.Duration) error
 	Undrain(ctx context.Context, d volume.Drain, timeout time.Duration) error
-	PreviewDrain(d volume.Drain) ([]string, error)
+	PreviewDrain(ctx context.Context, d volume.Drain) ([]string, error)
 	PreviewUndrain(d volume.Drain) []string
 }

@@ -26,7 +26,7 @@ func fence(c *call) (operation, error) {
 	options := volume.Fence{ExpectedHolder: r.ExpectedHolder, Force: r.Force, Timeout: r.Wait.Timeout}
 	return operation{
 		summary: fmt.Sprintf("fence %s (force: %t)", nameLUNs(luns...), r.Force),
-		preview: func(ctx context.Context) ([]string, error) { return c.Prober.PreviewFence(ctx, luns, options.Timeout) },
+		preview: func(ctx context.Context) ([]string, error) { return c.Prober.PreviewFence(ctx, luns, options) },
 		run:     noResult(func(ctx context.Context) error { return c.Prober.Fence(ctx, luns, options) }),
 	}, nil
 }

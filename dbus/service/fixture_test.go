@@ -160,7 +160,7 @@ func (e *fakeEngine) Trim(ctx context.Context, _ string, timeout time.Duration) 
 	return 1 << 20, e.note(ctx, timeout)
 }
 
-func (*fakeEngine) PreviewFence(context.Context, []volume.Spec, time.Duration) ([]string, error) {
+func (*fakeEngine) PreviewFence(context.Context, []volume.Spec, volume.Fence) ([]string, error) {
 	return []string{"reserve"}, nil
 }
 
@@ -186,8 +186,10 @@ func (e *fakeEngine) Undrain(ctx context.Context, d volume.Drain, _ time.Duratio
 	return e.note(ctx, d)
 }
 
-func (*fakeEngine) PreviewDrain(volume.Drain) ([]string, error) { return []string{"drain"}, nil }
-func (*fakeEngine) PreviewUndrain(volume.Drain) []string        { return nil }
+func (*fakeEngine) PreviewDrain(context.Context, volume.Drain) ([]string, error) {
+	return []string{"drain"}, nil
+}
+func (*fakeEngine) PreviewUndrain(volume.Drain) []string { return nil }
 
 func readIO(status volume.Status) (volume.IO, bool) { return volume.IO{Volume: status.Name}, true }
 

@@ -29,7 +29,8 @@ func drain(c *call) (operation, error) {
 		return operation{}, err
 	}
 	run := func(ctx context.Context) error { return c.Drains.Drain(ctx, d, timeout) }
-	return operation{preview: foreseen(c.Drains.PreviewDrain(d)), run: noResult(run)}, nil
+	preview := func(ctx context.Context) ([]string, error) { return c.Drains.PreviewDrain(ctx, d) }
+	return operation{preview: preview, run: noResult(run)}, nil
 }
 
 func undrain(c *call) (operation, error) {

@@ -22,7 +22,7 @@ type ioRates struct {
 func (u user) screenOf(window, text string) (screen string) {
 	u.t.Helper()
 	u.scene.Eventually(text+" on the screen of "+window, func() error {
-		screen = u.Must("tmux", "capture-pane", "-p", "-t", window)
+		screen = u.Must("tmux", "capture-pane", "-p", "-t", window+":")
 		if !strings.Contains(screen, text) {
 			return errors.New(screen)
 		}
@@ -74,7 +74,7 @@ func TestIOIsInViewAndASlowPathIsReported(t *testing.T) {
 	target.StartPortal(lab.Portal2)
 	u.waitHealthy("db")
 	u.screenOf("watch", "degraded")
-	u.Must("tmux", "send-keys", "-t", "top", "q")
+	u.Must("tmux", "send-keys", "-t", "top:", "q")
 	equal(t, "what top has left on the screen", u.screenOf("top", "ended"), "ended with 0")
 	writer.Finish()
 	u.detach("db")

@@ -21,12 +21,14 @@ ExecStart=sh -ec 'touch count; n=$$(wc -l <count); while n=$$((n + 1)); do echo 
 StandardOutput=append:/run/counted
 `
 
-// outlastRideOut keeps the array away until the counter has failed, and returns the last number that it was promised is on the disk.
-func (u user) outlastRideOut(target *lab.Target) int64 {
+// outlastRideOut keeps the array away until the counter and its filesystem have failed, and returns the last number that it was promised is on the disk.
+func (u user) outlastRideOut(target *lab.Target, directory string) int64 {
 	u.t.Helper()
 	u.waitCounted(0)
 	stopPortals(target)
 	u.waitUnit("counter", "failed")
+	// A filesystem survives a failed write of data, but not one to its journal.
+	u.Shell(`! { mktemp --tmpdir="$1" && sync "$1"; }`, directory)
 	promised := u.number("sh", "-c", "grep -x '[0-9]*' /run/counted | tail -n 1; : >/run/counted")
 	startPortals(target)
 	return promised
@@ -56,7 +58,7 @@ func TestAServiceRunsAgainAfterALongOutageWithNoHumanStep(t *testing.T) {
 	u.attach(db, "--exclusive", "--directory", place, "--format", "--ride-out", "5s", "--auto-recover")
 	u.startCounter(place)
 
-	promised := u.outlastRideOut(array.Target)
+	promised := u.outlastRideOut(array.Target, place)
 
 	u.waitCounted(promised)
 	u.waitHealthy("db")
@@ -87,7 +89,7 @@ func TestRecoverRestartsTheServicesAndNamesWhatIsInItsWay(t *testing.T) {
 	equal(t, "the reader", readerPID(), firstReader)
 	shell := u.occupy(place)
 
-	promised := u.outlastRideOut(array.Target)
+	promised := u.outlastRideOut(array.Target, place)
 
 	u.waitBecause("db", "failed", "run lunctl recover")
 	contains(t, "the dry run", u.Must("lunctl", "recover", "db", "--dry-run"), "mount "+place+" again")
@@ -101,7 +103,7 @@ func TestRecoverRestartsTheServicesAndNamesWhatIsInItsWay(t *testing.T) {
 	equal(t, "the units that must not have run", u.unitState("stopped")+" "+u.ReadFile("/run/migrations"), "inactive ran\n")
 
 	// Nothing is in the way of this one, so the command itself waits for the services.
-	promised = u.outlastRideOut(array.Target)
+	promised = u.outlastRideOut(array.Target, place)
 	equal(t, "the second recovery", u.Must("lunctl", "recover", "db"), "recovered")
 	equal(t, "the services", u.unitState("counter")+" "+u.unitState("reader"), "active active")
 	u.waitCounted(promised)

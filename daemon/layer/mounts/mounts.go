@@ -106,6 +106,9 @@ func (l *Layer) Assess(in layer.Input, below layer.Verifier) (layer.Device, laye
 		m.Claimed = l.mountPoints.Claimed(l.env.Name, entry.Directory)
 		m.WasMounted = l.wasMounted[entry.Directory] && l.memory.Recovery.Stage == mountplan.NotRecovering
 		s.Mounts = append(s.Mounts, m)
+		if l.memory.Failure != "" && m.Mounted != nil {
+			s.InnerMount = cmp.Or(s.InnerMount, l.mountPoints.InnerMount(l.env.Name, entry.Directory))
+		}
 	}
 	for _, r := range l.requests {
 		s.Requests = append(s.Requests, *r)

@@ -17,7 +17,7 @@ func (l *Layer) AskRecovery(since time.Time, recovered *bool) layer.Question {
 	l.env.Clock.LookAgain()
 	answer := func() error {
 		s := l.state
-		err := mountplan.CheckRecoverable(s.Record)
+		err := s.CheckRecovery()
 		switch {
 		case err != nil:
 			return err

@@ -18,13 +18,20 @@ const returnTime = time.Minute
 
 func (s *State) hasDrain(p Path) bool { return s.Settings.Drains.Cover(s.pathStatus(p)) }
 
-// applyDrains replaces the diagnoses of the drained paths, unless they are all that an attached volume has left.
-func (s *State) applyDrains() {
-	if len(s.Settings.Drains) == 0 {
-		return
+// needsDrainedPaths reports whether they are all that the volume has left. One that returns
+// after a reboot first gives its other paths a try, and a new one never uses a drained path.
+func (s *State) needsDrainedPaths() bool {
+	if s.any(func(p Path) bool { return serves(p) && !s.hasDrain(p) }) {
+		return false
 	}
-	othersServe := s.any(func(p Path) bool { return serves(p) && !s.hasDrain(p) })
-	if s.Record.Phase == records.Attached && !othersServe {
+	isUntried := func(p Path) bool { return p.Wanted && !s.hasDrain(p) && p.Diagnosis.Failure.Err == nil }
+	isReturning := s.Record.Established && s.Record.Phase == records.Attaching
+	return s.Record.Phase == records.Attached || (isReturning && !s.any(isUntried))
+}
+
+// applyDrains replaces the diagnoses of the drained paths.
+func (s *State) applyDrains() {
+	if len(s.Settings.Drains) == 0 || s.needsDrainedPaths() {
 		return
 	}
 	for i, p := range s.Paths {

@@ -44,7 +44,7 @@ func (r Recovery) Next(now time.Time) Recovery {
 // AutoRecoveryDue returns when lund may begin a recovery unasked, if it has reason to.
 func (s *State) AutoRecoveryDue() (time.Time, bool) {
 	r := s.Memory.Recovery
-	if !s.Record.Spec.Layers.AutoRecover || !s.NeedsRecovery() || CheckRecoverable(s.Record) != nil {
+	if !s.Record.Spec.Layers.AutoRecover || !s.NeedsRecovery() || s.CheckRecovery() != nil {
 		return time.Time{}, false
 	}
 	if r.InARow == 0 {
@@ -73,6 +73,14 @@ func CheckRecoverable(rec records.Record) error {
 		return volume.Errorf(volume.Unsupported, "its mount belongs to kubelet, or to another caller that gave once; restart the pod")
 	}
 	return nil
+}
+
+// CheckRecovery also refuses a recovery that would stop the services, and then be unable to unmount.
+func (s *State) CheckRecovery() error {
+	if s.InnerMount != "" && s.Memory.Recovery.Stage == NotRecovering {
+		return volume.Errorf(volume.Busy, "another volume is mounted inside it, on %s; unmount that first", s.InnerMount)
+	}
+	return CheckRecoverable(s.Record)
 }
 
 // nextRecovery moves a recovery on, or begins one for auto_recover.
@@ -156,6 +164,8 @@ func (s *State) failureAdvice() string {
 		return "; its recovery is held up: " + err.Error()
 	case s.Memory.Recovery.Stage != NotRecovering:
 		return "; lund is recovering it"
+	case s.InnerMount != "":
+		return "; unmount the volume on " + s.InnerMount + ", and then run lunctl recover"
 	case CheckRecoverable(s.Record) == nil:
 		return "; run lunctl recover, or unmount it everywhere and mount it again"
 	}

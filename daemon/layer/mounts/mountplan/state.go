@@ -25,6 +25,9 @@ type State struct {
 	Requests []Request
 	Memory   Memory
 	Steps    reconcile.History
+
+	// InnerMount is a directory inside a dead filesystem on which another volume is mounted.
+	InnerMount string
 }
 
 // Memory is what the layer has learned that the host cannot be asked for.
