@@ -30,7 +30,7 @@
       register: result
       changed_when: (result.stdout | from_json).changed | default(false)
 
-    # The loop is over the names, so that no output of Ansible's shows a secret.
+    # Without no_log, Ansible would write the secret to the host's journal. The next task shows the errors that it hides.
     - name: Attach the others
       vars:
         volume: "{{ lund_volumes | selectattr('name', 'eq', item) | first }}"
@@ -45,3 +45,12 @@
       check_mode: false
       register: result
       changed_when: (result.stdout | from_json).changed | default(false)
+      failed_when: false
+      no_log: true
+
+    - name: Report the attaches that have failed
+      vars:
+        errors: "{{ result.results | default([]) | selectattr('rc', 'ne', 0) | map(attribute='stderr') | list }}"
+      ansible.builtin.fail:
+        msg: "{{ errors }}"
+      when: errors | length > 0

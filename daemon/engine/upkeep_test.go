@@ -130,6 +130,25 @@ func TestARecoveryStopsNothingWhileAnotherVolumeIsMountedInside(t *testing.T) {
 	})
 }
 
+func TestAnOuterUnmountWaitsUntilTheInnerMountPointIsReleased(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.attach(spec(0, p1, p2))
+		w.attach(spec(1, p1, p2))
+		w.ok(w.mount("v0", on("/a")))
+		w.ok(w.mount("v1", on("/a/b")))
+		w.upper.StartUnit("v1", upper.VolumeUnit{StopTime: 10 * time.Second})
+		inner := w.meanwhile(func() error { return w.unmount("/a/b") })
+		time.Sleep(time.Second)
+
+		outer := w.meanwhile(func() error { return w.unmount("/a") })
+
+		time.Sleep(5 * time.Second)
+		w.check(w.Count("UnmountAt") == 1, "the outer filesystem has gone while a directory on it is immutable")
+		w.ok(<-inner)
+		w.ok(<-outer)
+	})
+}
+
 func TestThePreviewsOfFenceAndReleaseRefuseWhatTheCallsDo(t *testing.T) {
 	withTwoHosts(t, func(a, b *world) {
 		a.attach(exclusive(0, p1, p2))

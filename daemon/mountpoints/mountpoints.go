@@ -51,6 +51,7 @@ type Keeper struct {
 
 	table      table
 	mountUnits mountUnits
+	unmounts   unmounts
 	// Whoever has a directory's lock reads the claims and then changes the host, so the last change follows the latest claims.
 	locks blocking.Locks[string]
 }
@@ -60,6 +61,7 @@ func New(life context.Context, h Host, registry *claims.Registry, hasUnreadable 
 	return &Keeper{
 		life: life, host: h, registry: registry, hasUnreadable: hasUnreadable, log: log,
 		table:      table{claims: map[string]map[string]records.Mount{}, stopping: map[string]int{}},
+		unmounts:   unmounts{byDirectory: map[string]chan struct{}{}},
 		mountUnits: mountUnits{wakeUp: make(chan struct{}, 1)},
 	}
 }

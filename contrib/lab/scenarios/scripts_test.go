@@ -130,10 +130,8 @@ func TestASecondRunOfThePlaybookChangesNothing(t *testing.T) {
         - {name: db, target: %q, portals: [%q, %q], lun: 0, chap_user: db, chap_secret: %s, flags: [--exclusive, --directory, %s, --format]}
         - {name: old, state: absent}
 `, target.IQN, lab.Portal1, lab.Portal2, chap.Secret, place+"/db"), 0o600)
-	play := func(flags ...string) string {
-		command := []string{"env", "LC_ALL=C.UTF-8", "HOME=/root", "ansible-playbook", "-i", "/root/inventory.yml", "/usr/share/lund/volumes.yml"}
-		return u.Must(append(command, flags...)...)
-	}
+	command := []string{"env", "LC_ALL=C.UTF-8", "HOME=/root", "ansible-playbook", "-i", "/root/inventory.yml", "/usr/share/lund/volumes.yml"}
+	play := func(flags ...string) string { return u.Must(append(command, flags...)...) }
 
 	contains(t, "the check", play("--check"), "changed=2", "failed=0")
 	equal(t, "the volume after the check", u.list()[0].Name, "old")
@@ -141,6 +139,8 @@ func TestASecondRunOfThePlaybookChangesNothing(t *testing.T) {
 	u.waitHealthy("db")
 	writer := u.startFileWriter(place + "/db")
 	contains(t, "the second run", play(), "changed=0", "failed=0")
+	u.Must("sed", "-i", "s/lun: 0/lun: 5/", "/root/inventory.yml")
+	contains(t, "a run that asks for another LUN", u.Run(command...).Stdout, "lunctl: Conflict", "failed=1")
 
 	writer.Finish()
 	equal(t, "whether the journal has the secret", strings.Contains(u.Journal(), chap.Secret), false)

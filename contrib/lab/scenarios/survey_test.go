@@ -46,7 +46,9 @@ func TestDiscoverListsTheLUNsAndLeavesNoTrace(t *testing.T) {
 	u.Shell(`printf key | cryptsetup luksFormat -q --pbkdf pbkdf2 --pbkdf-force-iterations 1000 "$1" -
 		echo type=83 | sfdisk --quiet "$2"`, target.Disk(3).File, target.Disk(5).File)
 	parked, db := volumeOf("parked", target, 4), volumeOf("db", target, 7)
-	u.Shell(`vgcreate guest "$1"; lvcreate --activate n --zero n --size 8M --name root guest`, u.attach(parked, exclusive...))
+	u.Shell(`vgcreate guest "$1"; lvcreate --activate n --zero n --size 8M --name root guest`, u.attach(parked))
+	u.detach("parked")
+	u.attach(parked, exclusive...)
 	u.detach("parked")
 	writer := u.StartWriter(u.attachWhole(db, exclusive...))
 	idle := []*lab.Disk{target.Disk(1), target.Disk(2), target.Disk(3), target.Disk(4), target.Disk(5), target.Disk(300)}

@@ -64,6 +64,13 @@ func (j job) unmount(ctx context.Context) error {
 	if m.Mounted != nil && m.Foreign != nil {
 		return volume.Errorf(volume.Busy, "%s is mounted over it; unmount that first", m.Foreign.Source)
 	}
+	if m.Mounted != nil && !j.step.Args.Lazy {
+		end, err := j.mountPoints.BeginUnmount(ctx, m.Directory())
+		if err != nil {
+			return err
+		}
+		defer end()
+	}
 	if m.Mounted != nil {
 		err := j.host.Mounter.UnmountAt(ctx, m.Directory(), j.step.Args.Lazy)
 		if err != nil {
