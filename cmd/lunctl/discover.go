@@ -22,11 +22,12 @@ func (a *app) discoverCommand() *cobra.Command {
 		Use:   "discover PORTAL [--luns]",
 		Short: "List the targets that a portal offers, and their LUNs",
 		Long: `List the targets that a portal offers, each with its portals. Nothing is left on
-this host. --chap-* serves for the discovery too, unless --discovery-chap-* is
-given.
+this host.
 
 --luns also logs in to each target and lists its disks: what they hold, who has
-reserved them, and which volume has them here. It writes and activates nothing.`,
+reserved them, and which volume has them here. It writes and activates nothing.
+--chap-* is then for those logins, and --discovery-chap-* for the discovery, as
+with attach. Without --luns, both are for the discovery.`,
 		Example: `  lunctl discover 192.0.2.17 --luns
   lunctl discover '[2001:db8::17]:3260' --chap-user me --chap-secret-file -`,
 		Args: needs("a portal"),
@@ -43,7 +44,11 @@ reserved them, and which volume has them here. It writes and activates nothing.`
 		if err != nil {
 			return err
 		}
-		targets, err := a.lund.Discover(cmd.Context(), args[0], request.Discover(r))
+		discovery := *r
+		if withLUNs {
+			discovery.Spec.CHAP = volume.CHAP{} // a portal that needs none may break off a discovery that offers it
+		}
+		targets, err := a.lund.Discover(cmd.Context(), args[0], request.Discover(&discovery))
 		if err != nil {
 			return err
 		}

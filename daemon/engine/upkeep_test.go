@@ -88,6 +88,25 @@ func TestRecoverRefusesWhatItCouldNotMountAgain(t *testing.T) {
 	})
 }
 
+func TestAutoRecoverStartsTheFailedServicesOfAFilesystemThatHasSurvived(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.attach(recovering(spec(0, p1, p2)))
+		w.attach(spec(1, p1, p2))
+		w.ok(w.mount("v0", on("/a")))
+		w.ok(w.mount("v1", on("/b")))
+		time.Sleep(time.Hour)
+		w.setAll(array.Silent)
+		time.Sleep(5 * time.Minute)
+		w.check(w.upper.Count("StartFailedUsers") == 0, "services were started before the outage had ended")
+
+		w.setAll(array.Serving)
+		time.Sleep(time.Hour)
+
+		w.check(w.upper.Count("StartFailedUsers") == 1, "services were started %d times", w.upper.Count("StartFailedUsers"))
+		w.check(w.Count("UnmountAt")+w.upper.Count("RestartVolumeUnit") == 0, "a sound filesystem was recovered")
+	})
+}
+
 func TestAutoRecoverBacksOffFromAFilesystemThatKeepsDying(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.attach(recovering(spec(0, p1, p2)))

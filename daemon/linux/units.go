@@ -18,6 +18,11 @@ func (*Host) RestartVolumeUnit(ctx context.Context, name string) error {
 	return units.System().RestartVolumeUnit(ctx, name)
 }
 
+// StartFailedUsers implements driver.VolumeUnits.
+func (*Host) StartFailedUsers(ctx context.Context, name string) ([]string, error) {
+	return units.System().StartFailedUsers(ctx, name)
+}
+
 // AwaitVolumeUnit implements driver.VolumeUnits.
 func (*Host) AwaitVolumeUnit(ctx context.Context, name string) error {
 	return units.System().AwaitVolumeUnit(ctx, name)

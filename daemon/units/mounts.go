@@ -102,7 +102,7 @@ func isUnitOfVolume(name string) bool {
 	return strings.HasPrefix(name, "dev-lund-") || strings.HasPrefix(name, unitPrefix)
 }
 
-func property[T string | []string](ctx context.Context, object dbus.BusObject, iface, name string) (value T, _ error) {
+func property[T bool | string | []string](ctx context.Context, object dbus.BusObject, iface, name string) (value T, _ error) {
 	err := object.CallWithContext(ctx, getProperty, 0, iface, name).Store(&value)
 	if err != nil {
 		return value, fmt.Errorf("cannot read %s: %w", name, err)

@@ -51,6 +51,34 @@ func queueRestart(ctx context.Context, conn *dbus.Conn, volume string) error {
 	return nil
 }
 
+// StartFailedUsers queues a start of the failed services that require a volume's unit, and returns their names.
+func (s Systemd) StartFailedUsers(ctx context.Context, volume string) (started []string, _ error) {
+	err := s.ifPresent(ctx, func(conn *dbus.Conn) error {
+		users, err := unitsAndUsers(ctx, conn, volume)
+		if err != nil {
+			return err
+		}
+		manager := conn.Object(busName, managerPath)
+		for _, u := range users {
+			if !isFailedService(ctx, conn, u) {
+				continue
+			}
+			// Nothing holds this job back, so the start limit has to be reset first. That would remove a transient unit.
+			isTransient, _ := property[bool](ctx, conn.Object(busName, u.Path), unitInterface, "Transient")
+			if !isTransient {
+				_ = manager.CallWithContext(ctx, managerInterface+".ResetFailedUnit", 0, u.Name).Err // the start is worth a try anyway
+			}
+			err = manager.CallWithContext(ctx, managerInterface+".StartUnit", 0, u.Name, "replace").Err
+			if err != nil {
+				return fmt.Errorf("cannot start %s: %w", u.Name, err)
+			}
+			started = append(started, u.Name)
+		}
+		return nil
+	})
+	return started, err
+}
+
 // isFailedService leaves out a oneshot service, such as a backup or a migration, which must not be repeated unasked.
 func isFailedService(ctx context.Context, conn *dbus.Conn, u unit) bool {
 	if u.ActiveState != "failed" || !strings.HasSuffix(u.Name, unitSuffix) {

@@ -4,6 +4,7 @@ package scenarios
 
 import (
 	"fmt"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -21,17 +22,22 @@ ExecStart=sh -ec 'touch count; n=$$(wc -l <count); while n=$$((n + 1)); do echo 
 StandardOutput=append:/run/counted
 `
 
-// outlastRideOut keeps the array away until the counter and its filesystem have failed, and returns the last number that it was promised is on the disk.
-func (u user) outlastRideOut(target *lab.Target, directory string) int64 {
+// outlastRideOut keeps the array away until the counter has failed, and then until meanwhile has returned.
+// It returns the last number that the counter was promised is on the disk.
+func (u user) outlastRideOut(target *lab.Target, meanwhile func()) int64 {
 	u.t.Helper()
 	u.waitCounted(0)
 	stopPortals(target)
 	u.waitUnit("counter", "failed")
-	// A filesystem survives a failed write of data, but not one to its journal.
-	u.Shell(`! { mktemp --tmpdir="$1" && sync "$1"; }`, directory)
+	meanwhile()
 	promised := u.number("sh", "-c", "grep -x '[0-9]*' /run/counted | tail -n 1; : >/run/counted")
 	startPortals(target)
 	return promised
+}
+
+// killing returns what ends a filesystem that has no path. It survives a failed write of data, but not one to its journal.
+func (u user) killing(directory string) func() {
+	return func() { u.Shell(`while touch "$1" && sync "$1"; do :; done`, directory) }
 }
 
 func (u user) waitCounted(beyond int64) {
@@ -58,7 +64,7 @@ func TestAServiceRunsAgainAfterALongOutageWithNoHumanStep(t *testing.T) {
 	u.attach(db, "--exclusive", "--directory", place, "--format", "--ride-out", "5s", "--auto-recover")
 	u.startCounter(place)
 
-	promised := u.outlastRideOut(array.Target, place)
+	promised := u.outlastRideOut(array.Target, u.killing(place))
 
 	u.waitCounted(promised)
 	u.waitHealthy("db")
@@ -66,6 +72,39 @@ func TestAServiceRunsAgainAfterALongOutageWithNoHumanStep(t *testing.T) {
 	u.Must("systemctl", "stop", "counter")
 	u.detach("db", "--unmount")
 	checkSound(t, s, disk, "ext4")
+	u.CheckClean(array.Target)
+}
+
+// readingService writes nothing, so the filesystem outlives it.
+const readingService = `[Unit]
+Requires=lund-volume@db.service
+After=lund-volume@db.service
+
+[Service]
+ExecStart=sh -ec 'while :; do dd if=/dev/lund/db of=/dev/null count=1 iflag=direct status=none; sleep 0.2; done'
+Restart=on-failure
+StartLimitInterval=1h
+`
+
+func TestAServiceRunsAgainAfterAnOutageThatItsFilesystemSurvived(t *testing.T) {
+	s, u := begin(t)
+	array := newShelf(s)
+	db, _ := array.blank("db", "ext4")
+	place := u.newPlace()
+	u.attach(db, "--directory", place, "--format", "--ride-out", "0", "--auto-recover", "-o", "noinit_itable")
+	u.addUnit("reader.service", readingService)
+	u.Must("systemctl", "start", "reader")
+	u.Must("sync", "-f", place)
+	stopPortals(array.Target)
+	s.Until("the reader to reach its start limit", func() bool { return strings.Contains(u.Journal(), "Start request repeated too quickly") })
+
+	startPortals(array.Target)
+
+	u.waitUnit("reader", "active")
+	u.waitHealthy("db")
+	equal(t, "whether it was mounted again", strings.Contains(u.Journal(), "recovering the filesystem"), false)
+	u.Must("systemctl", "stop", "reader")
+	u.detach("db", "--unmount")
 	u.CheckClean(array.Target)
 }
 
@@ -89,7 +128,7 @@ func TestRecoverRestartsTheServicesAndNamesWhatIsInItsWay(t *testing.T) {
 	equal(t, "the reader", readerPID(), firstReader)
 	shell := u.occupy(place)
 
-	promised := u.outlastRideOut(array.Target, place)
+	promised := u.outlastRideOut(array.Target, u.killing(place))
 
 	u.waitBecause("db", "failed", "run lunctl recover")
 	contains(t, "the dry run", u.Must("lunctl", "recover", "db", "--dry-run"), "mount "+place+" again")
@@ -103,7 +142,7 @@ func TestRecoverRestartsTheServicesAndNamesWhatIsInItsWay(t *testing.T) {
 	equal(t, "the units that must not have run", u.unitState("stopped")+" "+u.ReadFile("/run/migrations"), "inactive ran\n")
 
 	// Nothing is in the way of this one, so the command itself waits for the services.
-	promised = u.outlastRideOut(array.Target, place)
+	promised = u.outlastRideOut(array.Target, u.killing(place))
 	equal(t, "the second recovery", u.Must("lunctl", "recover", "db"), "recovered")
 	equal(t, "the services", u.unitState("counter")+" "+u.unitState("reader"), "active active")
 	u.waitCounted(promised)

@@ -77,6 +77,8 @@ type VolumeUnits interface {
 	RestartVolumeUnit(ctx context.Context, name string) error
 	// AwaitVolumeUnit returns once those units have started. Its error names any service that has failed.
 	AwaitVolumeUnit(ctx context.Context, name string) error
+	// StartFailedUsers starts only the services that require the unit and have failed. It names them, and does not wait.
+	StartFailedUsers(ctx context.Context, name string) ([]string, error)
 	// MountUnitRequires reports whether a .mount unit requires the unit.
 	MountUnitRequires(ctx context.Context, name string) (bool, error)
 }

@@ -47,6 +47,7 @@ var actions = map[reconcile.Op]action{
 	mountplan.GrowFS:         job.grow,
 	mountplan.TrimFS:         job.trim,
 	mountplan.StopUsers:      simple(job.stopUsers),
+	mountplan.StartUsers:     job.startUsers,
 	mountplan.CheckMark:      job.checkMark,
 	mountplan.SetReadOnly:    simple(job.setReadOnly),
 	mountplan.SetWritable:    simple(job.setWritable),
@@ -119,6 +120,14 @@ func (j job) trim(ctx context.Context) (result, error) {
 func (j job) stopUsers(ctx context.Context) error {
 	j.env.Log.Warn("recovering the filesystem; its services are stopped until it is mounted again", "reason", j.state.Memory.Failure)
 	return j.host.Units.RestartVolumeUnit(ctx, j.env.Name)
+}
+
+func (j job) startUsers(ctx context.Context) (result, error) {
+	started, err := j.host.Units.StartFailedUsers(ctx, j.env.Name)
+	for _, unit := range started {
+		j.env.Log.Warn("starting a failed service after an outage", "service", unit)
+	}
+	return result{before: j.state.Memory}, err
 }
 
 func (j job) setReadOnly(ctx context.Context) error {

@@ -53,6 +53,8 @@ func (l *Layer) noteSuccess(o outcome) {
 		if l.memory.Recovery.Stage == mountplan.StoppingUsers {
 			l.memory.Recovery.Stage = mountplan.Unmounting
 		}
+	case mountplan.StartUsers:
+		l.memory.OutagesMended = min(o.Result.before.Outages, l.memory.Outages) // an unmount meanwhile resets the count
 	case mountplan.ClearImmutable:
 		isDone := func(directory string) bool { return directory == o.Step.Key.Subject }
 		l.memory.Unclaimed = slices.DeleteFunc(slices.Clone(l.memory.Unclaimed), isDone)

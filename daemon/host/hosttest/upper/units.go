@@ -52,6 +52,10 @@ func (p *process) stopUsers(ctx context.Context, change, name string, then func(
 	return err
 }
 
+func (p *process) StartFailedUsers(ctx context.Context, _ string) ([]string, error) {
+	return nil, p.change(ctx, "StartFailedUsers", func(*Fake) error { return nil })
+}
+
 func (*process) AwaitVolumeUnit(context.Context, string) error { return nil }
 
 func (p *process) MountUnitRequires(_ context.Context, name string) (required bool, _ error) {

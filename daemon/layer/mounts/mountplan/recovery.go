@@ -112,9 +112,19 @@ func (s *State) planRecovery() (steps []Step) {
 				steps = append(steps, s.mountStep(Unmount, Args{Mount: m}))
 			}
 		}
-	case NotRecovering, Remounting:
+	case NotRecovering:
+		if s.mustStartUsers() {
+			return []Step{s.filesystemStep(StartUsers)}
+		}
+	case Remounting:
 	}
 	return steps
+}
+
+// mustStartUsers is for a filesystem that has survived an outage. It does if only writes of data have failed, but its services may not.
+func (s *State) mustStartUsers() bool {
+	hasSurvived := s.Memory.Outages > s.Memory.OutagesMended && s.Memory.Check == NoCheck && s.Memory.Failure == ""
+	return hasSurvived && s.Record.Spec.Layers.AutoRecover && CheckRecoverable(s.Record) == nil
 }
 
 // recoveryObstacle returns the failure that holds a recovery up, if it came at or after a time.

@@ -33,8 +33,10 @@ type State struct {
 // Memory is what the layer has learned that the host cannot be asked for.
 type Memory struct {
 	Check   CheckNeed
-	Outages int    // passes in which no path served a mounted filesystem
-	Failure string // why the mounted filesystem no longer works
+	Outages int // passes in which no path served a mounted filesystem
+	// OutagesMended is Outages at the time when auto_recover last started the services that had failed.
+	OutagesMended int
+	Failure       string // why the mounted filesystem no longer works
 	// MarkChecked says that the disk's mount mark has been compared with the record since the mounts last changed.
 	MarkChecked bool
 	// Unclaimed are the directories whose immutable attribute has yet to be cleared.
@@ -157,7 +159,7 @@ func (s *State) Remember() Memory {
 	memory := s.Memory
 	memory.Recovery = s.nextRecovery()
 	if !s.AnyMounted() {
-		memory.Failure, memory.Outages = "", 0
+		memory.Failure, memory.Outages, memory.OutagesMended = "", 0, 0
 		return memory
 	}
 	fs := s.Filesystem()

@@ -25,6 +25,7 @@ const (
 	GrowFS      reconcile.Op = "grow the filesystem"
 	TrimFS      reconcile.Op = "trim the filesystem"
 	StopUsers   reconcile.Op = "stop the volume's services"
+	StartUsers  reconcile.Op = "start the volume's failed services"
 	CheckMark   reconcile.Op = "read the mount mark"
 	SetReadOnly reconcile.Op = "set read-only"
 	SetWritable reconcile.Op = "set writable"
