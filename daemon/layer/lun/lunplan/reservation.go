@@ -50,6 +50,10 @@ func (s *State) diagnoseRegistration(p Path) Diagnosis {
 		return Diagnosis{Failure: s.Steps.Last(p.ID, RemoveDisk), Waiting: "a disk that has no key to be removed"}
 	}
 	d := s.needs(Register, p, "its registration")
+	// A wrong disk may be removed under the registration, whose own error then says only that the disk does not answer.
+	if p.Memory.Refusal.Err != nil && volume.KindOf(d.Failure.Err) == volume.Unreachable {
+		d.Failure.Err = p.Memory.Refusal.Err
+	}
 	anotherIsRegistering := !isRegistering(p) && s.any(isRegistering)
 	// A defence left over from before would act with the new registration, and could undo a takeover.
 	if anotherIsRegistering || s.Steps.Running(p.ID, Defend, Scan) {
