@@ -126,7 +126,7 @@ func (k *Keeper) InnerMount(name, directory string) string {
 		if inner == directory || !volume.Within(inner, directory) || k.Claimed(name, inner) {
 			continue
 		}
-		there, _ := k.host.Mounter.MountsAt(inner) // then the unmount finds out
+		there, _ := k.host.Mounter.MountsAt(inner) // if it cannot be read, the outer unmount still fails with Busy
 		if len(there) > 0 {
 			return inner
 		}

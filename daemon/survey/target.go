@@ -33,7 +33,8 @@ func (t *target) releaseNames() {
 	}
 }
 
-// withDisk lends use a disk of a LUN. If the host has one already, no second one is made, since multipathd could add that to a volume's map.
+// withDisk calls use with a disk of the LUN, and deletes that disk again if it has made it.
+// If the host has one already, no second one is made, since multipathd could add that to a volume's map.
 func (t *target) withDisk(ctx context.Context, lun uint64, use func(context.Context, host.Disk) error) error {
 	ctx, cancel := context.WithTimeout(ctx, diskTimeout)
 	defer cancel()

@@ -18,8 +18,8 @@ const returnTime = time.Minute
 
 func (s *State) hasDrain(p Path) bool { return s.Settings.Drains.Cover(s.pathStatus(p)) }
 
-// needsDrainedPaths reports whether they are all that the volume has left. One that returns
-// after a reboot first gives its other paths a try, and a new one never uses a drained path.
+// needsDrainedPaths reports whether the volume has only drained paths left. A volume that returns
+// after a reboot first tries its other paths, and a first attach never uses a drained path.
 func (s *State) needsDrainedPaths() bool {
 	if s.any(func(p Path) bool { return serves(p) && !s.hasDrain(p) }) {
 		return false

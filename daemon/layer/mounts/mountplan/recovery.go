@@ -121,7 +121,8 @@ func (s *State) planRecovery() (steps []Step) {
 	return steps
 }
 
-// mustStartUsers is for a filesystem that has survived an outage. It does if only writes of data have failed, but its services may not.
+// mustStartUsers reports whether auto_recover has to start failed services without a remount.
+// An outage in which only writes of data fail can end a service, and leave its filesystem working.
 func (s *State) mustStartUsers() bool {
 	hasSurvived := s.Memory.Outages > s.Memory.OutagesMended && s.Memory.Check == NoCheck && s.Memory.Failure == ""
 	return hasSurvived && s.Record.Spec.Layers.AutoRecover && CheckRecoverable(s.Record) == nil
