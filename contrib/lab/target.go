@@ -125,10 +125,25 @@ func (t *Target) Disk(lun int) *Disk {
 func (t *Target) Map(lun int, d *Disk) {
 	t.scene.t.Helper()
 	t.Unmap(lun)
-	t.luns[lun], t.wwids = d, append(t.wwids, d.WWID)
+	t.luns[lun] = d
 	t.scene.array.add(func() { t.Unmap(lun) }) // before the disk goes
+	t.mapOn(t.Portals, lun, d)
+}
+
+// MapByPortal serves another disk on each portal under one number, until the scenario ends.
+func (t *Target) MapByPortal(lun int, disks map[string]*Disk) {
+	t.scene.t.Helper()
+	for portal, d := range disks {
+		t.scene.array.add(func() { t.unmapOn([]string{portal}, lun, d) })
+		t.mapOn([]string{portal}, lun, d)
+	}
+}
+
+func (t *Target) mapOn(portals []string, lun int, d *Disk) {
+	t.scene.t.Helper()
+	t.wwids = append(t.wwids, d.WWID)
 	var edits []wire.Edit
-	for _, portal := range t.Portals {
+	for _, portal := range portals {
 		const implicitOnly = 1 // or the host would activate a standby portal itself
 		dir, alua := t.group(portal)+"/lun"+lunDir(lun), t.aluaDir(d, portal)
 		if t.aluaIDs[alua] == 0 {
@@ -152,8 +167,13 @@ func (t *Target) Unmap(lun int) {
 		return
 	}
 	delete(t.luns, lun)
+	t.unmapOn(t.Portals, lun, d)
+}
+
+func (t *Target) unmapOn(portals []string, lun int, d *Disk) {
+	t.scene.t.Helper()
 	var edits []wire.Edit
-	for _, portal := range t.Portals {
+	for _, portal := range portals {
 		for _, acl := range t.acls(portal) {
 			edits = append(edits, remove(acl+lunDir(lun)+"/lun"), remove(acl+lunDir(lun)))
 		}

@@ -56,7 +56,7 @@ func (e *Engine) connect(metrics volume.Metrics) {
 	inventoryHost := inventory.Host{Initiator: h.Initiator, Disks: h.Disks, Maps: h.Maps, Devices: h.Devices, Inventory: h.Inventory, LVM: h.LVM}
 	e.tools.inventory = inventory.New(inventoryHost, registry, pool, e.currentSettings, e.catalog.HasUnreadable, e.log)
 	e.tools.surveyor = &survey.Surveyor{
-		Host:     survey.Host{Initiator: h.Initiator, Disks: h.Disks, Survey: h.Survey, Reservations: h.Reservations, Mounter: h.Mounter},
+		Host:     survey.Host{Initiator: h.Initiator, Disks: h.Disks, Survey: h.Survey, Reservations: h.Reservations, Barriers: h.Barriers, Mounter: h.Mounter},
 		Sessions: pool, Claims: registry, Settings: e.currentSettings,
 		Self: func(name string) fencing.Self { return e.luns.Self(*cmp.Or(e.Record(name), new(records.Record))) },
 	}

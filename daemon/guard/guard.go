@@ -2,7 +2,7 @@
 //
 // multipathd reinstates a path as soon as anything answers there. While lund runs, it fails a path
 // that has been away, and reinstates it once the target has confirmed the WWID. The guard does the same,
-// and scans again for a disk that FailPath has deleted. It makes no other repair.
+// scans again for a disk that FailPath has deleted, and falls back on a drained path. It makes no other repair.
 package guard
 
 import (
@@ -37,6 +37,7 @@ type Host interface {
 	RemoveDisk(ctx context.Context, disk host.Disk) error
 	Identify(ctx context.Context, disk host.Disk) (host.Identity, error)
 	SetOffline(ctx context.Context, disk host.Disk) error
+	SetRunning(ctx context.Context, disk host.Disk) error
 	FailPath(ctx context.Context, disk host.Disk) error
 	ReinstatePath(ctx context.Context, disk host.Disk) error
 }
@@ -55,7 +56,7 @@ func New(h Host, stored []records.Record, log *slog.Logger) *Guard {
 		if hasMap {
 			g.volumes = append(g.volumes, &guarded{
 				host: h, rec: rec, log: log.With("volume", rec.Spec.Name),
-				wakeUp: make(chan struct{}, 1), failed: map[uint64]bool{}, refused: map[records.Path]bool{},
+				wakeUp: make(chan struct{}, 1), failed: map[uint64]bool{}, wrong: map[uint64]bool{}, refused: map[records.Path]bool{},
 			})
 		}
 	}
@@ -98,6 +99,7 @@ type guarded struct {
 	log    *slog.Logger
 	wakeUp chan struct{}
 	failed map[uint64]bool // the paths that the guard keeps failed, by the disk's instance
+	wrong  map[uint64]bool // those among them that have led to another disk
 	// refused has the paths on which a scan has found another disk.
 	refused map[records.Path]bool
 
@@ -168,6 +170,7 @@ func (v *guarded) check(ctx context.Context) (settled bool) {
 			v.confirm(ctx, p)
 		}
 	}
+	v.fallBack(ctx, paths)
 	settled = !slices.ContainsFunc(paths, v.keepsFailed)
 	for _, recorded := range v.rec.Presence.Paths {
 		done := v.regain(ctx, recorded)
@@ -255,6 +258,7 @@ func (v *guarded) confirm(ctx context.Context, p path) {
 		v.reinstate(ctx, p)
 	default:
 		v.log.Error(anotherDisk, "disk", p.disk.Name, "wwid", identity.WWID)
+		v.wrong[p.disk.Instance] = true
 		err = v.host.SetOffline(ctx, p.disk)
 		if err != nil {
 			v.log.Warn("cannot set a disk offline", "disk", p.disk.Name, "error", err)

@@ -2,6 +2,7 @@ package guard
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"path/filepath"
 	"sync"
@@ -113,6 +114,52 @@ func TestPathsThatReturnToAnotherDiskStayOutThroughAReload(t *testing.T) {
 		m.checkActive(0)
 		if err != nil || m.Count("astray") > 0 {
 			t.Errorf("the reload (%v) put %d paths to the other disk in use", err, m.Count("astray"))
+		}
+	})
+}
+
+// drainSecondPath does what lund does to a drained path.
+func (m *machine) drainSecondPath() host.Disk {
+	m.t.Helper()
+	process := m.Process()
+	sessions, _ := process.Sessions(iqn)
+	disk, _ := process.Disk(sessions[1], 0)
+	err := errors.Join(process.FailPath(m.t.Context(), *disk), process.SetOffline(m.t.Context(), *disk))
+	if err != nil {
+		m.t.Fatal(err)
+	}
+	return *disk
+}
+
+func TestADrainedPathServesOnlyOnceNoOtherDoes(t *testing.T) {
+	onMachine(t, func(m *machine) {
+		drained := m.drainSecondPath()
+		m.guard()
+		time.Sleep(time.Minute)
+		m.checkActive(1)
+
+		m.SetPortal(portals[0], array.Refusing)
+
+		time.Sleep(time.Minute)
+		mp, _ := m.Process().Map(ours.WWID)
+		if !mp.Paths[drained.Name].Active {
+			t.Error("the drained path has not taken over")
+		}
+	})
+}
+
+func TestADrainedPathThatLeadsToAnotherDiskIsTriedOnce(t *testing.T) {
+	onMachine(t, func(m *machine) {
+		m.drainSecondPath()
+		m.guard()
+		m.SetPortal(portals[0], array.Refusing)
+		m.SetLUN(iqn, 0, theirs)
+
+		time.Sleep(time.Minute)
+
+		m.checkActive(0)
+		if m.Count("SetRunning") != 1 {
+			t.Errorf("its disk was set running %d times", m.Count("SetRunning"))
 		}
 	})
 }

@@ -40,6 +40,7 @@ type Host struct {
 	Disks        driver.Disks
 	Survey       driver.Survey
 	Reservations driver.Reservations
+	Barriers     driver.Barriers
 	Mounter      driver.Mounter
 }
 

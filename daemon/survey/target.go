@@ -1,7 +1,6 @@
 package survey
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -33,15 +32,25 @@ func (t *target) releaseNames() {
 	}
 }
 
+// standIn returns a disk of the host's to read in place of a new one, or nil.
+// Another initiator or portal may see another disk under the same number. Yet an exclusive volume's disk is taken from
+// any portal: a reconfigure of multipathd could add a new disk to its map, where it would have no key and fail writes.
+func (t *target) standIn(lun uint64) *host.Disk {
+	sameInitiator := func(s host.Session) bool { return volume.SameTarget(s.Initiator, t.session.Initiator) }
+	samePortal := func(s host.Session) bool { return sameInitiator(s) && s.Portal == t.session.Portal }
+	here := t.existingDisk(t.session.Target, lun, samePortal)
+	elsewhere := t.existingDisk(t.session.Target, lun, sameInitiator)
+	if here == nil && elsewhere != nil && t.Host.Barriers.MapHidden(elsewhere.WWID) {
+		return elsewhere
+	}
+	return here
+}
+
 // withDisk calls use with a disk of the LUN, and deletes that disk again if it has made it.
-// If the host has one already, no second one is made, since multipathd could add that to a volume's map.
 func (t *target) withDisk(ctx context.Context, lun uint64, use func(context.Context, host.Disk) error) error {
 	ctx, cancel := context.WithTimeout(ctx, diskTimeout)
 	defer cancel()
-	// Another initiator may see other disks under the same numbers.
-	sameInitiator := func(s host.Session) bool { return volume.SameTarget(s.Initiator, t.session.Initiator) }
-	samePortal := func(s host.Session) bool { return sameInitiator(s) && s.Portal == t.session.Portal }
-	disk := cmp.Or(t.existingDisk(t.session.Target, lun, samePortal), t.existingDisk(t.session.Target, lun, sameInitiator))
+	disk := t.standIn(lun)
 	if disk != nil {
 		return use(ctx, *disk)
 	}

@@ -116,6 +116,29 @@ func TestADrainedPathTakesOverWhenTheOthersFail(t *testing.T) {
 	u.CheckClean(target)
 }
 
+func TestADrainedPathTakesOverWhileLundIsStopped(t *testing.T) {
+	s, u := begin(t)
+	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1, lab.Portal2}})
+	s.Defer(func() { u.Run("lunctl", "undrain", "--all") })
+	writer := u.StartWriter(u.attachWhole(volumeOf("db", target, 0), exclusive...))
+	u.Must("lunctl", "drain", lab.Portal2)
+	drained := "/sys/block/" + u.status("db").Paths[1].Disk + "/device/state"
+	s.Until("the drained disk to be offline", func() bool { return u.Must("cat", drained) == "offline" })
+	u.Must("systemctl", "stop", "lund")
+
+	target.StopPortal(lab.Portal1)
+
+	s.Until("the drained disk to run", func() bool { return u.Must("cat", drained) == "running" })
+	writer.WaitForProgress()
+	equal(t, "lund's state", u.Must("systemctl", "show", "--value", "--property=ActiveState", "lund"), "inactive")
+	target.StartPortal(lab.Portal1)
+	u.Must("systemctl", "start", "lund")
+	u.waitStatus("db", "drained again", func(s status) bool { return slices.Equal(s.pathStates(), []string{"up", "drained"}) })
+	target.Disk(0).CheckWrites(writer.Finish())
+	u.detach("db")
+	u.CheckClean(target)
+}
+
 func TestADrainOutlastsARebootAndBindsNewVolumes(t *testing.T) {
 	s, u := begin(t)
 	host, u := u.onSecondHost()

@@ -100,6 +100,31 @@ func TestDiscoverListsTheLUNsOfTgtWithoutItsController(t *testing.T) {
 	u.CheckClean(target)
 }
 
+func TestDiscoverListsTheLUNsOfThePortalThatItWasGiven(t *testing.T) {
+	s, u := begin(t)
+	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1, lab.Portal2}, LUNs: []int{2, 3}})
+	first, second := s.NewDisk(lab.DiskSpec{}), s.NewDisk(lab.DiskSpec{})
+	target.MapByPortal(1, map[string]*lab.Disk{lab.Portal1: first, lab.Portal2: second})
+	u.attach(volumeOf("first", target, 1).via(lab.Portal1))
+	shared := u.StartWriter(u.attach(volumeOf("shared", target, 2).via(lab.Portal1)))
+	fenced := u.StartWriter(u.attach(volumeOf("fenced", target, 3).via(lab.Portal1), exclusive...))
+	events := u.Start("udevadm", "monitor", "--kernel", "--subsystem-match=scsi_disk")
+	events.WaitForOutput("KERNEL")
+
+	var listed []string
+	for _, lun := range u.offered(lab.Portal2)[target.IQN].LUNs {
+		listed = append(listed, lun.WWID+" "+lun.Volume)
+	}
+
+	equal(t, "the LUNs", listed, []string{second.WWID + " ", target.Disk(2).WWID + " shared", target.Disk(3).WWID + " fenced"})
+	scanned := events.Stop(syscall.SIGTERM).Stdout
+	equal(t, "whether LUNs 2 and 3 got a disk", []bool{strings.Contains(scanned, ":0:0:2 "), strings.Contains(scanned, ":0:0:3 ")}, []bool{true, false})
+	target.Disk(2).CheckWrites(shared.Finish())
+	target.Disk(3).CheckWrites(fenced.Finish())
+	u.Must("lunctl", "detach", "--all")
+	u.WaitClean(target)
+}
+
 func TestAListOfLUNsThatACrashCutShortLeavesNothing(t *testing.T) {
 	s, u := begin(t)
 	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1}})
