@@ -85,6 +85,7 @@ var checks = []struct {
 	{"configuration", true, (*exam).configuration},
 	{"records", true, (*exam).records},
 	{"boot", true, (*exam).boot},
+	{"lvm", true, (*exam).lvm},
 	{"portals", true, (*exam).portals},
 	{"volumes", false, (*exam).volumes},
 }

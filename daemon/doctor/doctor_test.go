@@ -30,7 +30,7 @@ type patient struct {
 	iscsiadm, multipathTools string
 	missing, unreachable     []string
 	volumes                  []Health
-	sections                 map[string]string // of multipath -t
+	sections                 map[string]string // of multipath -t, and of lvmconfig
 	units                    map[string]string // lines that follow, and so override, the sound ones
 }
 
@@ -75,6 +75,8 @@ func (p *patient) run(_ context.Context, program string, args ...string) (out st
 			"blacklist {\n\tdevnode \"!^(sd[a-z]|dasd[a-z]|nvme[0-9])\"\n\tdevice {\n\t\tvendor \"SGI\"\n\t\tproduct \"Universal Xport\"\n\t}\n" + p.sections["blacklist"] + "\n}\n" +
 			"blacklist_exceptions {\n\tproperty \"(SCSI_IDENT_|ID_WWN)\"\n" + p.sections["exceptions"] + "\n}\n" +
 			"devices {\n\tdevice {\n\t\tvendor \".*\"\n\t\tflush_on_last_del \"yes\"\n\t}\n}\noverrides {\n" + p.sections["overrides"] + "\n}\n"
+	case program == "lvmconfig":
+		out = "devices {\n" + p.sections["lvm"] + "\n}\n"
 	case command == "lsblk --json":
 		out = lsblk
 	case command == "systemctl show":
@@ -156,6 +158,7 @@ func both(a, b func(*patient)) func(*patient) {
 
 func TestEachProblemIsFoundAndNoOther(t *testing.T) {
 	const name, everyDevice = "etc/iscsi/initiatorname.iscsi", "device {\nvendor \".*\"\nproduct \".*\"\n}"
+	exclusiveLVM := file("etc/lund/volumes.d/vg.toml", "target = 'a'\nportals = '192.0.2.1'\nlun = 0\nexclusive = true\nactivate_lvm = true")
 	provoked := map[string]bool{}
 	for _, c := range []struct {
 		ail          func(*patient)
@@ -225,6 +228,10 @@ func TestEachProblemIsFoundAndNoOther(t *testing.T) {
 		{section("overrides", `fast_io_fail_tmo "off"`), "slow-failover", "off"},
 		{section("overrides", `queue_without_daemon "no"`), "", ""},
 		{section("overrides", "queue_without_daemon no\n}\nmultipaths {\nmultipath {\nwwid 36\nflush_on_last_del no\n}"), "queue-without-daemon", "outage"},
+		{exclusiveLVM, "lvm-duplicates", "vg twice"},
+		{both(exclusiveLVM, section("lvm", `global_filter="r|^/dev/lund-hidden/|"`)), "", ""},
+		{both(exclusiveLVM, section("lvm", "use_devicesfile=1")), "lvm-duplicates", "vg twice"},
+		{both(both(exclusiveLVM, section("lvm", "use_devicesfile=1")), file("etc/lvm/devices/system.devices", "")), "", ""},
 		{file("etc/lund/lund.toml", "\nretry = 1"), "bad-config", "lund.toml:2"},
 		{file("etc/lund/volumes.d/a.toml", "lun = 1"), "bad-config", "a.toml"},
 		{file("etc/lund/volumes.d/db.toml", "target = 'iqn.db'\nportals = '192.0.2.1'\nlun = 0"), "", ""},

@@ -47,6 +47,9 @@ var (
 	bootNotAssembled = define("boot-not-assembled", Warning, "%s needs a RAID set, or LVM on a device of crypttab, on volume %s, and nothing starts those at boot",
 		"have a unit run mdadm --assemble or vgchange -ay once the device below exists")
 
+	lvmDuplicates = define("lvm-duplicates", Warning, "LVM finds the physical volumes of %[1]s twice, so lvcreate and lvextend refuse to work there",
+		`add "r|^%[2]s|" at the start of global_filter, in the devices section of /etc/lvm/lvm.conf`)
+
 	oldKernel = define("old-kernel", Error, "Linux %s has no disk sequence numbers (DISKSEQ), so lund cannot tell a new device's udev links from an old one's",
 		"use Linux 5.15 or later, or a kernel with that feature backported")
 	noManualScan = define("no-manual-scan", Warning, "open-iscsi %s scans every LUN at login, unless your distribution has mended that",

@@ -67,6 +67,36 @@ func TestAVolumeGroupOnTwoVolumesComesAndGoesWithThem(t *testing.T) {
 	s.Until("the last logical volume to go", func() bool { return u.activeLogicalVolumes() == "" })
 }
 
+// keepLVMConf restores LVM's configuration when the scenario ends.
+func (u user) keepLVMConf() {
+	u.t.Helper()
+	u.Must("cp", "--archive", "/etc/lvm", "/etc/lvm.saved")
+	u.scene.Defer(func() { u.Shell("cp /etc/lvm.saved/*.conf /etc/lvm; rm --recursive /etc/lvm.saved") })
+}
+
+func TestTheDoctorsFilterLetsLVMChangeAGroupOnAnExclusiveVolume(t *testing.T) {
+	s, u := begin(t)
+	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1, lab.Portal2}})
+	u.keepLVMConf()
+	u.Must("vgcreate", "data", u.attachWhole(volumeOf("db", target, 0), "--exclusive", "--activate-lvm"))
+	create := []string{"lvcreate", "--size=8M", "--name=db", "data"}
+	contains(t, "LVM's refusal", u.Run(create...).Stderr, "duplicate PV")
+	contains(t, "the doctor's findings", u.Run("lunctl", "doctor", "--json").Stdout, "lvm-duplicates", "r|^/dev/lund-hidden/|")
+
+	u.Must("sed", "--in-place", `/^devices {/a global_filter = [ "r|^/dev/lund-hidden/|" ]`, "/etc/lvm/lvm.conf")
+
+	u.Must(create...)
+	u.Must("multipathd", "reconfigure", "all")
+	target.Disk(0).Resize(2 * lab.DefaultSize)
+	u.Shell("lunctl resize db; pvresize /dev/lund/db; lvextend --extents +100%FREE data/db")
+	equal(t, "LVM's warnings", u.Run("pvs").Stderr, "")
+	equal(t, "what the group lies on", u.Shell(`realpath $(pvs --noheadings --options pv_name)`), u.Must("realpath", "/dev/lund/db"))
+	contains(t, "the doctor's findings", u.Run("lunctl", "doctor").Stdout, "LVM does not read the maps")
+	u.detach("db", "--release")
+	u.CheckClean(target)
+	equal(t, "the links of hidden maps", u.Glob("/dev/lund-hidden/*"), nil)
+}
+
 func TestAThinPoolOnAnEncryptedVolumeAndItsClone(t *testing.T) {
 	s, u := begin(t)
 	array := newShelf(s)
@@ -96,6 +126,7 @@ func TestTheLVMAndFstabGuide(t *testing.T) {
 	host, u := u.onSecondHost()
 	target := newManualTarget(s, manualIQN, lab.CHAP{})
 	u.keepFstab("/srv/db")
+	u.keepLVMConf()
 
 	guide{page: "docs/guide-lvm.md", hosts: map[string]user{"": u}, reboot: func() {
 		u.writeNote("/srv/db")
