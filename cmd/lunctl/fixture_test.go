@@ -162,6 +162,10 @@ func (f *fixture) Qualify(_ context.Context, lun volume.Spec, timeout time.Durat
 	return f.findings, err
 }
 
+func (f *fixture) PreviewAdopt(a volume.Adoption) ([]string, error) {
+	return []string{"adopt " + a.Device}, nil
+}
+
 func (f *fixture) Adopt(_ context.Context, a volume.Adoption) (volume.Status, error) {
 	status, _ := f.Volume(a.Name)
 	return status, f.note(a)

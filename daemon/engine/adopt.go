@@ -15,31 +15,66 @@ func (e *Engine) Adopt(ctx context.Context, a volume.Adoption) (volume.Status, e
 		return volume.Status{}, err
 	}
 	status, err := e.adopt(ctx, a)
-	return status, volume.Cannot("adopt "+volume.Quote(a.Device)+" as", a.Name, err)
+	return status, cannotAdopt(a, err)
+}
+
+// PreviewAdopt says what Adopt would change, or why it would refuse.
+func (e *Engine) PreviewAdopt(a volume.Adoption) ([]string, error) {
+	err := volume.CheckName(a.Name)
+	if err != nil {
+		return nil, err
+	}
+	found, err := e.findUnadopted(a)
+	if found == nil {
+		return nil, cannotAdopt(a, err)
+	}
+	return []string{"adopt " + a.Device}, nil
+}
+
+func cannotAdopt(a volume.Adoption, err error) error {
+	return volume.Cannot("adopt "+volume.Quote(a.Device)+" as", a.Name, err)
 }
 
 func (e *Engine) adopt(ctx context.Context, a volume.Adoption) (volume.Status, error) {
-	_, err := e.checkRecord(a.Name)
+	found, err := e.findUnadopted(a)
 	if err != nil {
 		return volume.Status{}, err
 	}
-	found, err := e.tools.inventory.Find(a.Device)
-	if err != nil {
-		return volume.Status{}, err
-	}
-	status, _ := e.Volume(a.Name)
-	switch owner, isClaimed := e.stacks.Claims.OwnerOf(found.Keys()...); {
-	case !isClaimed || owner.Operation != "":
-	case owner.Name == a.Name && status.Adopted && status.State == volume.Attached:
+	if found == nil {
+		status, _ := e.Volume(a.Name)
 		return status, nil
-	case owner.Name != a.Name || (!status.Adopted && status.State != volume.Dormant):
-		return volume.Status{}, volume.Errorf(volume.Conflict, "it is already volume %s", volume.Quote(owner.Name))
 	}
 	request, err := e.adoptionRequest(ctx, a, found)
 	if err != nil {
 		return volume.Status{}, err
 	}
 	return e.attach(ctx, request)
+}
+
+// findUnadopted returns the device's LUN, or nil if that has been adopted under this name already.
+func (e *Engine) findUnadopted(a volume.Adoption) (*inventory.LUN, error) {
+	_, err := e.checkRecord(a.Name)
+	if err != nil {
+		return nil, err
+	}
+	found, err := e.tools.inventory.Find(a.Device)
+	if err != nil {
+		return nil, err
+	}
+	status, _ := e.Volume(a.Name)
+	owner, isClaimed := e.stacks.Claims.OwnerOf(found.Keys()...)
+	isVolume := isClaimed && owner.Operation == ""
+	switch {
+	case !isVolume && status.State == volume.Attached:
+		return nil, volume.Errorf(volume.Conflict, "that is the name of another disk, %s", status.WWID)
+	case !isVolume:
+		return found, nil
+	case owner.Name == a.Name && status.Adopted && status.State == volume.Attached:
+		return nil, nil
+	case owner.Name != a.Name || (!status.Adopted && status.State != volume.Dormant):
+		return nil, volume.Errorf(volume.Conflict, "it is already volume %s", volume.Quote(owner.Name))
+	}
+	return found, nil
 }
 
 func (e *Engine) adoptionRequest(ctx context.Context, a volume.Adoption, found *inventory.LUN) (attachRequest, error) {

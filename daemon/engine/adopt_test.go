@@ -30,6 +30,28 @@ func (w *world) adopt(name, device string) error {
 	return err
 }
 
+func TestThePreviewOfAnAdoptionLooksAtTheDevice(t *testing.T) {
+	inWorld(t, func(w *world) {
+		device := w.byHand(p1, p2)
+		preview := func(name, device string) ([]string, error) {
+			return w.lund.PreviewAdopt(volume.Adoption{Name: name, Device: device})
+		}
+		changes, err := preview("db", device)
+		w.check(err == nil && slices.Equal(changes, []string{"adopt " + device}), "before: %v, %v", changes, err)
+
+		w.ok(w.adopt("db", device))
+
+		changes, err = preview("db", device)
+		w.check(err == nil && changes == nil, "afterwards: %v, %v", changes, err)
+		_, err = preview("again", device)
+		w.fails(err, volume.Conflict, `already volume "db"`)
+		w.AdminLogin(iqn, p3, 1)
+		time.Sleep(time.Second)
+		_, err = preview("db", w.diskAt(p3, 1).Name)
+		w.fails(err, volume.Conflict, "the name of another disk")
+	})
+}
+
 func TestAdoptionTouchesNothingAndThenCaresAndCleansUp(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.SetCHAP(iqn, oldCHAP)

@@ -157,15 +157,6 @@ func Unmount(statuses []volume.Status, directory string) (changes []string, _ er
 	return volume.Unique(changes), volume.CheckDirectory(directory)
 }
 
-// Adopt previews an adoption.
-func (v Volume) Adopt(a volume.Adoption) ([]string, error) {
-	rec := v.Record
-	if rec != nil && rec.Adopted() && rec.Phase == records.Attached {
-		return nil, nil
-	}
-	return []string{"adopt " + a.Device}, volume.CheckName(a.Name)
-}
-
 // Resize previews a resize. sizeNow asks the target.
 func (v Volume) Resize(sizeNow func() (uint64, error)) (changes []string, _ error) {
 	rec := v.Record

@@ -34,6 +34,7 @@ type Engine interface {
 	// Unmount succeeds for a directory that it does not know.
 	Unmount(ctx context.Context, directory string, options volume.Unmount) error
 	Adopt(ctx context.Context, adoption volume.Adoption) (volume.Status, error)
+	PreviewAdopt(adoption volume.Adoption) (changes []string, err error)
 	Recover(ctx context.Context, name string, timeout time.Duration) (recovered bool, err error)
 	Trim(ctx context.Context, name string, timeout time.Duration) (bytes uint64, err error)
 	// Volumes is sorted by name, and never blocks.

@@ -197,6 +197,10 @@ func (e *fakeEngine) Qualify(ctx context.Context, lun volume.Spec, timeout time.
 	return []volume.Finding{{Check: "abort", Verdict: volume.CheckFailed, Detail: "no\xff"}}, e.note(ctx, qualifyRequest{lun, timeout})
 }
 
+func (e *fakeEngine) PreviewAdopt(a volume.Adoption) ([]string, error) {
+	return []string{"adopt " + a.Device}, nil
+}
+
 func (e *fakeEngine) Adopt(ctx context.Context, a volume.Adoption) (volume.Status, error) {
 	return healthy(a.Name), e.note(ctx, a)
 }

@@ -29,7 +29,7 @@ func adopt(c *call) (operation, error) {
 		status, err := c.Engine.Adopt(ctx, a)
 		return []any{api.VolumePath(a.Name), sendable(status.Device)}, err
 	}
-	return operation{preview: foreseen(c.volumeNamed(a.Name).Adopt(a)), run: run}, nil
+	return operation{preview: foreseen(c.Engine.PreviewAdopt(a)), run: run}, nil
 }
 
 func listAdoptable(ctx context.Context, c *call) ([]any, error) {

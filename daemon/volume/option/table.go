@@ -18,9 +18,9 @@ const (
 // table is in the order of lunctl's help.
 var table = slices.Concat(
 	options,
-	credentials("", func(r *Request) *volume.CHAP { return &r.Spec.CHAP },
+	credentials("", logins|Update|Discover|ListLUNs, func(r *Request) *volume.CHAP { return &r.Spec.CHAP },
 		[4]string{"user name for CHAP", `its secret; "-" is standard input`, "the target's name for mutual CHAP", "its secret"}),
-	credentials("discovery_", func(r *Request) *volume.CHAP { return &r.Spec.DiscoveryCHAP },
+	credentials("discovery_", logins|Update|Discover, func(r *Request) *volume.CHAP { return &r.Spec.DiscoveryCHAP },
 		[4]string{"CHAP for discovery, likewise", "its secret", "mutual CHAP for discovery", "its secret"}),
 )
 
@@ -234,8 +234,7 @@ func oldPassphraseOf(r *Request) *volume.Secret { return &r.OldPassphrase }
 
 // credentials returns the rows of one set of CHAP credentials. help is for its four flags.
 // No flag takes a secret, since anyone can read argv.
-func credentials(prefix string, chap func(*Request) *volume.CHAP, help [4]string) []*Option {
-	const calls = logins | Update | Discover | ListLUNs
+func credentials(prefix string, calls Call, chap func(*Request) *volume.CHAP, help [4]string) []*Option {
 	user := func(r *Request) *string { return &chap(r).User }
 	userIn := func(r *Request) *string { return &chap(r).UserIn }
 	password := func(r *Request) *volume.Secret { return &chap(r).Secret }
