@@ -84,6 +84,8 @@ func (run *adoption) adopt(ctx context.Context, disk client.Adoptable) string {
 	}
 	stack, _ := run.tree.StackOf(disk.Device)
 	switch {
+	case disk.IsVolume && !run.isPersistent(ctx, disk.Name):
+		return leave("it is a volume, but will not come back at boot without lunctl update --persistent")
 	case disk.IsVolume:
 		return "is a volume already"
 	case stack.SystemMount() != "":
@@ -111,6 +113,12 @@ func (run *adoption) adopt(ctx context.Context, disk client.Adoptable) string {
 	return done
 }
 
+// isPersistent is false for a volume that cannot be read, so that its login is kept.
+func (run *adoption) isPersistent(ctx context.Context, name string) bool {
+	v, err := run.lund.Volume(ctx, name)
+	return err == nil && v.Persistent
+}
+
 // remainingWork lists the changes to the administrator's own files, which lund never makes.
 func (run *adoption) remainingWork(ctx context.Context, disks []client.Adoptable) []string {
 	var tasks []string
@@ -118,15 +126,20 @@ func (run *adoption) remainingWork(ctx context.Context, disks []client.Adoptable
 		tasks = append(tasks, wrapUnder("- ", "  ", f.Detail+": "+f.Advice+".", run.width))
 	}
 	for _, disk := range disks {
-		if disk.LogsInAtBoot && !slices.Contains(run.left, disk) && run.options.Persistent {
-			tasks = append(tasks, run.startupTask(disk.Target))
+		isLeft := slices.ContainsFunc(run.left, func(left client.Adoptable) bool { return left.Name == disk.Name })
+		if isLeft || !run.options.Persistent {
+			continue
+		}
+		for _, target := range disk.BootTargets {
+			tasks = append(tasks, run.startupTask(target))
 		}
 	}
 	return append([]string{}, volume.Unique(tasks)...)
 }
 
 func (run *adoption) startupTask(target string) string {
-	i := slices.IndexFunc(run.left, func(d client.Adoptable) bool { return volume.SameTarget(d.Target, target) })
+	isTarget := func(other string) bool { return volume.SameTarget(other, target) }
+	i := slices.IndexFunc(run.left, func(d client.Adoptable) bool { return slices.ContainsFunc(d.BootTargets, isTarget) })
 	if i >= 0 {
 		return wrapUnder("- ", "  ", fmt.Sprintf("Leave node.startup of %s as it is, or %s would not come back. lund borrows the sessions.",
 			target, run.left[i].Name), run.width)

@@ -150,6 +150,7 @@ type lunJSON struct {
 	Model   string `json:"model"`
 	Content string `json:"content"`
 	Holder  string `json:"holder"`
+	Parked  bool   `json:"parked"`
 	Volume  string `json:"volume"`
 	Problem string `json:"problem"`
 }

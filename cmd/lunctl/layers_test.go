@@ -11,12 +11,12 @@ import (
 
 func TestAdoptAllLeavesTheRootDiskAndSaysWhatIsLeft(t *testing.T) {
 	const other = "iqn.2026-01.org.example:boot"
-	f := start(t)
+	f := start(t, volume.Status{Name: "logs", Persistent: true})
 	f.adoptable = []volume.Adoptable{
-		{Name: "mpatha", Device: "dm-0", WWID: "3600a", Target: target, InUse: true, ActivateLVM: true, LogsInAtBoot: true},
-		{Name: "3600b", Device: "sdc", WWID: "3600b", Target: other, InUse: true, LogsInAtBoot: true},
-		{Name: "3600c", Device: "sdd", WWID: "3600c", Target: other, LUN: 1, LogsInAtBoot: true},
-		{Name: "logs", IsVolume: true, Target: other, LUN: 2, LogsInAtBoot: true},
+		{Name: "mpatha", Device: "dm-0", WWID: "3600a", Target: target, InUse: true, ActivateLVM: true, BootTargets: []string{target}},
+		{Name: "3600b", Device: "sdc", WWID: "3600b", Target: other, InUse: true, BootTargets: []string{other}},
+		{Name: "3600c", Device: "sdd", WWID: "3600c", Target: other, LUN: 1, BootTargets: []string{other}},
+		{Name: "logs", IsVolume: true, Target: other, LUN: 2, BootTargets: []string{other}},
 	}
 	const want = `mpatha: LUN 0 of iqn.2026-01.org.example:db
   would become /dev/lund/mpatha, with --activate-lvm
@@ -45,6 +45,25 @@ Before the next boot:
 	adoption, _ := f.asked[0].(volume.Adoption)
 	if len(f.asked) != 1 || adoption.Name != "mpatha" || adoption.Device != "3600a" || !adoption.Persistent {
 		t.Errorf("it asked for %+v", f.asked)
+	}
+}
+
+func TestAdoptAllKeepsEveryLoginThatADiskWouldMissAtBoot(t *testing.T) {
+	f := start(t, volume.Status{Name: "vm"})
+	f.adoptable = []volume.Adoptable{
+		{Name: "mpatha", Device: "dm-0", Target: "iqn.a", InUse: true, BootTargets: []string{"iqn.a", "iqn.b", "iqn.d"}},
+		{Name: "vm", IsVolume: true, Target: "iqn.c", BootTargets: []string{"iqn.c", "iqn.d"}},
+	}
+
+	printed := f.run("adopt --all").stdout
+
+	for _, want := range []string{"will not come back at boot", "-T iqn.a ", "-T iqn.b ", "Leave node.startup of iqn.d as it is, or vm"} {
+		if !strings.Contains(printed, want) {
+			t.Errorf("%q is missing from:\n%s", want, printed)
+		}
+	}
+	if strings.Count(printed, "iscsiadm") != 2 {
+		t.Errorf("it turns off a login that vm needs:\n%s", printed)
 	}
 }
 

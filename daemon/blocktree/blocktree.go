@@ -84,8 +84,8 @@ func (d Device) WayTo(kernelName string) []Device {
 	return nil
 }
 
-// neededAtBoot are the mounts without which lund cannot start.
-var neededAtBoot = []string{"/", "/boot", "/boot/efi", "/etc", "/usr", "/var", "/var/lib", "/var/lib/lund", "/var/lib/iscsi"}
+// neededAtBoot are the mounts that come before lund's start. lsblk lists swap among them.
+var neededAtBoot = []string{"[SWAP]", "/", "/boot", "/boot/efi", "/etc", "/usr", "/var", "/var/lib", "/var/lib/lund", "/var/lib/iscsi"}
 
 // SystemMount returns a mount on d, or on any device above it, that the host needs before lund can start. It returns "" if there is none.
 func (d Device) SystemMount() string {

@@ -84,7 +84,9 @@ func (e *exam) checkLineByName(line tableLine, volumes []BootVolume) {
 }
 
 func (e *exam) checkLineOnVolume(line tableLine, v BootVolume) {
-	if !line.has("_netdev") {
+	if line.isSwap {
+		e.report(bootSwap, line, volume.Quote(v.Name))
+	} else if !line.has("_netdev") {
 		e.report(bootNoNetdev, line)
 	}
 	if !v.Persistent {
@@ -98,7 +100,7 @@ var kernelName = regexp.MustCompile(`^/dev/(sd[a-z]+[0-9]*|dm-[0-9]+)$`)
 func (e *exam) checkWayUp(line tableLine, v BootVolume, way []blocktree.Device, waitsForCrypttab bool) {
 	if kernelName.MatchString(line.device) {
 		e.report(bootKernelName, line)
-	} else if !line.has("x-systemd.device-timeout") && !waitsForCrypttab {
+	} else if !line.has("x-systemd.device-timeout") && !waitsForCrypttab && !line.isSwap {
 		e.report(bootTimeLimit, line)
 	}
 	onForeignCrypt := false

@@ -49,6 +49,7 @@ const patientOptions = " /srv/db ext4 _netdev,x-systemd.device-timeout=0 0 0\r\n
 var bootIlls = map[string]func(*patient){
 	"boot-no-netdev":        tables("", "opened /dev/lund/db-part2 none\n", persistent),
 	"boot-time-limit":       tables(`LABEL=my\040db /srv/db ext4 _netdev 0 0`, "", persistent),
+	"boot-swap":             tables("/dev/lund/db none swap _netdev\n"+`LABEL=my\040db none swap _netdev`, "", persistent),
 	"boot-kernel-name":      tables("/dev/dm-0"+patientOptions, "", persistent),
 	"boot-not-persistent":   tables("/dev/lund/db"+patientOptions, "", func(*volume.Spec) {}),
 	"boot-no-volume":        tables("/dev/lund/typo"+patientOptions, "", persistent),

@@ -18,6 +18,7 @@ type tableLine struct {
 	source  string // as written
 	device  string // the path that systemd waits for
 	options []string
+	isSwap  bool
 	opens   string // for crypttab, the path of the device that it makes
 }
 
@@ -29,7 +30,7 @@ func (l tableLine) has(option string) bool {
 
 // bootTables reads both files. A host need not have either.
 func (m Machine) bootTables() (lines []tableLine, _ error) {
-	const optionsColumn = 3
+	const typeColumn, optionsColumn = 2, 3
 	for _, file := range []string{fstab, crypttab} {
 		sourceColumn := map[string]int{fstab: 0, crypttab: 1}[file]
 		text, err := os.ReadFile(m.path(file))
@@ -45,6 +46,7 @@ func (m Machine) bootTables() (lines []tableLine, _ error) {
 			if len(columns) > optionsColumn {
 				line.options = strings.Split(columns[optionsColumn], ",")
 			}
+			line.isSwap = file == fstab && len(columns) > typeColumn && columns[typeColumn] == "swap"
 			if file == crypttab {
 				line.opens = "/dev/mapper/" + columns[0]
 			}

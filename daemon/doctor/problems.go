@@ -32,6 +32,8 @@ var (
 
 	bootNoNetdev = define("boot-no-netdev", Warning, "%s lacks _netdev, so the boot would wait for its volume before the network is up",
 		"add _netdev to the line's options")
+	bootSwap = define("boot-swap", Warning, "%s is swap on volume %s, which systemd wants before the network is up",
+		"add noauto to the line's options, and run swapon from a service that requires the volume")
 	bootTimeLimit = define("boot-time-limit", Warning, "%s fails if the array is more than 90 s late at boot",
 		"add x-systemd.device-timeout=0 to the line's options")
 	bootKernelName = define("boot-kernel-name", Warning, "%s has a kernel name, which may be another disk's after a reboot",

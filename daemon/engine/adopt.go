@@ -51,30 +51,13 @@ func (e *Engine) adopt(ctx context.Context, a volume.Adoption) (volume.Status, e
 	return e.attach(ctx, request)
 }
 
-// findUnadopted returns the device's LUN, or nil if that has been adopted under this name already.
 func (e *Engine) findUnadopted(a volume.Adoption) (*inventory.LUN, error) {
 	_, err := e.checkRecord(a.Name)
 	if err != nil {
 		return nil, err
 	}
-	found, err := e.tools.inventory.Find(a.Device)
-	if err != nil {
-		return nil, err
-	}
 	status, _ := e.Volume(a.Name)
-	owner, isClaimed := e.stacks.Claims.OwnerOf(found.Keys()...)
-	isVolume := isClaimed && owner.Operation == ""
-	switch {
-	case !isVolume && status.State == volume.Attached:
-		return nil, volume.Errorf(volume.Conflict, "that is the name of another disk, %s", status.WWID)
-	case !isVolume:
-		return found, nil
-	case owner.Name == a.Name && status.Adopted && status.State == volume.Attached:
-		return nil, nil
-	case owner.Name != a.Name || (!status.Adopted && status.State != volume.Dormant):
-		return nil, volume.Errorf(volume.Conflict, "it is already volume %s", volume.Quote(owner.Name))
-	}
-	return found, nil
+	return e.tools.inventory.FindUnadopted(a, status)
 }
 
 func (e *Engine) adoptionRequest(ctx context.Context, a volume.Adoption, found *inventory.LUN) (attachRequest, error) {

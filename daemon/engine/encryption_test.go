@@ -228,9 +228,57 @@ func TestARotationThatHasLostItsOldPassphraseDoesNotSucceed(t *testing.T) {
 		s := w.becomes(time.Minute, "v0", volume.Degraded, 1)
 		w.check(strings.Contains(s.Reason, "old passphrase may still open it"), "the reason is %q", s.Reason)
 		w.fails(w.rotate(secondWords, "/second", ""), volume.WrongPassphrase, "old_passphrase")
+		w.fails(w.rotate(secondWords, "/second", "a guess"), volume.WrongPassphrase, "old_passphrase opens none")
 		w.fails(w.rotate("third-secret", "/third", secondWords), volume.Conflict, "earlier change")
 		w.ok(w.rotate(secondWords, "/second", firstWords))
 		w.opensWith(secondWords)
 		w.becomes(time.Minute, "v0", volume.Healthy, 1)
+	})
+}
+
+func TestARotationThatACrashCutShortIsNotTakenForDone(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.attach(w.encrypted(firstWords, ""))
+		w.locked(func() {
+			w.killAt = func(changes []string) bool { return slices.Contains(changes[:len(changes)-1], "AddKeyslot") }
+		})
+		w.check(w.rotate(secondWords, "", "") != nil, "a dead lund has succeeded")
+		w.restart()
+		w.opensWith(firstWords, secondWords)
+
+		w.fails(w.rotate(secondWords, "", ""), volume.WrongPassphrase, "give old_passphrase")
+
+		w.ok(w.rotate(secondWords, "", firstWords))
+		w.ok(w.rotate(secondWords, "", firstWords))
+		w.opensWith(secondWords)
+	})
+}
+
+func TestARepeatedRotationSparesAPassphraseForRecovery(t *testing.T) {
+	const recovery volume.Secret = "recovery-secret"
+	for _, file := range []string{"", "/second"} {
+		inWorld(t, func(w *world) {
+			w.attach(w.encrypted(firstWords, ""))
+			w.ok(w.upper.Add(w.eye.Drivers(), nil).Encryption.AddKeyslot(context.Background(), "", firstWords, recovery))
+			w.ok(w.rotate(secondWords, file, ""))
+			w.restart()
+			w.attach(w.encrypted(recovery, ""))
+
+			w.ok(w.rotate(secondWords, file, ""))
+
+			w.opensWith(recovery, secondWords)
+		})
+	}
+}
+
+func TestARepairFindsThatAnotherHostHasChangedThePassphrase(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.attach(w.encrypted(firstWords, "/first"))
+		w.upper.SetHeader(w.stored()[0].LUKS.UUID, secondWords)
+
+		w.ok(w.lund.Repair("v0"))
+
+		s := w.becomes(time.Minute, "v0", volume.Degraded, 1)
+		w.check(strings.Contains(s.Reason, "would not open it at boot"), "the reason is %q", s.Reason)
 	})
 }

@@ -64,22 +64,22 @@ func (f *Filesystems) editBtrfsMark(device string, edit func(Mark) Mark) error {
 
 // mountMarkedBtrfs writes the mark first, since some kernels refuse writes to a device that is mounted.
 // If the mount fails, the disk gets its old mark back.
-func (f *Filesystems) mountMarkedBtrfs(device string, mount func() (int, error)) (int, error) {
+func (f *Filesystems) mountMarkedBtrfs(device string, mount func() error) error {
 	var before Mark
 	err := f.editBtrfsMark(device, func(old Mark) Mark {
 		before = old
 		return Mark{Mounted: true, ID: NewMarkID()}
 	})
 	if err != nil {
-		return 0, fmt.Errorf("cannot mark the filesystem as mounted: %w", err)
+		return fmt.Errorf("cannot mark the filesystem as mounted: %w", err)
 	}
-	tree, err := mount()
+	err = mount()
 	if err != nil {
-		return 0, errors.Join(err, f.editBtrfsMark(device, func(made Mark) Mark {
+		return errors.Join(err, f.editBtrfsMark(device, func(made Mark) Mark {
 			return Mark{Mounted: before.Mounted, ID: cmp.Or(before.ID, made.ID)}
 		}))
 	}
-	return tree, nil
+	return nil
 }
 
 // ClearMark implements driver.Mounter.

@@ -53,27 +53,29 @@ func sortOptions(mount volume.Mount) (attrs int, options []string) {
 // kernel by itself.
 func (f *Filesystems) Mount(ctx context.Context, device, fs string, mount volume.Mount) error {
 	return f.kernel.Do(ctx, "mount "+mount.Directory, func() error {
-		var tree int
-		var err error
-		if mount.Block {
-			tree, err = f.bindDevice(device, mount)
-		} else {
-			tree, err = f.mountFilesystem(device, fs, mount)
+		if !mount.Block {
+			return f.mountFilesystem(device, fs, mount)
 		}
+		tree, err := f.bindDevice(device, mount)
 		if err != nil {
 			return err
 		}
 		defer sysfs.Close(tree)
-		point, err := openMountPoint(mount, true)
-		if err != nil {
-			return err
-		}
-		defer sysfs.Close(point)
-		if err := unix.MoveMount(tree, "", point, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH); err != nil {
-			return fmt.Errorf("cannot put the mount in place: %w", err)
-		}
-		return nil
+		return putInPlace(tree, mount)
 	})
+}
+
+func putInPlace(tree int, mount volume.Mount) error {
+	point, err := openMountPoint(mount, true)
+	if err != nil {
+		return err
+	}
+	defer sysfs.Close(point)
+	err = unix.MoveMount(tree, "", point, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
+	if err != nil {
+		return fmt.Errorf("cannot put the mount in place: %w", err)
+	}
+	return nil
 }
 
 // bindDevice sets no attributes: a read-only mount would not keep anyone from writing to a
@@ -93,36 +95,49 @@ func (f *Filesystems) readOnly(device string) bool {
 	return sysfs.Number(f.sys, "class/block", device, "ro") != 0
 }
 
-func (f *Filesystems) mountFilesystem(device, fs string, mount volume.Mount) (int, error) {
-	attrs, options := sortOptions(mount)
+func (f *Filesystems) mountFilesystem(device, fs string, mount volume.Mount) error {
 	if f.readOnly(device) {
-		return f.createMount(device, fs, attrs, append(options, "ro"), true)
+		return f.mountReadOnlyDevice(device, fs, mount)
 	}
 	marked, err := f.writableHere(device, fs)
 	if err != nil {
-		return 0, err
-	}
-	create := func() (int, error) {
-		err := f.makeWritable(device)
-		if err != nil {
-			return 0, err
-		}
-		return f.createMount(device, fs, attrs, options, false)
+		return err
 	}
 	if fs == volume.Btrfs && !marked {
-		return f.mountMarkedBtrfs(device, create)
+		return f.mountMarkedBtrfs(device, func() error { return f.mountWritableDevice(device, fs, mount, true) })
 	}
-	tree, err := create()
-	if err != nil || marked {
-		return tree, err
-	}
-	// The mount is not in the tree yet, so nobody writes before the disk shows it.
-	err = markMounted(tree, fs, NewMarkID(), options)
+	return f.mountWritableDevice(device, fs, mount, marked)
+}
+
+func (f *Filesystems) mountReadOnlyDevice(device, fs string, mount volume.Mount) error {
+	attrs, options := sortOptions(mount)
+	tree, err := f.createMount(device, fs, attrs, append(options, "ro"), true)
 	if err != nil {
-		sysfs.Close(tree)
-		return 0, err
+		return err
 	}
-	return tree, nil
+	defer sysfs.Close(tree)
+	return putInPlace(tree, mount)
+}
+
+func (f *Filesystems) mountWritableDevice(device, fs string, mount volume.Mount, marked bool) error {
+	err := f.makeWritable(device)
+	if err != nil {
+		return err
+	}
+	attrs, options := sortOptions(mount)
+	tree, err := f.createMount(device, fs, attrs, options, false)
+	if err != nil {
+		return err
+	}
+	defer sysfs.Close(tree)
+	if !marked {
+		// The mount is not in the tree yet, so nobody writes before the disk shows it.
+		err = markMounted(tree, fs, NewMarkID(), options)
+		if err != nil {
+			return err
+		}
+	}
+	return putInPlace(tree, mount)
 }
 
 // createMount returns a descriptor for a new mount that is not yet in the tree.

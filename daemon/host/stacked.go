@@ -5,8 +5,8 @@ type LUKSHeader struct {
 	Version    int
 	UUID       string
 	DataOffset uint64 // in bytes
-	// NoKeyslot marks a header that nothing can open, as an interrupted format leaves it.
-	NoKeyslot bool
+	// Keyslots are the numbers of those in use. An interrupted format leaves none.
+	Keyslots []int
 }
 
 // Mapping is the dm-crypt device of an encrypted volume.

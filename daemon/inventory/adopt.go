@@ -35,6 +35,27 @@ func (inv *Inventory) Find(name string) (*LUN, error) {
 	return nil, volume.Errorf(volume.NotFound, "that is neither an iSCSI disk nor a multipath map of such disks; see lsblk --scsi and multipath -ll")
 }
 
+// FindUnadopted returns the device's LUN, or nil if that has been adopted under this name already. status is the name's, if it has any.
+func (inv *Inventory) FindUnadopted(a volume.Adoption, status volume.Status) (*LUN, error) {
+	found, err := inv.Find(a.Device)
+	if err != nil {
+		return nil, err
+	}
+	owner, isClaimed := inv.claims.OwnerOf(found.Keys()...)
+	isVolume := isClaimed && owner.Operation == ""
+	switch {
+	case !isVolume && status.State == volume.Attached:
+		return nil, volume.Errorf(volume.Conflict, "that is the name of another disk, %s", status.WWID)
+	case !isVolume:
+		return found, nil
+	case owner.Name == a.Name && status.Adopted && status.State == volume.Attached:
+		return nil, nil
+	case owner.Name != a.Name || (!status.Adopted && status.State != volume.Dormant):
+		return nil, volume.Errorf(volume.Conflict, "it is already volume %s", volume.Quote(owner.Name))
+	}
+	return found, nil
+}
+
 // MayHaveMap reports whether an adoption may give the LUN a multipath map. None can be put under a user.
 func (inv *Inventory) MayHaveMap(ctx context.Context, l *LUN) (bool, error) {
 	if l.mp != nil {

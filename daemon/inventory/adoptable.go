@@ -32,13 +32,25 @@ func (inv *Inventory) Adoptable(ctx context.Context, timeout time.Duration) ([]v
 		if err != nil {
 			return nil, err
 		}
-		row.LogsInAtBoot = slices.ContainsFunc(nodes, func(node host.NodeRecord) bool { return node.AtBoot && volume.SameTarget(node.Target, row.Target) })
+		row.BootTargets = l.bootTargets(nodes)
 		found = append(found, row)
 	}
 	slices.SortStableFunc(found, func(a, b volume.Adoptable) int {
 		return cmp.Or(cmp.Compare(a.Target, b.Target), cmp.Compare(a.LUN, b.LUN))
 	})
 	return found, ctx.Err()
+}
+
+func (l *LUN) bootTargets(nodes []host.NodeRecord) (targets []string) {
+	for _, d := range l.disks {
+		logsInAtBoot := func(node host.NodeRecord) bool {
+			return node.AtBoot && volume.SameTarget(node.Target, d.session.Target)
+		}
+		if slices.ContainsFunc(nodes, logsInAtBoot) {
+			targets = append(targets, d.session.Target)
+		}
+	}
+	return volume.Unique(targets)
 }
 
 func (inv *Inventory) describeAdoption(ctx context.Context, l *LUN) (volume.Adoptable, error) {

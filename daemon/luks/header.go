@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -30,7 +32,7 @@ var ErrDamaged = errors.New("its LUKS header is damaged or of an unknown version
 
 // metadata is the part of version 2's JSON that lund needs.
 type metadata struct {
-	Keyslots map[string]struct{} `json:"keyslots"`
+	Keyslots map[int]struct{} `json:"keyslots"`
 	Segments map[string]struct {
 		Offset uint64 `json:"offset,string"`
 	} `json:"segments"`
@@ -52,6 +54,7 @@ func ParseHeader(readStart func(length int64) ([]byte, error)) (*host.LUKSHeader
 		return nil, ErrDamaged
 	case header.Version == 1:
 		header.DataOffset = uint64(binary.BigEndian.Uint32(start[payloadAt:])) * sysfs.SectorSize
+		header.Keyslots = keyslotsOfVersion1(start)
 		return header, nil
 	case header.Version != 2 || size <= binarySize || size > maxHeaderSize:
 		return nil, ErrDamaged
@@ -65,6 +68,24 @@ func ParseHeader(readStart func(length int64) ([]byte, error)) (*host.LUKSHeader
 	if err != nil {
 		return nil, fmt.Errorf("%w (%w)", ErrDamaged, err)
 	}
-	header.DataOffset, header.NoKeyslot = m.Segments["0"].Offset, len(m.Keyslots) == 0
+	header.DataOffset = m.Segments["0"].Offset
+	header.Keyslots = slices.Sorted(maps.Keys(m.Keyslots))
 	return header, nil
+}
+
+// Version 1 has a fixed table of keyslots.
+const (
+	keyslotsAt    = 208
+	keyslotCount  = 8
+	keyslotSize   = 48
+	keyslotActive = 0x00ac71f3
+)
+
+func keyslotsOfVersion1(start []byte) (inUse []int) {
+	for keyslot := range keyslotCount {
+		if binary.BigEndian.Uint32(start[keyslotsAt+keyslot*keyslotSize:]) == keyslotActive {
+			inUse = append(inUse, keyslot)
+		}
+	}
+	return inUse
 }

@@ -17,6 +17,7 @@ func diskWith(version uint16, json string) []byte {
 	binary.BigEndian.PutUint16(disk[versionAt:], version)
 	binary.BigEndian.PutUint64(disk[headerSizeAt:], uint64(len(disk)))
 	binary.BigEndian.PutUint32(disk[payloadAt:], 4096)
+	binary.BigEndian.PutUint32(disk[304:], 0x00ac71f3) // version 1's third keyslot
 	copy(disk[uuidAt:], "an-id")
 	copy(disk[binarySize:], json)
 	return disk
@@ -30,9 +31,9 @@ func TestParseHeader(t *testing.T) {
 		wantErr error
 	}{
 		"none":       {make([]byte, binarySize), nil, nil},
-		"version 1":  {diskWith(1, ""), &host.LUKSHeader{Version: 1, UUID: "an-id", DataOffset: 2 << 20}, nil},
-		"version 2":  {diskWith(2, `{"keyslots": {"0": {"type": "luks2"}}, `+segments+`}`), &host.LUKSHeader{Version: 2, UUID: "an-id", DataOffset: 16 << 20}, nil},
-		"no keyslot": {diskWith(2, `{"keyslots": {}, `+segments+`}`), &host.LUKSHeader{Version: 2, UUID: "an-id", DataOffset: 16 << 20, NoKeyslot: true}, nil},
+		"version 1":  {diskWith(1, ""), &host.LUKSHeader{Version: 1, UUID: "an-id", DataOffset: 2 << 20, Keyslots: []int{2}}, nil},
+		"version 2":  {diskWith(2, `{"keyslots": {"0": {"type": "luks2"}}, `+segments+`}`), &host.LUKSHeader{Version: 2, UUID: "an-id", DataOffset: 16 << 20, Keyslots: []int{0}}, nil},
+		"no keyslot": {diskWith(2, `{"keyslots": {}, `+segments+`}`), &host.LUKSHeader{Version: 2, UUID: "an-id", DataOffset: 16 << 20}, nil},
 		"torn":       {diskWith(2, `{"keysl`), nil, ErrDamaged},
 		"version 3":  {diskWith(3, "{}"), nil, ErrDamaged},
 	} {

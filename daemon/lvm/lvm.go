@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/lund-storage/lund/daemon/block"
+	"github.com/lund-storage/lund/daemon/devmapper"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/driver"
 	"github.com/lund-storage/lund/daemon/program"
@@ -128,12 +129,20 @@ func (l LVM) activeIn(g group) []host.MappedDevice {
 	return l.devices.LogicalVolumesOf(strings.ReplaceAll(g[0].GroupUUID, "-", ""))
 }
 
+func hasFailed(logical host.MappedDevice) bool {
+	device, err := devmapper.System.Status(logical.UUID)
+	return err == nil && device.Type == "error"
+}
+
 var errClone = volume.Errorf(volume.Conflict, "the host has another disk with one of its physical volumes, as after a snapshot; "+
 	"attach the copy without activate_lvm, and run vgimportclone on it")
 
 // checkNoClone refuses a group if the host has two copies of any part of it. LVM would take them for one, and report success.
 func (l LVM) checkNoClone(g group) error {
 	active := l.activeIn(g)
+	if slices.ContainsFunc(active, hasFailed) {
+		return volume.Errorf(volume.Busy, "one of its logical volumes is still open since a forced detach; stop what uses it")
+	}
 	isActiveOnThese := false
 	for _, pv := range g {
 		if pv.device == "" {

@@ -85,15 +85,28 @@ type LUN struct {
 
 // LUKS is the header that an encrypted volume's disk has been seen to have. It outlasts reboots.
 type LUKS struct {
-	UUID       string `json:"uuid"`
-	Version    int    `json:"version"`
-	DataOffset uint64 `json:"data_offset"`          // in bytes
-	Formatting bool   `json:"formatting,omitempty"` // lund began to write it, and did not see that end
-	// Retiring is set from when a rotation's new passphrase is the volume's, until the old one is known to open the disk no longer.
-	Retiring bool `json:"retiring,omitempty"`
-	// RetiredFile has that old passphrase, if any file does.
-	RetiredFile string `json:"retired_file,omitempty"`
+	UUID       string   `json:"uuid"`
+	Version    int      `json:"version"`
+	DataOffset uint64   `json:"data_offset"`          // in bytes
+	Formatting bool     `json:"formatting,omitempty"` // lund began to write it, and did not see that end
+	Rotation   Rotation `json:"rotation,omitzero"`
 }
+
+// Rotation is a change of passphrase that has begun, and is not known to have ended.
+type Rotation struct {
+	Stage      RotationStage `json:"stage"`
+	OldKeyslot int           `json:"old_keyslot"`
+	OldFile    string        `json:"old_file,omitempty"` // has the old passphrase, if any file does
+}
+
+// RotationStage is how far a rotation has come. It is empty if there is none.
+type RotationStage string
+
+// The stages.
+const (
+	Adding   RotationStage = "adding"   // the disk may have the new passphrase, but the old one is still the volume's
+	Removing RotationStage = "removing" // the new one is the volume's, and the disk may still have the old one
+)
 
 // GoingUp reports whether the phase is one in which the volume is built or kept.
 func (p Phase) GoingUp() bool { return p == Attaching || p == Attached }

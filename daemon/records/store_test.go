@@ -32,7 +32,7 @@ func whole() Record {
 	record.Spec.Layers = volume.Layers{
 		Encryption: volume.Encryption{On: true, Format: true, Passphrase: volume.Passphrase{File: "/etc/lund/new"}}, ActivateLVM: true,
 	}
-	record.LUKS = LUKS{UUID: "a header", Version: 2, DataOffset: 16 << 20, Formatting: true, Retiring: true, RetiredFile: "/etc/lund/old"}
+	record.LUKS = LUKS{UUID: "a header", Version: 2, DataOffset: 16 << 20, Formatting: true, Rotation: Rotation{Removing, 1, "/etc/lund/old"}}
 	record.Presence.FoundLogicalVolumes, record.Presence.LVMActivatedOn = true, "dm-0/7"
 	return record
 }

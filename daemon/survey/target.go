@@ -135,6 +135,7 @@ func (t *target) describe(ctx context.Context, disk host.Disk, lun *volume.Offer
 		return err
 	case holder.Exists():
 		lun.Holder = holder.Describe(path.Self)
+		lun.Parked = holder.LundKey().IsParked()
 	}
 	content, err := t.Host.Mounter.Inspect(ctx, disk.Name)
 	if err == nil {

@@ -104,6 +104,7 @@ type OfferedLUN struct {
 	Vendor, Model string
 	Content       string // such as "blank", "ext4" or "luks"; empty if the disk cannot be read
 	Holder        string // of its persistent reservation, for a person; empty if it has none
+	Parked        bool   // that reservation is one that lund has left for the next exclusive attach
 	Volume        string // that has it on this host
 	Problem       string // why any of the above is unknown
 }
@@ -120,15 +121,15 @@ type Adoption struct {
 
 // Adoptable is an iSCSI disk on sessions that lund did not make.
 type Adoptable struct {
-	Name         string // that suits the volume: the name of the multipath map, or else the WWID
-	IsVolume     bool   // it has been adopted under that name, and lund borrows or keeps its sessions
-	Device       string // the kernel's name for the map or the disk
-	WWID         string
-	Target       string
-	LUN          uint64
-	Paths        int
-	InUse        bool
-	ActivateLVM  bool   // it belongs to an active volume group
-	LogsInAtBoot bool   // a node record has open-iscsi log in to its target at boot
-	Refusal      string // why it cannot be adopted, or ""
+	Name        string // that suits the volume: the name of the multipath map, or else the WWID
+	IsVolume    bool   // it has been adopted under that name, and lund borrows or keeps its sessions
+	Device      string // the kernel's name for the map or the disk
+	WWID        string
+	Target      string
+	LUN         uint64
+	Paths       int
+	InUse       bool
+	ActivateLVM bool     // it belongs to an active volume group
+	BootTargets []string // those of its targets to which a node record has open-iscsi log in at boot
+	Refusal     string   // why it cannot be adopted, or ""
 }

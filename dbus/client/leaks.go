@@ -42,17 +42,17 @@ func (c *Client) Adopt(ctx context.Context, name, existing string, options Adopt
 
 // Adoptable is an iSCSI disk on sessions that lund did not make.
 type Adoptable struct {
-	Name         string // that suits the volume: the name of the multipath map, or else the WWID
-	IsVolume     bool   // it is the volume of that name already
-	Device       string // the kernel's name for the map or the disk
-	WWID         string
-	Target       string
-	LUN          uint64
-	Paths        int
-	InUse        bool
-	ActivateLVM  bool   // it belongs to an active volume group
-	LogsInAtBoot bool   // a node record has open-iscsi log in to its target at boot
-	Refusal      string // why Adopt would fail, or ""
+	Name        string // that suits the volume: the name of the multipath map, or else the WWID
+	IsVolume    bool   // it is the volume of that name already
+	Device      string // the kernel's name for the map or the disk
+	WWID        string
+	Target      string
+	LUN         uint64
+	Paths       int
+	InUse       bool
+	ActivateLVM bool     // it belongs to an active volume group
+	BootTargets []string // those of its targets to which a node record has open-iscsi log in at boot
+	Refusal     string   // why Adopt would fail, or ""
 }
 
 // Adoptable lists what there is to adopt. It changes nothing.
@@ -65,7 +65,7 @@ func (c *Client) Adoptable(ctx context.Context, options LeakOptions) ([]Adoptabl
 			Name: field[string](row, "name"), IsVolume: field[bool](row, "is_volume"), Device: field[string](row, "device"),
 			WWID: field[string](row, "wwid"), Target: field[string](row, "target"), LUN: field[uint64](row, "lun"),
 			Paths: int(field[uint32](row, "paths")), InUse: field[bool](row, "in_use"), ActivateLVM: field[bool](row, "activate_lvm"),
-			LogsInAtBoot: field[bool](row, "logs_in_at_boot"), Refusal: field[string](row, "refusal"),
+			BootTargets: field[[]string](row, "boot_targets"), Refusal: field[string](row, "refusal"),
 		}
 	}
 	return disks, err

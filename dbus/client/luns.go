@@ -10,6 +10,7 @@ type LUN struct {
 	Vendor, Model string
 	Content       string // such as "blank", "ext4", "luks", "lvm" or "partitions"; empty if it cannot be read
 	Holder        string // of its persistent reservation, for a person; empty if it has none
+	Parked        bool   // that reservation is one that lund has left for the next exclusive attach
 	Volume        string // that has it on this host
 	Problem       string // why any of the above is unknown
 }
@@ -28,6 +29,7 @@ func (c *Client) LUNs(ctx context.Context, target Target, options DiscoverOption
 		luns[i] = LUN{
 			LUN: field[uint64](row, "lun"), Size: field[uint64](row, "size"), WWID: field[string](row, "wwid"),
 			Vendor: field[string](row, "vendor"), Model: field[string](row, "model"), Content: field[string](row, "content"),
+			Parked: field[bool](row, "parked"),
 			Holder: field[string](row, "holder"), Volume: field[string](row, "volume"), Problem: field[string](row, "problem"),
 		}
 	}

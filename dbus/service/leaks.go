@@ -44,7 +44,7 @@ func listAdoptable(ctx context.Context, c *call) ([]any, error) {
 			"name": text(d.Name), "is_volume": dbus.MakeVariant(d.IsVolume), "device": text(d.Device), "wwid": text(d.WWID),
 			"target": text(d.Target), "lun": dbus.MakeVariant(d.LUN), "paths": dbus.MakeVariant(uint32(d.Paths)),
 			"in_use": dbus.MakeVariant(d.InUse), "activate_lvm": dbus.MakeVariant(d.ActivateLVM),
-			"logs_in_at_boot": dbus.MakeVariant(d.LogsInAtBoot), "refusal": text(d.Refusal),
+			"boot_targets": textList(d.BootTargets), "refusal": text(d.Refusal),
 		}
 	}
 	return []any{rows}, err

@@ -61,7 +61,8 @@ func listLUNs(ctx context.Context, c *call) ([]any, error) {
 	for i, l := range luns {
 		rows[i] = dict{
 			"lun": dbus.MakeVariant(l.LUN), "size": dbus.MakeVariant(l.Size), "wwid": text(l.WWID), "vendor": text(l.Vendor), "model": text(l.Model),
-			"content": text(l.Content), "holder": text(l.Holder), "volume": text(l.Volume), "problem": text(l.Problem),
+			"content": text(l.Content), "holder": text(l.Holder), "parked": dbus.MakeVariant(l.Parked),
+			"volume": text(l.Volume), "problem": text(l.Problem),
 		}
 	}
 	return []any{rows}, err

@@ -48,6 +48,24 @@ func TestBtrfsIsFormattedMountedAndGrown(t *testing.T) {
 	u.CheckClean(array.Target)
 }
 
+func TestABtrfsThatFindsNoPlaceIsNotLeftMarked(t *testing.T) {
+	s, u := begin(t)
+	array := newShelf(s)
+	disk := s.NewDisk(lab.DiskSpec{Size: btrfsSize})
+	s.Host.Must("mkfs.btrfs", "--quiet", disk.File)
+	u.attach(array.put("db", disk))
+	readOnly, place := u.newPlace(), u.newPlace()
+	u.Must("mount", "--types=tmpfs", "--read-only", "none", readOnly)
+	s.Defer(func() { u.Must("umount", readOnly) })
+
+	refused(t, u.tryMount("db", readOnly+"/db"), "Failed", "read-only file system")
+
+	u.mount("db", place)
+	u.unmount(place)
+	u.detach("db")
+	u.CheckClean(array.Target)
+}
+
 func TestASecondHostIsRefusedABtrfs(t *testing.T) {
 	s, b := begin(t)
 	host, a := b.onSecondHost()

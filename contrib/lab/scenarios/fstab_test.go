@@ -72,6 +72,25 @@ func TestSystemdKnowsAVolumesDeviceWhileItIsAttached(t *testing.T) {
 	u.WaitClean(array.Target)
 }
 
+func TestASwapLineCannotHangTheBoot(t *testing.T) {
+	s, u := begin(t)
+	array := newShelf(s)
+	swap, _ := array.blank("swap", "")
+	u.attach(swap, "--persistent")
+	u.keepFstab()
+	timeLimit := func(name string) string {
+		return u.Must("systemctl", "show", "--value", "--property=JobRunningTimeoutUSec", "dev-lund-"+name+".device")
+	}
+
+	u.Shell(`printf '/dev/lund/swap none swap _netdev 0 0\n/dev/lund/db /srv/db ext4 _netdev 0 0\n' >>/etc/fstab; systemctl daemon-reload`)
+
+	contains(t, "what waits for the swap", u.Must("systemctl", "show", "--property=Before", "dev-lund-swap.swap"), "swap.target")
+	equal(t, "the time limits", []bool{timeLimit("swap") == "infinity", timeLimit("db") == "infinity"}, []bool{false, true})
+	contains(t, "the doctor's findings", u.Run("lunctl", "doctor", "--json").Stdout, "boot-swap")
+	u.detach("swap")
+	u.CheckClean(array.Target)
+}
+
 func TestTheDirectoryOfAnFstabLineTakesNoWritesWithoutItsVolume(t *testing.T) {
 	s, u := begin(t)
 	array := newShelf(s)

@@ -62,6 +62,7 @@ func TestAVolumeGroupOnTwoVolumesComesAndGoesWithThem(t *testing.T) {
 	u.detach("one", "--force")
 	equal(t, "the mounts after a forced detach", u.hostMounts(place), nil)
 	u.detach("two")
+	refused(t, u.tryAttach(two, "--activate-lvm"), "Busy", "since a forced detach")
 	user.Stop(syscall.SIGTERM)
 	u.WaitClean(array.Target)
 	s.Until("the last logical volume to go", func() bool { return u.activeLogicalVolumes() == "" })

@@ -16,6 +16,7 @@ import (
 type offeredLUN struct {
 	LUN                                                   int
 	Size                                                  int64
+	Parked                                                bool
 	WWID, Vendor, Model, Content, Holder, Volume, Problem string
 }
 
@@ -68,6 +69,7 @@ func TestDiscoverListsTheLUNsAndLeavesNoTrace(t *testing.T) {
 		disk := target.Disk(lun.LUN)
 		equal(t, "the LUN", []any{lun.WWID, lun.Size, lun.Vendor, lun.Model != ""}, []any{disk.WWID, disk.Size, "LIO-ORG", true})
 		equal(t, fmt.Sprint("whether LUN ", lun.LUN, " is reserved"), lun.Holder != "", lun.LUN == 4 || lun.LUN == 7)
+		equal(t, fmt.Sprint("whether LUN ", lun.LUN, " is parked"), lun.Parked, lun.LUN == 4)
 	}
 	equal(t, "the LUNs", contents, []string{"1 blank ", "2 ext4 ", "3 luks ", "4 lvm ", "5 partitions ", "7 data db", "300 blank "})
 	contains(t, "the holder", offers[target.IQN].LUNs[5].Holder, "this host")

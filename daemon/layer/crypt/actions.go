@@ -48,12 +48,12 @@ func (j job) usePassphrase(ctx context.Context, op reconcile.Op) (_ volume.Secre
 		return "", err
 	}
 	defer release()
-	switch {
-	case op == cryptplan.Rotate:
+	switch op {
+	case cryptplan.Rotate:
 		err = j.rotate(ctx, passphrase)
-	case op == cryptplan.Unlock:
+	case cryptplan.Unlock:
 		err = j.unlock(ctx, passphrase)
-	case op == cryptplan.Test && passphrase != j.state.Memory.Passphrase:
+	case cryptplan.Test:
 		_, err = j.host.Encryption.Keyslot(ctx, j.device, passphrase)
 	}
 	if err != nil {

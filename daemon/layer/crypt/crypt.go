@@ -72,13 +72,8 @@ func (l *Layer) Collect() (news bool) {
 			l.memory.CloseTried = true
 		}
 		asked := outcome.Step.Args
-		// A test may be of another of the disk's passphrases, which a later rotation must not take for the old one.
-		isTheVolumes := outcome.Step.Key.Op != cryptplan.Test || l.memory.Passphrase == ""
-		if outcome.Result != "" && isTheVolumes {
-			l.memory.Passphrase = outcome.Result
-		}
-		if outcome.Result != "" && asked.Passphrase.File != "" {
-			l.memory.CheckedFile = asked.Passphrase.File
+		if outcome.Result != "" {
+			l.remember(outcome.Step, outcome.Result)
 		}
 		mayPass := volume.KindOf(outcome.Err) == volume.Unreachable
 		for _, r := range l.requests {
@@ -88,6 +83,20 @@ func (l *Layer) Collect() (news bool) {
 		}
 	}
 	return news
+}
+
+// remember notes the passphrase with which a step has opened the disk.
+func (l *Layer) remember(step cryptplan.Step, passphrase volume.Secret) {
+	file := step.Args.Passphrase.File
+	isNew := passphrase != l.memory.Passphrase
+	isRecorded := file != "" && file == l.state.File()
+	if isRecorded || step.Key.Op == cryptplan.Rotate || (step.Key.Op == cryptplan.Unlock && isNew) {
+		l.memory.Own = passphrase
+	}
+	l.memory.Passphrase = passphrase
+	if file != "" {
+		l.memory.CheckedFile = file
+	}
 }
 
 // Wake implements layer.Layer.

@@ -2,6 +2,8 @@ package upper
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/lund-storage/lund/daemon/blocking"
@@ -35,7 +37,7 @@ func (p *process) ReadHeader(context.Context, string) (header *host.LUKSHeader, 
 	p.f.do(func() {
 		if p.f.header != nil {
 			header = new(*p.f.header)
-			header.NoKeyslot = len(p.f.keyslots) == 0
+			header.Keyslots = slices.Sorted(maps.Keys(p.f.keyslots))
 		}
 	})
 	return header, nil

@@ -11,7 +11,7 @@ import (
 // IsUnfinished reports whether a header is lund's own, from a format that ended before it had a keyslot.
 // No key has ever existed for such a disk, so it holds no data.
 func IsUnfinished(header host.LUKSHeader, history records.LUKS) bool {
-	return history.Formatting && header.UUID == history.UUID && header.NoKeyslot
+	return history.Formatting && header.UUID == history.UUID && len(header.Keyslots) == 0
 }
 
 // CheckHeader refuses a header that is not the one that the volume has had.
@@ -20,7 +20,7 @@ func CheckHeader(header host.LUKSHeader, history records.LUKS) error {
 	case history.UUID != "" && !history.Formatting && header.UUID != history.UUID:
 		return volume.Errorf(volume.WrongDisk, "the disk has the LUKS header %s, but it had %s; check the array, or detach it to forget that",
 			header.UUID, history.UUID)
-	case header.NoKeyslot:
+	case len(header.Keyslots) == 0:
 		return notBlank("the disk has a LUKS header with no keyslot, which nothing can open")
 	}
 	return nil

@@ -99,7 +99,7 @@ func (s *State) planForNobody() []Step {
 	case s.File() == "":
 	case !s.isOpen():
 		return []Step{s.step(Unlock, recorded)}
-	case s.Record.LUKS.Retiring:
+	case s.isRemoving():
 		recorded.Rotation = new(volume.Rotation)
 		return []Step{s.step(Rotate, recorded)}
 	case s.File() != s.Memory.CheckedFile:

@@ -51,7 +51,7 @@ func TestPlan(t *testing.T) {
 		"a repeated attach":           {ask("known", nil), layer.Build, "", "dm-1"},
 		"one with another passphrase": {ask("other", nil), layer.Build, cryptplan.Test, "dm-1"},
 		"a rotation":                  {ask("other", &volume.Rotation{}), layer.Build, cryptplan.Rotate, "dm-1"},
-		"one that a crash cut short":  {func(s *state) { s.Record.LUKS.Retiring = true }, layer.Build, cryptplan.Rotate, "dm-1"},
+		"one that a crash cut short":  {func(s *state) { s.Record.LUKS.Rotation.Stage = records.Removing }, layer.Build, cryptplan.Rotate, "dm-1"},
 		"another file is declared":    {func(s *state) { s.Memory.CheckedFile = "/old" }, layer.Build, cryptplan.Test, "dm-1"},
 		"a teardown":                  {func(s *state) { s.Intent.Goal = layer.Down }, layer.Remove, cryptplan.Close, "dm-1"},
 		"a shutdown finds it in use":  {func(s *state) { s.Intent.Goal, s.Memory.CloseTried = layer.Shutdown, true }, layer.Remove, "", "dm-1"},
@@ -80,10 +80,10 @@ func TestOnlyLundsOwnHeaderWithoutAKeyslotIsUnfinished(t *testing.T) {
 		history records.LUKS
 		want    bool
 	}{
-		"its own":                   {host.LUKSHeader{UUID: "a", NoKeyslot: true}, formatting, true},
-		"one that has a keyslot":    {host.LUKSHeader{UUID: "a"}, formatting, false},
-		"another host's":            {host.LUKSHeader{UUID: "b", NoKeyslot: true}, formatting, false},
-		"one that was erased later": {host.LUKSHeader{UUID: "a", NoKeyslot: true}, records.LUKS{UUID: "a"}, false},
+		"its own":                   {host.LUKSHeader{UUID: "a"}, formatting, true},
+		"one that has a keyslot":    {host.LUKSHeader{UUID: "a", Keyslots: []int{0}}, formatting, false},
+		"another host's":            {host.LUKSHeader{UUID: "b"}, formatting, false},
+		"one that was erased later": {host.LUKSHeader{UUID: "a"}, records.LUKS{UUID: "a"}, false},
 	} {
 		if cryptplan.IsUnfinished(c.header, c.history) != c.want {
 			t.Errorf("%s: want %t", name, c.want)

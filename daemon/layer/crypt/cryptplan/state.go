@@ -27,8 +27,10 @@ type State struct {
 
 // Memory is what the layer has learned that the host cannot be asked for.
 type Memory struct {
-	// Passphrase is the one that lund has unlocked the disk with, or has changed to. It is lost when lund stops.
+	// Passphrase is the last one that has opened the disk. It is lost when lund stops.
 	Passphrase volume.Secret
+	// Own is the volume's passphrase, which a rotation replaces. A caller may have had another tested, such as one for recovery.
+	Own volume.Secret
 	// CheckedFile is the passphrase file that needs no check. Any other may keep the volume from opening at boot.
 	CheckedFile string
 	// CloseTried lets a shutdown go on to the layers below, although the device is in use.
@@ -59,6 +61,8 @@ func (s *State) exists() bool { return s.Mapping != nil && !s.Mapping.Failed }
 func (s *State) isOpen() bool {
 	return s.exists() && s.Mapping.On != "" && s.Mapping.On == s.Below.Name
 }
+
+func (s *State) isRemoving() bool { return s.Record.LUKS.Rotation.Stage == records.Removing }
 
 func (s *State) mustGrow() bool {
 	return s.isOpen() && s.Record.LUKS.DataOffset+s.Mapping.Size+largestSector <= s.Below.Size

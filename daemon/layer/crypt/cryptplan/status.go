@@ -55,7 +55,7 @@ func (s *State) Describe(status *volume.Status) {
 	}
 	degrade("the decrypted device cannot grow", s.Steps.Last(forNobody, Grow).Err)
 	degrade("its passphrase_file would not open it at boot", s.Steps.Last(forNobody, Test).Err)
-	if s.Record.LUKS.Retiring && !s.Steps.AnyRunning(Rotate) {
+	if s.isRemoving() && !s.Steps.AnyRunning(Rotate) {
 		layer.Worsen(status, volume.Degraded, "its old passphrase may still open it; repeat the update that changed it")
 	}
 }
