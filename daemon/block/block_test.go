@@ -82,6 +82,8 @@ func TestTheStackItselfIsNoUser(t *testing.T) {
 	m := newMachine(t)
 	m.process(9000001, "multipathd", "", "sdb")
 	m.process(9000002, "blkid", "0::/system.slice/systemd-udevd.service/udev", "sdb")
+	m.process(9000012, "pvs", "0::/system.slice/lund.service", "sdb")
+	m.process(9000013, "vgchange", "0::/system.slice/lund-lvm-ABC.service", "sdb")
 	m.process(os.Getpid(), "lund", "", "sdb")
 	m.wantUsers(t, "sdb")
 	m.wantUsers(t, "gone")
@@ -112,7 +114,7 @@ func TestASlowProbeIsWaitedForAndAStuckOneIsNamed(t *testing.T) {
 		m.busyUntil = time.Now().Add(slowProbeTime / 2)
 		m.wantUsers(t, "dm-0")
 		m.busyUntil = time.Now().Add(time.Hour)
-		m.wantUsers(t, "dm-0", "udev, whose probe of dm-1 does not end")
+		m.wantUsers(t, "dm-0", "udev or LVM, whose probe of dm-1 does not end")
 	})
 }
 

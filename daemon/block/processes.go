@@ -42,7 +42,7 @@ func (d *Devices) processes(ctx context.Context, f family, seen map[string]bool)
 		}
 		switch {
 		case !d.holds(pid, f), sysfs.Text(d.proc, pid, "comm") == "multipathd":
-		case d.isUdev(pid):
+		case d.isUdev(pid), d.isOwnLVM(pid):
 			found.probed = true
 		default:
 			found.users = append(found.users, who())
@@ -66,3 +66,14 @@ func (d *Devices) isUdev(pid string) bool {
 	}
 	return strings.Contains(sysfs.Text(d.proc, pid, "cgroup"), "/systemd-udevd.service")
 }
+
+// isOwnLVM reports whether a process is an LVM command of lund's. One for another volume may read this one too,
+// and one that has been killed takes a moment to end.
+func (d *Devices) isOwnLVM(pid string) bool {
+	cgroup := sysfs.Text(d.proc, pid, "cgroup")
+	isScan := sysfs.Text(d.proc, pid, "comm") == "pvs" && strings.Contains(cgroup, "/lund.service")
+	return isScan || strings.Contains(cgroup, "/"+LVMUnitPrefix)
+}
+
+// LVMUnitPrefix begins the names of the units in which lund has systemd run LVM.
+const LVMUnitPrefix = "lund-lvm-"

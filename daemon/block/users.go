@@ -14,14 +14,14 @@ import (
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
-// slowProbeTime replaces sysfs.UdevProbeTime while udev is seen to have the map open. A probe takes
+// slowProbeTime replaces sysfs.UdevProbeTime while a probe is seen to have the map open. A probe takes
 // seconds on a loaded host, and as long as the path's failure takes to be noticed if it meets one.
 const slowProbeTime = 20 * time.Second
 
 // use is what a search has found.
 type use struct {
 	users  []string
-	probed bool // udev has a device open
+	probed bool // udev, or an LVM command of lund's, has a device open
 }
 
 // Users implements driver.Devices.
@@ -44,7 +44,7 @@ func (d *Devices) Users(ctx context.Context, devices []string) ([]string, error)
 				return nil, nil
 			}
 		case found.probed:
-			return []string{"udev, whose probe of " + open + " does not end"}, nil
+			return []string{"udev or LVM, whose probe of " + open + " does not end"}, nil
 		case d.openMap(d.family(devices, true)) == "":
 			return nil, nil
 		default:

@@ -2,9 +2,11 @@ package lvm
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"slices"
 
+	"github.com/lund-storage/lund/daemon/block"
 	"github.com/lund-storage/lund/daemon/program"
 )
 
@@ -58,7 +60,7 @@ func (g group) activate(ctx context.Context, readOnly bool) error {
 		config += fmt.Sprintf(" activation/read_only_volume_list=[%q]", g.name())
 	}
 	vgchange := program.Command{Name: "systemd-run", Package: "systemd", MayBeKilled: true, Args: []string{
-		"--quiet", "--wait", "--pipe", "--collect",
+		"--quiet", "--wait", "--pipe", "--collect", "--unit=" + block.LVMUnitPrefix + rand.Text(),
 		"vgchange", "--activate=ay", "--activationmode=complete", devicesOption(devices), "--config=" + config, "--", g.name(),
 	}}
 	_, err := vgchange.Run(ctx)

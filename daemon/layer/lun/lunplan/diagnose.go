@@ -201,6 +201,8 @@ func (s *State) diagnoseUse(p Path) Diagnosis {
 	entry, inMap := s.InMap(p)
 	identity := p.Memory.Identity
 	d := Diagnosis{Works: true, Verified: true, Standby: identity.Standby}
+	// A plain disk goes on working while udev handles a later event for it.
+	isHandedOut := !s.Record.LUN.Mapped && s.Linked == p.Disk.Name
 	if identity.Size == s.Record.LUN.Size && p.Disk.Size != identity.Size {
 		d.Next = Rescan
 	}
@@ -209,7 +211,7 @@ func (s *State) diagnoseUse(p Path) Diagnosis {
 		return Diagnosis{Failure: s.reservationFailure(), Waiting: s.awaitedReservation()}
 	case !inMap && d.Next == Rescan:
 		return s.needs(Rescan, p, "the kernel to read the disk's size")
-	case !inMap && !p.Disk.Settled:
+	case !inMap && !p.Disk.Settled && !isHandedOut:
 		return s.needs(TriggerUdev, p, "udev to process disk "+p.Disk.Name)
 	case !s.Record.LUN.Mapped:
 		return d

@@ -200,6 +200,18 @@ func TestHealth(t *testing.T) {
 	}
 }
 
+func TestAPlainDiskWaitsForUdevOnlyUntilItIsHandedOut(t *testing.T) {
+	for linked, want := range map[string]bool{"": false, "sda": true} {
+		s := sound(func(s *State) {
+			s.Map, s.Record.LUN.Mapped, s.Linked = nil, false, linked
+			s.Paths[0].Disk.Settled = false
+		})
+		if s.Paths[0].Diagnosis.Works != want {
+			t.Errorf("with the link to %q, the path is %+v", linked, s.Paths[0].Diagnosis)
+		}
+	}
+}
+
 func TestAnUnconfirmedDiskIsNeverSetRunningDuringAReload(t *testing.T) {
 	s := sound(keptFailed, unidentified)
 	setRunning := s.pathStep(SetRunning, s.Paths[0]).Policy
