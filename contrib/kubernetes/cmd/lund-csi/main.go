@@ -9,10 +9,13 @@ import (
 	"log/slog"
 	"os"
 
+	"k8s.io/client-go/kubernetes"
+
 	"github.com/lund-storage/lund/contrib/kubernetes/csi"
 	"github.com/lund-storage/lund/contrib/kubernetes/internal/api"
 	"github.com/lund-storage/lund/contrib/kubernetes/internal/unit"
 	"github.com/lund-storage/lund/contrib/kubernetes/pathevents"
+	"github.com/lund-storage/lund/contrib/kubernetes/pins"
 	"github.com/lund-storage/lund/dbus/client"
 )
 
@@ -20,7 +23,8 @@ var version = "unknown" // set by the linker
 
 var (
 	kubeletDir = flag.String("kubelet-dir", "/var/lib/kubelet", "kubelet's --root-dir")
-	kubeconfig = flag.String("kubeconfig", "/etc/lund/csi.kubeconfig", "credentials for Events about paths; there are none if the file is missing")
+	kubeconfig = flag.String("kubeconfig", "/etc/lund/csi.kubeconfig", "credentials for the Kubernetes API; the file may be missing")
+	stateDir   = flag.String("state-dir", "/var/lib/lund-csi", "where to remember each volume's disk")
 )
 
 func main() { unit.Main(version, "lund-csi is the CSI driver iscsi.lund.org.", run) }
@@ -28,24 +32,12 @@ func main() { unit.Main(version, "lund-csi is the CSI driver iscsi.lund.org.", r
 func run(ctx context.Context, log *slog.Logger) error {
 	lund := client.New(client.Config{})
 	defer lund.Close()
-	server, err := csi.Listen(*kubeletDir, lund, version, log)
+	kube, err := connect(log)
 	if err != nil {
-		return err
+		// Volumes matter more than what the cluster knows of them.
+		log.Error("there will be no Events about paths, and only this node will know each volume's disk", "error", err)
 	}
-	// Volumes matter more than news of them.
-	if err := reportPaths(ctx, lund, log); err != nil {
-		log.Error("there will be no Events about paths", "error", err)
-	}
-	log.Info("started", "version", version, "socket", csi.SocketIn(*kubeletDir))
-	unit.Ready()
-	return server.Serve(ctx)
-}
-
-func reportPaths(ctx context.Context, lund *client.Client, log *slog.Logger) error {
-	if _, err := os.Stat(*kubeconfig); errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	kube, err := api.Connect(*kubeconfig, log)
+	server, err := csi.Listen(*kubeletDir, lund, &pins.Store{Dir: *stateDir, Kube: kube, Log: log}, version, log)
 	if err != nil {
 		return err
 	}
@@ -53,7 +45,24 @@ func reportPaths(ctx context.Context, lund *client.Client, log *slog.Logger) err
 	if err != nil {
 		return err
 	}
-	reporter := &pathevents.Reporter{Kube: kube, Events: api.Recorder(ctx, kube, "lund-csi", host), Host: host, Log: log}
-	go reporter.Run(ctx, lund.Watch(ctx))
-	return nil
+	if kube != nil {
+		reporter := &pathevents.Reporter{Kube: kube, Events: api.Recorder(ctx, kube, "lund-csi", host), Host: host, Log: log}
+		go reporter.Run(ctx, lund.Watch(ctx))
+	}
+	log.Info("started", "version", version, "socket", csi.SocketIn(*kubeletDir))
+	unit.Ready()
+	return server.Serve(ctx)
+}
+
+// connect returns nil if there are no credentials.
+func connect(log *slog.Logger) (kubernetes.Interface, error) {
+	_, err := os.Stat(*kubeconfig)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	kube, err := api.Connect(*kubeconfig, log)
+	if err != nil {
+		return nil, err
+	}
+	return kube, nil
 }
