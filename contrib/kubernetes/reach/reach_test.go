@@ -148,6 +148,18 @@ func TestAnOutageOfTheArrayTaintsNoNodeAtAnyTime(t *testing.T) {
 	}
 }
 
+func TestAPathHasTimeToReturnAfterAnOutageOfTheArray(t *testing.T) {
+	inCluster(t, func(c *cluster, a, b *node) {
+		a.path, b.cut = client.PathDown, true
+		c.run(time.Minute)
+
+		b.cut = false
+		c.run(probeInterval + 5*time.Second)
+
+		c.expect("True false", "False false")
+	})
+}
+
 func TestNeitherAnOldAnswerNorADrainTaintsANode(t *testing.T) {
 	inCluster(t, func(c *cluster, a, b *node) {
 		a.path, a.cut = client.PathDrained, true
