@@ -45,9 +45,9 @@ func Read(disk io.ReaderAt, offset, length int64) ([]byte, error) {
 	return data, err
 }
 
-// OpenForWriting opens a disk that nothing else has mounted or claimed. Each write returns once it is on stable storage.
+// OpenForWriting opens a disk so that each write returns once it is on stable storage.
 func OpenForWriting(path string) (*os.File, error) {
-	return os.OpenFile(path, os.O_RDWR|unix.O_DIRECT|unix.O_DSYNC|unix.O_EXCL, 0)
+	return os.OpenFile(path, os.O_RDWR|unix.O_DIRECT|unix.O_DSYNC, 0)
 }
 
 // WriteZeros overwrites a range of whole sectors.

@@ -63,6 +63,20 @@ func TestAVolumeThatWasStagedOnceTakesNoOtherDiskAndNoFormat(t *testing.T) {
 	f.expect(f.stage(c), codes.FailedPrecondition, "Attach", "has held data on disk 3600a")
 }
 
+func TestAVolumeThatIsInUseWhenTheDriverStartsIsPinned(t *testing.T) {
+	f, c := start(t), filesystem(once)
+	f.expect(f.stage(c), codes.OK, "Attach")
+	f.node.pins.Dir = t.TempDir()
+
+	f.expect(PinStaged(t.Context(), []client.Volume{*f.volume}, f.node.pins), codes.OK, "")
+
+	f.volume = nil
+	f.expect(f.stage(c), codes.OK, "Attach")
+	if f.attached.WWID != "3600a" {
+		t.Errorf("it was attached with %+v", f.attached)
+	}
+}
+
 func TestNoPodGetsAVolumeWhoseDiskCannotBeRemembered(t *testing.T) {
 	f := start(t)
 	f.node.pins.Dir += "/missing"

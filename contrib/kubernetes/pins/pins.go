@@ -9,6 +9,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"sync"
 
 	core "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -23,6 +24,8 @@ type Store struct {
 	Dir  string
 	Kube kubernetes.Interface // nil without credentials
 	Log  *slog.Logger
+
+	writing sync.Mutex // a file has one temporary name
 }
 
 // Pin is what is known of one volume's disk.
@@ -82,5 +85,7 @@ func (p *Pin) Save(ctx context.Context, wwid string) error {
 	if saved == p.local {
 		return nil
 	}
+	p.store.writing.Lock()
+	defer p.store.writing.Unlock()
 	return p.file.write(saved)
 }

@@ -85,6 +85,11 @@ func (c class) deletes() bool {
 	return c.ReclaimPolicy == nil || *c.ReclaimPolicy == core.PersistentVolumeReclaimDelete
 }
 
+func (c class) isExclusive() bool {
+	v, _ := pv.Source{Attributes: c.attributes}.Parse() // check reports that
+	return v.Exclusive
+}
+
 // check reads the class as a volume of it would be read, so that a mistake shows on the claim, and not later on a pod.
 func (c class) check(secret map[string]string) (pv.Volume, error) {
 	attributes := maps.Clone(c.attributes)

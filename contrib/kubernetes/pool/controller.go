@@ -2,6 +2,7 @@ package pool
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -11,14 +12,15 @@ import (
 
 	"github.com/lund-storage/lund/contrib/kubernetes/internal/api"
 	"github.com/lund-storage/lund/contrib/kubernetes/pv"
+	"github.com/lund-storage/lund/daemon/blocking"
 )
 
 // longestPause is how soon a waiting claim finds a LUN that has been added.
 const longestPause = 30 * time.Second
 
-// Run stands for election, and serves claims while it leads. It returns when ctx ends.
-// The controller ends the process if it loses the lead.
-func (p *Provisioner) Run(ctx context.Context) {
+// Run stands for election, and serves claims while it leads. The process must end when Run returns,
+// which it does with an error if it cannot reach the array. The controller ends the process itself if it loses the lead.
+func (p *Provisioner) Run(ctx context.Context) error {
 	// The controller would put its finalizer on the driver's hand-written volumes too.
 	own := coreinformers.NewFilteredPersistentVolumeInformer(p.Kube, controller.DefaultResyncPeriod, nil, func(o *meta.ListOptions) { o.LabelSelector = madeLabel })
 	go own.RunWithContext(ctx)
@@ -33,5 +35,10 @@ func (p *Provisioner) Run(ctx context.Context) {
 	)
 	// It would take the end of its context for a lost lead, and exit with a failure.
 	go c.Run(context.WithoutCancel(ctx))
-	<-ctx.Done()
+	for blocking.Sleep(ctx, time.Second) == nil {
+		if p.lead.isInVain() {
+			return errors.New("this host cannot reach the array, so it leaves the lead to another")
+		}
+	}
+	return nil
 }

@@ -29,11 +29,13 @@ const iqn = "iqn.2026-01.org.example:pool"
 
 // fixture is a cluster, and a lund whose every attach gives the same file.
 type fixture struct {
-	t     *testing.T
-	kube  *fake.Clientset
-	class *storage.StorageClass
-	luns  []client.LUN
-	file  string
+	t       *testing.T
+	kube    *fake.Clientset
+	class   *storage.StorageClass
+	luns    []client.LUN
+	file    string
+	mode    core.PersistentVolumeAccessMode
+	standby string // a portal that can read no LUN
 
 	attached  client.AttachOptions
 	calls     []string
@@ -43,7 +45,7 @@ type fixture struct {
 var oldData = bytes.Repeat([]byte("old data"), chunkSize/4+512)
 
 func start(t *testing.T, gibibytes ...uint64) *fixture {
-	f := &fixture{t: t, kube: fake.NewSimpleClientset(), file: filepath.Join(t.TempDir(), "disk"), meanwhile: func() {}}
+	f := &fixture{t: t, kube: fake.NewSimpleClientset(), file: filepath.Join(t.TempDir(), "disk"), mode: core.ReadWriteOnce, meanwhile: func() {}}
 	f.class = &storage.StorageClass{
 		ObjectMeta: meta.ObjectMeta{Name: "pool", UID: "class"},
 		Parameters: map[string]string{"iqn": iqn, "portals": "192.0.2.17", "luns": "1-9"},
@@ -82,8 +84,14 @@ func (f *fixture) leader() *Provisioner {
 	return &Provisioner{Kube: f.kube, Lund: f, Events: new(record.FakeRecorder), Log: slog.New(slog.DiscardHandler)}
 }
 
-func (f *fixture) LUNs(context.Context, client.Target, client.DiscoverOptions) ([]client.LUN, error) {
-	return slices.Clone(f.luns), nil
+func (f *fixture) LUNs(_ context.Context, target client.Target, _ client.DiscoverOptions) ([]client.LUN, error) {
+	luns := slices.Clone(f.luns)
+	if target.Portals[0] == f.standby {
+		for i := range luns {
+			luns[i].Content, luns[i].Problem = "", "on standby"
+		}
+	}
+	return luns, nil
 }
 
 func (f *fixture) Attach(_ context.Context, _, _ string, _ []string, _ uint64, options client.AttachOptions) (string, error) {
@@ -103,6 +111,7 @@ func (*fixture) Volumes(context.Context) ([]client.Volume, error) {
 
 func (f *fixture) claim(p *Provisioner, name, size string) (*core.PersistentVolume, error) {
 	claim := &core.PersistentVolumeClaim{ObjectMeta: meta.ObjectMeta{Name: name, UID: types.UID(name)}}
+	claim.Spec.AccessModes, claim.Spec.VolumeMode = []core.PersistentVolumeAccessMode{f.mode}, new(core.PersistentVolumeBlock)
 	claim.Spec.Resources.Requests = core.ResourceList{core.ResourceStorage: resource.MustParse(size)}
 	volume, _, err := p.Provision(f.t.Context(), controller.ProvisionOptions{StorageClass: f.class, PVName: "pvc-" + name, PVC: claim})
 	return volume, err

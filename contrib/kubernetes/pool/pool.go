@@ -53,6 +53,7 @@ type Provisioner struct {
 
 	turn    blocking.Locks[struct{}] // for the surveys, and so that claims do not all choose the same LUN
 	surveys map[string]survey        // by the class's name
+	lead    lead
 }
 
 func nameFor(wwid string) string { return fmt.Sprintf("lund-%.10x", sha256.Sum256([]byte(wwid))) }
@@ -64,6 +65,7 @@ func (*Provisioner) SupportsBlock(context.Context) bool { return true }
 // the controller would take another claim's volume of the same name for a success.
 func (p *Provisioner) Provision(ctx context.Context, options controller.ProvisionOptions) (*core.PersistentVolume, controller.ProvisioningState, error) {
 	volume, err := p.provision(ctx, options)
+	p.lead.note(err)
 	return volume, controller.ProvisioningFinished, err
 }
 
@@ -89,8 +91,9 @@ func (p *Provisioner) provision(ctx context.Context, options controller.Provisio
 	if stock.hasServed(claim) {
 		return nil, &controller.IgnoredError{Reason: "the claim has its volume, and is about to be bound"}
 	}
+	isExclusive := c.isExclusive() && claim.Spec.AccessModes[0] != core.ReadWriteMany
 	for _, lun := range stock.free {
-		if !fits(lun, claim) {
+		if !fits(lun, claim) || (lun.Parked && !isExclusive) {
 			continue
 		}
 		volume := newVolume(c, lun, options)
@@ -106,7 +109,11 @@ func (p *Provisioner) provision(ctx context.Context, options controller.Provisio
 		p.Log.Info("gave a claim a LUN", "claim", claim.Namespace+"/"+claim.Name, "lun", lun.LUN, "wwid", lun.WWID)
 		return volume, p.forgetWipe(ctx, volume.Name)
 	}
-	return nil, fmt.Errorf("no free LUN has %s; %s", claim.Spec.Resources.Requests.Storage(), stock.describe())
+	err = fmt.Errorf("no free LUN has %s; %s", claim.Spec.Resources.Requests.Storage(), stock.describe())
+	if !isExclusive && slices.ContainsFunc(stock.free, func(lun client.LUN) bool { return lun.Parked }) {
+		err = fmt.Errorf("%w. A volume that is not exclusive can have a wiped LUN only after lunctl release", err)
+	}
+	return nil, err
 }
 
 func checkClaim(claim *core.PersistentVolumeClaim) error {
@@ -116,6 +123,8 @@ func checkClaim(claim *core.PersistentVolumeClaim) error {
 		return errors.New("a pool's LUNs have no labels, so the claim cannot have a selector")
 	case claim.Spec.DataSource != nil || claim.Spec.DataSourceRef != nil:
 		return errors.New("a pool gives only blank LUNs, so the claim cannot have a dataSource")
+	case len(claim.Spec.AccessModes) == 0 || claim.Spec.AccessModes[0] == core.ReadOnlyMany:
+		return errors.New("a pool gives only blank LUNs, so the claim's first access mode must be one that writes")
 	case slices.Contains(claim.Spec.AccessModes, core.ReadWriteMany) && !isBlock:
 		return errors.New("ReadWriteMany needs volumeMode Block: two nodes that mount one filesystem destroy it")
 	}

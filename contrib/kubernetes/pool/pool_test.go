@@ -3,14 +3,19 @@ package pool
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	core "k8s.io/api/core/v1"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	kubetest "k8s.io/client-go/testing"
+
+	"github.com/lund-storage/lund/dbus/client"
 )
 
 func TestAClaimGetsTheSmallestLUNThatFitsAndOnlyOne(t *testing.T) {
@@ -82,6 +87,60 @@ func TestALUNWhoseRetainedVolumeIsDeletedIsNotTakenForBlank(t *testing.T) {
 	f.fails(err, "sizes are: none")
 }
 
+func TestALUNOnStandbyIsReadThroughAnotherPortal(t *testing.T) {
+	f := start(t, 1)
+	f.class.Parameters["portals"], f.standby = "192.0.2.17,192.0.2.33", "192.0.2.17:3260"
+	f.gets(f.leader(), "a", "1Gi", "1")
+}
+
+func TestAClaimThatCouldNeverWriteGetsNoLUN(t *testing.T) {
+	f := start(t, 1)
+	f.mode = core.ReadOnlyMany
+	_, err := f.claim(f.leader(), "a", "1Gi")
+	f.fails(err, "one that writes")
+}
+
+func TestALeaderMakesWayOnlyAfterFailuresInARowAndBetweenWipes(t *testing.T) {
+	var l lead
+	for _, c := range []struct {
+		first   error
+		zeroing int32
+		want    bool
+	}{{nil, 0, false}, {errUnreachable, 0, true}, {errors.New("no free LUN"), 0, false}, {errUnreachable, 1, false}} {
+		l.zeroing.Store(c.zeroing)
+		l.note(c.first)
+		for range maxFailures - 1 {
+			l.note(errUnreachable)
+		}
+		if l.isInVain() != c.want {
+			t.Errorf("wrong for %+v", c)
+		}
+	}
+}
+
+var errUnreachable = fmt.Errorf("cannot see the pool: %w", &client.Error{Kind: client.Unreachable})
+
+func TestAWipeStopsWhenItsVolumeIsRescued(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rescued, data := errors.New("rescued"), make([]byte, 3*chunkSize)
+		began := time.Now()
+
+		err := zeroAll(t.Context(), slow{forgetful{bytes.NewReader(data)}}, int64(len(data)), func() error { return rescued })
+
+		if !errors.Is(err, rescued) || time.Since(began) > time.Minute {
+			t.Errorf("got %v after %s", err, time.Since(began))
+		}
+	})
+}
+
+// slow takes a minute for each read.
+type slow struct{ forgetful }
+
+func (s slow) ReadAt(data []byte, offset int64) (int, error) {
+	time.Sleep(time.Minute)
+	return s.forgetful.ReadAt(data, offset)
+}
+
 func TestAMistakeInTheClassIsNamed(t *testing.T) {
 	for words, parameters := range map[string]map[string]string{
 		`luns is "5-1"`:         {"luns": "5-1"},
@@ -120,6 +179,10 @@ func TestAReleasedLUNIsZeroedStaysParkedAndIsOfferedOnce(t *testing.T) {
 	if !f.attached.Exclusive || f.attached.WWID != "36001405a1" || !slices.Equal(f.calls, []string{"Attach", "Detach wipe release=false"}) {
 		t.Errorf("it did %q with %+v", f.calls, f.attached)
 	}
+	f.mode = core.ReadWriteMany
+	_, err = f.claim(f.leader(), "shared", "1Gi")
+	f.fails(err, "only after lunctl release")
+	f.mode = core.ReadWriteOnce
 	next := f.gets(f.leader(), "b", "1Gi", "1")
 	f.must(f.kube.CoreV1().PersistentVolumes().Delete(t.Context(), next.Name, meta.DeleteOptions{}))
 	_, err = f.claim(f.leader(), "c", "1Gi")
@@ -171,7 +234,7 @@ func (forgetful) WriteAt(data []byte, _ int64) (int, error) { return len(data), 
 func TestZerosAreReadBack(t *testing.T) {
 	data := make([]byte, chunkSize+4096)
 	data[len(data)-1] = 1
-	start(t).fails(zeroAll(t.Context(), forgetful{bytes.NewReader(data)}, int64(len(data))), "still has data after byte 4194304")
+	start(t).fails(zeroAll(t.Context(), forgetful{bytes.NewReader(data)}, int64(len(data)), nil), "still has data after byte 4194304")
 }
 
 func TestCleanUpDetachesOnlyWipes(t *testing.T) {

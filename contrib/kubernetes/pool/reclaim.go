@@ -31,6 +31,7 @@ func (p *Provisioner) Delete(ctx context.Context, volume *core.PersistentVolume)
 		return err
 	}
 	err = p.wipe(ctx, volume)
+	p.lead.note(err)
 	if err != nil {
 		return err
 	}
@@ -115,7 +116,9 @@ func (p *Provisioner) wipe(ctx context.Context, volume *core.PersistentVolume) e
 	}
 	if err == nil {
 		p.Events.Event(volume, core.EventTypeNormal, "Wiping", fmt.Sprintf("Zeroing LUN %d of %s", v.LUN, v.Target))
-		err = zero(ctx, device)
+		p.lead.zeroing.Add(1)
+		err = zero(ctx, device, func() error { return p.checkReleased(ctx, volume) })
+		p.lead.zeroing.Add(-1)
 	}
 	return cmp.Or(err, detach(context.WithoutCancel(ctx), p.Lund, name, err != nil))
 }

@@ -93,11 +93,7 @@ func (p *Provisioner) survey(ctx context.Context, c class, maxAge time.Duration)
 	if err != nil {
 		return survey{}, err
 	}
-	options := client.DiscoverOptions{CHAP: v.CHAP, InitiatorName: v.InitiatorName, Timeout: new(surveyTimeout)}
-	if len(v.Interfaces) > 0 {
-		options.Interface = v.Interfaces[0]
-	}
-	luns, err := p.Lund.LUNs(ctx, client.Target{Name: v.Target, Portals: v.Portals}, options)
+	luns, err := p.listLUNs(ctx, c, v)
 	if err != nil {
 		return survey{}, fmt.Errorf("cannot see the pool: %w", err)
 	}
@@ -106,6 +102,29 @@ func (p *Provisioner) survey(ctx context.Context, c class, maxAge time.Duration)
 	}
 	p.surveys[c.Name] = survey{c.UID, v.Target, luns, time.Now()}
 	return p.surveys[c.Name], nil
+}
+
+// listLUNs asks at further portals while a LUN cannot be read, as on a controller that is on standby for it.
+func (p *Provisioner) listLUNs(ctx context.Context, c class, v pv.Volume) ([]client.LUN, error) {
+	options := client.DiscoverOptions{CHAP: v.CHAP, InitiatorName: v.InitiatorName, Timeout: new(surveyTimeout)}
+	if len(v.Interfaces) > 0 {
+		options.Interface = v.Interfaces[0]
+	}
+	luns, err := p.Lund.LUNs(ctx, client.Target{Name: v.Target, Portals: v.Portals}, options)
+	isUnread := func(lun client.LUN) bool { return c.has(lun.LUN) && lun.Problem != "" }
+	for _, portal := range v.Portals[1:] {
+		if !slices.ContainsFunc(luns, isUnread) {
+			break
+		}
+		there, _ := p.Lund.LUNs(ctx, client.Target{Name: v.Target, Portals: []string{portal}}, options) // or else they stay unread
+		for i, lun := range luns {
+			j := slices.IndexFunc(there, func(other client.LUN) bool { return other.LUN == lun.LUN && other.WWID == lun.WWID })
+			if isUnread(lun) && j >= 0 {
+				luns[i] = there[j]
+			}
+		}
+	}
+	return luns, err
 }
 
 // strike keeps the surveys from showing a disk as blank any longer. It needs the turn.

@@ -5,11 +5,16 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/lund-storage/lund/daemon/directio"
 )
 
-const chunkSize = 4 << 20
+const (
+	chunkSize = 4 << 20
+	// checkInterval is how soon a wipe stops if someone has rescued its volume.
+	checkInterval = 10 * time.Second
+)
 
 // device is a disk that is open for direct I/O.
 type device interface {
@@ -17,7 +22,7 @@ type device interface {
 	io.WriterAt
 }
 
-func zero(ctx context.Context, path string) error {
+func zero(ctx context.Context, path string, mayGoOn func() error) error {
 	disk, err := directio.OpenForWriting(path)
 	if err != nil {
 		return err
@@ -27,23 +32,31 @@ func zero(ctx context.Context, path string) error {
 	if err != nil {
 		return err
 	}
-	return zeroAll(ctx, disk, size)
+	return zeroAll(ctx, disk, size, mayGoOn)
 }
 
 // zeroAll writes zeros, since a discard need not leave any, and reads them back. It writes only where there is
 // something else, so a thin LUN does not grow, and a wipe that was cut short does not write anything twice.
-func zeroAll(ctx context.Context, disk device, size int64) error {
+func zeroAll(ctx context.Context, disk device, size int64, mayGoOn func() error) error {
 	zeros := make([]byte, chunkSize)
+	checks := time.Tick(checkInterval)
 	for offset := int64(0); offset < size; offset += chunkSize {
-		if ctx.Err() != nil {
+		select {
+		case <-ctx.Done():
 			return ctx.Err()
+		case <-checks:
+			err := mayGoOn()
+			if err != nil {
+				return err
+			}
+		default:
 		}
 		err := zeroChunk(disk, offset, zeros[:min(chunkSize, size-offset)])
 		if err != nil {
 			return err
 		}
 	}
-	return nil
+	return mayGoOn()
 }
 
 func zeroChunk(disk device, offset int64, zeros []byte) error {

@@ -106,6 +106,7 @@ func TestTwentyClaimsShareTenLUNsThroughCrashes(t *testing.T) {
 	})
 
 	scribble(3)
+	p.Host.Shell(`echo type=83 | sfdisk --quiet "$1"`, p.target.Disk(3).File) // whose partitions hold the device during the wipe
 	p.Kubectl("delete", "pvc", holders[3])
 	p.Until("the wipe to begin", func() bool { return strings.Contains(p.Host.Journal("--unit=lund"), "wipe-lund-") })
 	kill()
@@ -129,6 +130,7 @@ func TestAStatefulSetOnAPoolOutlivesANode(t *testing.T) {
 	for lun := 1; lun <= 3; lun++ {
 		p.target.Map(lun, p.NewDisk(lab.DiskSpec{Size: 64 << 20}))
 	}
+	p.Defer(func() { p.Kubectl("uncordon", p.Host.Name()) })
 	p.Kubectl("cordon", p.Host.Name())
 	p.ApplyText(p.installed("pool/statefulset", 64<<20))
 	var old []*Pod
@@ -156,6 +158,7 @@ func TestAStatefulSetOnAPoolOutlivesANode(t *testing.T) {
 		pod.WaitGone()
 	}
 	second.WaitClean(p.target)
+	p.Host.WaitClean(p.target)
 	for lun, claim := range p.holders() {
 		file, name := p.target.Disk(lun).File, strings.TrimPrefix(claim, "data-")
 		equal(t, "grep's status for plain text on the array", p.Host.Run("grep", "-qaE", "lost.found|1 second", file).Code, 1)

@@ -18,9 +18,8 @@ func TestAPodIsWritingAgainAfterAnOutageLongerThanRideOut(t *testing.T) {
 
 	e.target.StopPortal(lab.Portal1)
 	e.target.StopPortal(lab.Portal2)
-	e.waitUntil("the filesystem to die", func() bool {
-		return strings.Contains(e.Host.Must("lunctl", "status", "db", "--json"), `"state": "failed"`)
-	})
+	// This ends when the journal has failed.
+	e.Host.Shell(`while touch "$1" && sync "$1"; do :; done`, old.Mounts()[0].Directory)
 	e.target.StartPortal(lab.Portal1)
 	e.target.StartPortal(lab.Portal2)
 

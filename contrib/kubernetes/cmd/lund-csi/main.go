@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"log/slog"
 	"os"
+	"time"
 
 	"k8s.io/client-go/kubernetes"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/lund-storage/lund/contrib/kubernetes/internal/unit"
 	"github.com/lund-storage/lund/contrib/kubernetes/pathevents"
 	"github.com/lund-storage/lund/contrib/kubernetes/pins"
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/dbus/client"
 )
 
@@ -37,7 +39,8 @@ func run(ctx context.Context, log *slog.Logger) error {
 		// Volumes matter more than what the cluster knows of them.
 		log.Error("there will be no Events about paths, and only this node will know each volume's disk", "error", err)
 	}
-	server, err := csi.Listen(*kubeletDir, lund, &pins.Store{Dir: *stateDir, Kube: kube, Log: log}, version, log)
+	store := &pins.Store{Dir: *stateDir, Kube: kube, Log: log}
+	server, err := csi.Listen(*kubeletDir, lund, store, version, log)
 	if err != nil {
 		return err
 	}
@@ -49,9 +52,25 @@ func run(ctx context.Context, log *slog.Logger) error {
 		reporter := &pathevents.Reporter{Kube: kube, Events: api.Recorder(ctx, kube, "lund-csi", host), Host: host, Log: log}
 		go reporter.Run(ctx, lund.Watch(ctx))
 	}
+	go pinStaged(ctx, lund, store)
 	log.Info("started", "version", version, "socket", csi.SocketIn(*kubeletDir))
 	unit.Ready()
 	return server.Serve(ctx)
+}
+
+// pinStaged tries until it has succeeded once.
+func pinStaged(ctx context.Context, lund *client.Client, store *pins.Store) {
+	for ctx.Err() == nil {
+		volumes, err := lund.Volumes(ctx)
+		if err == nil {
+			err = csi.PinStaged(ctx, volumes, store)
+		}
+		if err == nil {
+			return
+		}
+		store.Log.Warn("cannot save the disks of the volumes in use, and will try again", "error", err)
+		_ = blocking.Sleep(ctx, time.Minute) // the loop sees the end of ctx
+	}
 }
 
 // connect returns nil if there are no credentials.

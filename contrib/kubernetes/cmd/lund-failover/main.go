@@ -52,7 +52,11 @@ func run(ctx context.Context, log *slog.Logger) error {
 	log.Info("started", "version", version)
 	unit.Ready()
 	cluster := nodes.Cluster{Kube: kube, Events: api.Recorder(ctx, kube, "lund-failover", host), Log: log}
-	go tendNode(ctx, cluster, lund, nodes.Source{HostID: daemon.HostID, HostName: host})
+	ctx, stop := context.WithCancel(ctx)
+	var node sync.WaitGroup
+	defer node.Wait()
+	defer stop()
+	node.Go(func() { tendNode(ctx, cluster, lund, nodes.Source{HostID: daemon.HostID, HostName: host}) })
 	controller := &failover.Controller{Kube: kube, Lund: lund, Events: cluster.Events, Identity: host, Log: log}
 	return controller.Run(ctx)
 }
@@ -75,8 +79,8 @@ func tendNode(ctx context.Context, cluster nodes.Cluster, lund *client.Client, s
 	reporter := &reach.Reporter{Cluster: cluster, Connect: connect, Replacements: replacements}
 	var work sync.WaitGroup
 	work.Go(func() { volumes.Follow(lund.Watch(ctx)) })
-	work.Go(func() { source.Tend(ctx, cluster.Log, recovery.New(cluster).Tend) })
-	work.Go(func() { source.Tend(ctx, cluster.Log, reporter.Tend) })
+	work.Go(func() { source.Tend(ctx, cluster, recovery.Recovering, recovery.New(cluster).Tend) })
+	work.Go(func() { source.Tend(ctx, cluster, reach.PathsDown, reporter.Tend) })
 	work.Wait()
 }
 

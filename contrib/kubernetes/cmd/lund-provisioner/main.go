@@ -56,8 +56,7 @@ func run(ctx context.Context, log *slog.Logger) error {
 	}
 	log.Info("started", "version", version)
 	unit.Ready()
-	provisioner.Run(ctx)
-	return nil
+	return provisioner.Run(ctx)
 }
 
 func serveMetrics(ctx context.Context, provisioner *pool.Provisioner) error {

@@ -42,12 +42,12 @@ func (v *Volumes) apply(event client.Event) {
 	}
 }
 
-// All returns false, and no volumes, while lund is away.
-func (v *Volumes) All() ([]client.Volume, bool) {
+// All returns none while lund is away.
+func (v *Volumes) All() []client.Volume {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if !v.current {
-		return nil, false
+		return nil
 	}
-	return slices.Collect(maps.Values(v.byName)), true
+	return slices.Collect(maps.Values(v.byName))
 }

@@ -40,7 +40,7 @@ type View struct {
 	Self              *core.Node
 	Others            []*core.Node
 	PersistentVolumes []*core.PersistentVolume // the driver's
-	Volumes           []client.Volume          // the driver's, on this node
+	Volumes           []client.Volume          // the driver's, on this node; none while lund is away
 }
 
 // Source is where views come from.
@@ -48,15 +48,17 @@ type Source struct {
 	HostID, HostName  string
 	Nodes             func() []*core.Node
 	PersistentVolumes func() []*core.PersistentVolume
-	Volumes           func() (_ []client.Volume, known bool)
+	Volumes           func() []client.Volume
 }
 
 // interval is short, since a look at a view in which all is well calls nobody.
 const interval = 2 * time.Second
 
-// Tend has work look at a new view every few seconds, until ctx ends. It waits while lund is away, or kubelet has not registered the driver.
-func (s Source) Tend(ctx context.Context, log *slog.Logger, work func(context.Context, View) error) {
-	complaint := ""
+// Tend has work look at a new view every few seconds, until ctx ends. It waits until kubelet has registered the driver.
+// At the end it removes the work's taint, since no other node would.
+func (s Source) Tend(ctx context.Context, cluster Cluster, taint string, work func(context.Context, View) error) {
+	complaint, self := "", ""
+	defer func() { cluster.untaint(context.WithoutCancel(ctx), self, taint) }()
 	for ticks := time.Tick(interval); ; {
 		select {
 		case <-ctx.Done():
@@ -67,6 +69,7 @@ func (s Source) Tend(ctx context.Context, log *slog.Logger, work func(context.Co
 		if !known {
 			continue
 		}
+		self = view.Self.Name
 		bounded, cancel := context.WithTimeout(ctx, 3*api.Timeout)
 		err := work(bounded, view)
 		cancel()
@@ -74,19 +77,30 @@ func (s Source) Tend(ctx context.Context, log *slog.Logger, work func(context.Co
 			complaint = ""
 		} else if err.Error() != complaint && ctx.Err() == nil {
 			complaint = err.Error()
-			log.Warn("cannot use the API, and will try again", "error", err)
+			cluster.Log.Warn("cannot use the API, and will try again", "error", err)
 		}
 	}
 }
 
+func (c Cluster) untaint(ctx context.Context, node, key string) {
+	if node == "" {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, api.Timeout)
+	defer cancel()
+	_, err := SetTaint(ctx, c.Kube, node, core.Taint{Key: key}, false)
+	if err != nil {
+		c.Log.Warn("cannot make sure that the node is left without a taint", "taint", key, "error", err)
+	}
+}
+
 func (s Source) view() (v View, known bool) {
-	volumes, known := s.Volumes()
 	all := s.Nodes()
 	v.Self = s.selfAmong(all)
 	v.Others = slices.DeleteFunc(all, func(node *core.Node) bool { return node == v.Self })
-	v.Volumes = slices.DeleteFunc(volumes, func(volume client.Volume) bool { return !csi.Owns(volume) })
+	v.Volumes = slices.DeleteFunc(s.Volumes(), func(volume client.Volume) bool { return !csi.Owns(volume) })
 	v.PersistentVolumes = slices.DeleteFunc(s.PersistentVolumes(), func(volume *core.PersistentVolume) bool { return pv.HandleOf(volume) == "" })
-	return v, known && v.Self != nil
+	return v, v.Self != nil
 }
 
 // idAnnotation is where kubelet lists the ids that its CSI drivers have given the node.
