@@ -23,7 +23,9 @@ type Host struct {
 func (s *Scene) join(g *guest) *Host {
 	s.t.Helper()
 	h := &Host{scene: s, t: s.t, guest: g}
-	_, h.cursor, _ = strings.Cut(h.Must("journalctl", "--quiet", "--lines=0", "--show-cursor"), "cursor: ")
+	// The journal is read from the cursor's own line on, so that must not be the last scene's.
+	const mark = "echo a scene begins | systemd-cat; journalctl --sync; journalctl --quiet --lines=0 --show-cursor"
+	_, h.cursor, _ = strings.Cut(h.Shell(mark), "cursor: ")
 	return h
 }
 
