@@ -45,7 +45,7 @@ nothing. With no argument, the command lists what is drained.`,
 		})
 		// The drain also stands for the volumes to come, so this is no failure. It is more likely a typing mistake, though.
 		if err == nil && !a.dryRun && a.countDrainedPaths(ctx) == before {
-			a.sayf("no path that was in use goes that way")
+			a.sayf("the drain is saved, but no path in use goes that way; lunctl drain lists all")
 		}
 		return err
 	}

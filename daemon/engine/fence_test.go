@@ -103,6 +103,21 @@ func timed(do func()) time.Duration {
 	return time.Since(began)
 }
 
+func TestAFailedAttachLeavesTheLUNFreeOrParkedAsItFoundIt(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.SetPortal(p2, array.Refusing)
+		w.fails(w.try(exclusive(0, p1, p2), atLeast(2)), volume.TooFewPaths)
+		w.clean()
+		w.check(w.holder(0) == 0, "a free LUN is now held by %s", w.holder(0))
+
+		w.attach(exclusive(0, p1))
+		w.ok(w.detach("v0"))
+		w.fails(w.try(exclusive(0, p1, p2), atLeast(2)), volume.TooFewPaths)
+		w.clean()
+		w.reservedBy(true, 1)
+	})
+}
+
 func TestExclusiveAttachReservesAndDetachParks(t *testing.T) {
 	withTwoHosts(t, func(a, b *world) {
 		a.attach(exclusive(0, p1, p2, p3))

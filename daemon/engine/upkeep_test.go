@@ -224,6 +224,18 @@ func TestAnAutomaticRecoveryOutlivesACrashAtAnyStep(t *testing.T) {
 	killEverywhere(t, stage, call, after, "RestartVolumeUnit", "UnmountAt", "Fsck", "Mount")
 }
 
+func TestAnEncryptedVolumeIsNotTrimmed(t *testing.T) {
+	inWorld(t, func(w *world) {
+		s := w.encrypted(firstWords, "")
+		s.Mount = &volume.Mount{Directory: "/srv/db", Format: true}
+		w.attach(s)
+
+		_, err := w.lund.Trim(context.Background(), "v0", time.Hour)
+
+		w.fails(err, volume.Unsupported, "encrypted")
+	})
+}
+
 func TestVolumesAreTrimmedInTurnAndAnUnmountDoesNotWait(t *testing.T) {
 	inWorld(t, func(w *world) {
 		trim := func(name string) <-chan error {

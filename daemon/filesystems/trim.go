@@ -8,7 +8,6 @@ import (
 	"regexp"
 	"strconv"
 
-	"github.com/lund-storage/lund/daemon/devmapper"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/sysfs"
 	"github.com/lund-storage/lund/daemon/volume"
@@ -19,9 +18,6 @@ var trimmedBytes = regexp.MustCompile(`\((\d+) bytes\) trimmed`)
 // Trim implements driver.Trimmer. It runs fstrim because only a fatal signal interrupts the ioctl.
 func (f *Filesystems) Trim(ctx context.Context, m host.Mounted) (uint64, error) {
 	if sysfs.Number(f.sys, "class/block", m.Device, "queue/discard_max_bytes") == 0 {
-		if devmapper.IsMapping(sysfs.Text(f.sys, "class/block", m.Device, "dm/uuid")) {
-			return 0, volume.Errorf(volume.Unsupported, "an encrypted volume passes no discards on")
-		}
 		return 0, volume.Errorf(volume.Unsupported, "the LUN takes no discards; it is probably not thin-provisioned")
 	}
 	fstrim := exec.CommandContext(ctx, "fstrim", "--verbose", "--", m.Directory)

@@ -219,3 +219,19 @@ func TestTheEncryptionGuide(t *testing.T) {
 	equal(t, "whether the new passphrase opens it", opens(s, target.Disk(0), secondPassphrase), true)
 	u.CheckClean(target)
 }
+
+func TestARefusedExclusiveAttachLeavesAFreeLUNFree(t *testing.T) {
+	s, u := begin(t)
+	array := newShelf(s)
+	db, disk := array.used("db", "ext4")
+	flags := u.passphraseFlags(firstPassphrase, "--exclusive", "--format")
+
+	refused(t, u.tryAttach(db, flags...), "NotBlank")
+
+	equal(t, "the keys on the LUN", len(disk.Reservation().Keys), 0)
+	u.attach(db, exclusive...)
+	u.detach("db")
+	refused(t, u.tryAttach(db, flags...), "NotBlank")
+	equal(t, "whether a parked LUN is still reserved", disk.Reservation().Holder != 0, true)
+	u.CheckClean(array.Target)
+}

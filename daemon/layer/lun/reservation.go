@@ -176,6 +176,19 @@ func (j job) failForeignDisks(ctx context.Context) error {
 	return err
 }
 
+// releaseIfFoundFree lets a first attach that has failed leave the LUN as it was. Nobody was evicted, so the parked key keeps out no queued write.
+func (j job) releaseIfFoundFree(ctx context.Context, disk host.Disk) {
+	rec := j.state.Record
+	wasFoundFree := rec.Phase == records.Undoing && !rec.Established && !rec.Presence.ReplacedHolder
+	if !wasFoundFree {
+		return
+	}
+	err := fencing.Release(ctx, j.fencePath(disk), nil)
+	if err != nil {
+		j.env.Log.Warn("cannot release the LUN, which stays parked; see lunctl release", "error", err)
+	}
+}
+
 // park tries each registered path once. If none can do it, the next host only has to wait out the challenge.
 func (j job) park(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, parkTimeout)
@@ -187,6 +200,7 @@ func (j job) park(ctx context.Context) error {
 		}
 		err = fencing.Park(ctx, j.fencePath(*p.Disk), j.state.Record.Presence.Key)
 		if err == nil {
+			j.releaseIfFoundFree(ctx, *p.Disk)
 			return nil
 		}
 	}

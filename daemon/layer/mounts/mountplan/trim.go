@@ -15,11 +15,14 @@ type Trim struct {
 	Err         error
 }
 
-// CheckTrimmable refuses a volume that lund has not mounted writable.
+// CheckTrimmable refuses what the record alone rules out.
 func CheckTrimmable(rec records.Record) error {
 	isWritable := func(m records.Mount) bool { return !m.Dormant && !m.Block && !m.IsReadOnly() }
 	if rec.Phase != records.Attached || !slices.ContainsFunc(rec.Mounts, isWritable) {
 		return volume.Errorf(volume.Unsupported, "lund has no writable mount of a filesystem on it")
+	}
+	if rec.Spec.Layers.Encryption.On {
+		return volume.Errorf(volume.Unsupported, "an encrypted volume passes no discards on")
 	}
 	return nil
 }
