@@ -36,8 +36,9 @@ func (u user) outlastRideOut(target *lab.Target, meanwhile func()) int64 {
 }
 
 // killing returns what ends a filesystem that has no path. It survives a failed write of data, but not one to its journal.
+// On Linux 6.1, a mere change of a timestamp goes on succeeding after that.
 func (u user) killing(directory string) func() {
-	return func() { u.Shell(`while touch "$1" && sync "$1"; do :; done`, directory) }
+	return func() { u.Shell(`while mkdir "$1/x" && rmdir "$1/x" && sync "$1"; do :; done`, directory) }
 }
 
 func (u user) waitCounted(beyond int64) {
