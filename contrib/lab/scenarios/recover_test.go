@@ -36,9 +36,12 @@ func (u user) outlastRideOut(target *lab.Target, meanwhile func()) int64 {
 }
 
 // killing returns what ends a filesystem that has no path. It survives a failed write of data, but not one to its journal.
-// On Linux 6.1, a mere change of a timestamp goes on succeeding after that.
+// On Linux 6.1, touch and sync go on succeeding on a dead ext4, but it refuses a new directory.
 func (u user) killing(directory string) func() {
-	return func() { u.Shell(`while mkdir "$1/x" && rmdir "$1/x" && sync "$1"; do :; done`, directory) }
+	const script = `while touch "$1" && sync "$1"; do
+		case $(mkdir "$1/x" 2>&1 && rmdir "$1/x") in *Read-only*) break ;; esac
+	done`
+	return func() { u.Shell(script, directory) }
 }
 
 func (u user) waitCounted(beyond int64) {
