@@ -32,29 +32,37 @@ func (t *target) releaseNames() {
 	}
 }
 
-// standIn returns a disk of the host's to read in place of a new one, or nil.
-// Another initiator or portal may see another disk under the same number. Yet an exclusive volume's disk is taken from
-// any portal: a reconfigure of multipathd could add a new disk to its map, where it would have no key and fail writes.
-func (t *target) standIn(lun uint64) *host.Disk {
+// errNotScanned keeps a new disk out of an exclusive volume's map. A reconfigure of multipathd could add it, and it has no key to write with.
+var errNotScanned = volume.Errorf(volume.Busy, "it may be an exclusive volume that this host has through another portal; ask at that portal")
+
+// diskOfHost returns the disk that the host has at a LUN of this portal, or nil if the survey may scan for one.
+// Another initiator or portal may see another disk under the same number.
+func (t *target) diskOfHost(lun uint64) (*host.Disk, error) {
 	sameInitiator := func(s host.Session) bool { return volume.SameTarget(s.Initiator, t.session.Initiator) }
 	samePortal := func(s host.Session) bool { return sameInitiator(s) && s.Portal == t.session.Portal }
 	here := t.existingDisk(t.session.Target, lun, samePortal)
-	elsewhere := t.existingDisk(t.session.Target, lun, sameInitiator)
-	if here == nil && elsewhere != nil && t.Host.Barriers.MapHidden(elsewhere.WWID) {
-		return elsewhere
+	if here != nil {
+		return here, nil
 	}
-	return here
+	elsewhere := t.existingDisk(t.session.Target, lun, sameInitiator)
+	if elsewhere != nil && t.Host.Barriers.MapHidden(elsewhere.WWID) {
+		return nil, errNotScanned
+	}
+	return nil, nil
 }
 
 // withDisk calls use with a disk of the LUN, and deletes that disk again if it has made it.
 func (t *target) withDisk(ctx context.Context, lun uint64, use func(context.Context, host.Disk) error) error {
 	ctx, cancel := context.WithTimeout(ctx, diskTimeout)
 	defer cancel()
-	disk := t.standIn(lun)
+	disk, err := t.diskOfHost(lun)
+	if err != nil {
+		return err
+	}
 	if disk != nil {
 		return use(ctx, *disk)
 	}
-	err := t.Host.Disks.ScanPath(ctx, t.session, lun, "")
+	err = t.Host.Disks.ScanPath(ctx, t.session, lun, "")
 	if err != nil {
 		return err
 	}
@@ -78,16 +86,21 @@ func (t *target) withDisk(ctx context.Context, lun uint64, use func(context.Cont
 // numbers lists the target's LUNs. The kernel sends commands only to a device that it has, and
 // LUN 0 need not be a disk, so this looks for the first LUN that is.
 func (t *target) numbers(ctx context.Context) (luns []uint64, _ error) {
+	var notScanned []uint64
 	for first := range uint64(volume.MaxPeripheralLUN + 1) {
 		err := t.withDisk(ctx, first, func(ctx context.Context, disk host.Disk) (err error) {
 			luns, err = t.Host.Survey.ReportLUNs(ctx, disk)
 			return err
 		})
-		if volume.KindOf(err) != volume.NoSuchLun {
-			return slices.DeleteFunc(luns, func(lun uint64) bool { return lun < first }), err
+		switch {
+		case errors.Is(err, errNotScanned):
+			notScanned = append(notScanned, first)
+		case volume.KindOf(err) != volume.NoSuchLun:
+			isNoDisk := func(lun uint64) bool { return lun < first && !slices.Contains(notScanned, lun) }
+			return slices.DeleteFunc(luns, isNoDisk), err
 		}
 	}
-	return nil, nil
+	return notScanned, nil
 }
 
 func (t *target) describeAll(ctx context.Context) (luns []volume.OfferedLUN, _ error) {

@@ -104,25 +104,26 @@ func TestDiscoverListsTheLUNsOfTgtWithoutItsController(t *testing.T) {
 
 func TestDiscoverListsTheLUNsOfThePortalThatItWasGiven(t *testing.T) {
 	s, u := begin(t)
-	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1, lab.Portal2}, LUNs: []int{2, 3}})
+	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1, lab.Portal2}, LUNs: []int{0, 2}})
 	first, second := s.NewDisk(lab.DiskSpec{}), s.NewDisk(lab.DiskSpec{})
 	target.MapByPortal(1, map[string]*lab.Disk{lab.Portal1: first, lab.Portal2: second})
 	u.attach(volumeOf("first", target, 1).via(lab.Portal1))
 	shared := u.StartWriter(u.attach(volumeOf("shared", target, 2).via(lab.Portal1)))
-	fenced := u.StartWriter(u.attach(volumeOf("fenced", target, 3).via(lab.Portal1), exclusive...))
+	fenced := u.StartWriter(u.attach(volumeOf("fenced", target, 0).via(lab.Portal1), exclusive...))
 	events := u.Start("udevadm", "monitor", "--kernel", "--subsystem-match=scsi_disk")
 	events.WaitForOutput("KERNEL")
 
+	const notRead = " it may be an exclusive volume that this host has through another portal; ask at that portal"
 	var listed []string
 	for _, lun := range u.offered(lab.Portal2)[target.IQN].LUNs {
-		listed = append(listed, lun.WWID+" "+lun.Volume)
+		listed = append(listed, lun.WWID+" "+lun.Volume+lun.Problem)
 	}
 
-	equal(t, "the LUNs", listed, []string{second.WWID + " ", target.Disk(2).WWID + " shared", target.Disk(3).WWID + " fenced"})
+	equal(t, "the LUNs", listed, []string{notRead, second.WWID + " ", target.Disk(2).WWID + " shared"})
 	scanned := events.Stop(syscall.SIGTERM).Stdout
-	equal(t, "whether LUNs 2 and 3 got a disk", []bool{strings.Contains(scanned, ":0:0:2 "), strings.Contains(scanned, ":0:0:3 ")}, []bool{true, false})
+	equal(t, "whether LUNs 2 and 0 got a disk", []bool{strings.Contains(scanned, ":0:0:2 "), strings.Contains(scanned, ":0:0:0 ")}, []bool{true, false})
 	target.Disk(2).CheckWrites(shared.Finish())
-	target.Disk(3).CheckWrites(fenced.Finish())
+	target.Disk(0).CheckWrites(fenced.Finish())
 	u.Must("lunctl", "detach", "--all")
 	u.WaitClean(target)
 }
