@@ -35,7 +35,8 @@ func (inv *Inventory) Find(name string) (*LUN, error) {
 	return nil, volume.Errorf(volume.NotFound, "that is neither an iSCSI disk nor a multipath map of such disks; see lsblk --scsi and multipath -ll")
 }
 
-// FindUnadopted returns the device's LUN, or nil if that has been adopted under this name already. status is the name's, if it has any.
+// FindUnadopted returns the device's LUN, or nil if that has been adopted under this name already.
+// status is that of the volume with this name, and zero if there is none.
 func (inv *Inventory) FindUnadopted(a volume.Adoption, status volume.Status) (*LUN, error) {
 	found, err := inv.Find(a.Device)
 	if err != nil {

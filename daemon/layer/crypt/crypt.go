@@ -88,9 +88,10 @@ func (l *Layer) Collect() (news bool) {
 // remember notes the passphrase with which a step has opened the disk.
 func (l *Layer) remember(step cryptplan.Step, passphrase volume.Secret) {
 	file := step.Args.Passphrase.File
-	isNew := passphrase != l.memory.Passphrase
+	// An unlock with the remembered passphrase is lund's own, and that one may only have been tested.
+	isFirstUnlock := step.Key.Op == cryptplan.Unlock && passphrase != l.memory.Passphrase
 	isRecorded := file != "" && file == l.state.File()
-	if isRecorded || step.Key.Op == cryptplan.Rotate || (step.Key.Op == cryptplan.Unlock && isNew) {
+	if isRecorded || step.Key.Op == cryptplan.Rotate || isFirstUnlock {
 		l.memory.Own = passphrase
 	}
 	l.memory.Passphrase = passphrase

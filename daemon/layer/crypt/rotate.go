@@ -33,7 +33,7 @@ func (j job) rotate(ctx context.Context, passphrase volume.Secret) error {
 	oldRemains := begun.Stage != "" && begun.OldKeyslot != newKeyslot && slices.Contains(header.Keyslots, begun.OldKeyslot)
 	switch {
 	case begun.Stage == records.Removing && !isAdded:
-		// One of the two old passphrases would be forgotten.
+		// The record has room for one old keyslot, so that of the earlier change would stay on the disk.
 		return volume.Errorf(volume.Conflict, "an earlier change of its passphrase has not ended; repeat that one first")
 	case begun.Stage == records.Removing && !oldRemains:
 		return j.endRotation(ctx)

@@ -176,7 +176,8 @@ func (j job) failForeignDisks(ctx context.Context) error {
 	return err
 }
 
-// releaseIfFoundFree lets a first attach that has failed leave the LUN as it was. Nobody was evicted, so the parked key keeps out no queued write.
+// releaseIfFoundFree lets a first attach that has failed leave the LUN as it was.
+// Parking keeps out the queued writes of an evicted host, and there was none.
 func (j job) releaseIfFoundFree(ctx context.Context, disk host.Disk) {
 	rec := j.state.Record
 	wasFoundFree := rec.Phase == records.Undoing && !rec.Established && !rec.Presence.ReplacedHolder

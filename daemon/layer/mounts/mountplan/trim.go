@@ -15,7 +15,7 @@ type Trim struct {
 	Err         error
 }
 
-// CheckTrimmable refuses what the record alone rules out.
+// CheckTrimmable refuses a volume that is encrypted, or that lund has not mounted writable.
 func CheckTrimmable(rec records.Record) error {
 	isWritable := func(m records.Mount) bool { return !m.Dormant && !m.Block && !m.IsReadOnly() }
 	if rec.Phase != records.Attached || !slices.ContainsFunc(rec.Mounts, isWritable) {
