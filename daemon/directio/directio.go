@@ -45,6 +45,19 @@ func Read(disk io.ReaderAt, offset, length int64) ([]byte, error) {
 	return data, err
 }
 
+// OpenForWriting opens a disk so that each write returns once it is on stable storage.
+func OpenForWriting(path string) (*os.File, error) {
+	return os.OpenFile(path, os.O_RDWR|unix.O_DIRECT|unix.O_DSYNC, 0)
+}
+
+// WriteZeros overwrites a range of whole sectors.
+func WriteZeros(disk io.WriterAt, offset, length int64) error {
+	return withBuffer(length, func(zeros []byte) error {
+		_, err := disk.WriteAt(zeros, offset)
+		return err
+	})
+}
+
 // WriteBlock replaces one block of a disk with data and then zeros, and returns once that is on stable storage.
 func WriteBlock(path string, offset int64, data []byte) error {
 	disk, err := os.OpenFile(path, os.O_WRONLY|unix.O_DIRECT|unix.O_DSYNC, 0)

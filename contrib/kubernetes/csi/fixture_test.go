@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/lund-storage/lund/contrib/kubernetes/pins"
 	"github.com/lund-storage/lund/dbus/client"
 )
 
@@ -36,7 +37,7 @@ func start(t *testing.T) *fixture {
 		t.Fatal(err)
 	}
 	f := &fixture{t: t, dir: dir, before: func() error { return nil }}
-	f.node = &node{lund: f}
+	f.node = &node{lund: f, pins: &pins.Store{Dir: t.TempDir()}}
 	return f
 }
 
@@ -63,7 +64,7 @@ func (f *fixture) Attach(_ context.Context, name, target string, _ []string, _ u
 	return "", f.change("Attach", func() {
 		f.attached = o
 		if f.volume == nil {
-			f.volume = &client.Volume{Name: name, Target: target, Labels: o.Labels, State: client.StateAttached, Health: client.HealthHealthy, Size: 2048}
+			f.volume = &client.Volume{Name: name, Target: target, WWID: "3600a", Labels: o.Labels, State: client.StateAttached, Health: client.HealthHealthy, Size: 2048}
 		}
 		f.add(o.Directory, o.Mount)
 	})

@@ -1,5 +1,5 @@
-// Package csi is the node service of the CSI driver. It keeps no state: a volume's name in lund is
-// its handle, and lund's list of its mounts says where it is staged and published.
+// Package csi is the node service of the CSI driver. A volume's name in lund is its handle,
+// and lund's list of its mounts says where it is staged and published.
 package csi
 
 import (
@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/lund-storage/lund/contrib/kubernetes/pins"
 	"github.com/lund-storage/lund/contrib/kubernetes/pv"
 	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/dbus/client"
@@ -30,6 +31,7 @@ type Lund interface {
 type node struct {
 	spec.UnimplementedNodeServer
 	lund Lund
+	pins *pins.Store
 
 	changing sync.Map        // by handle: a call is changing that volume
 	kernel   blocking.Caller // for looks at a filesystem that may hang
@@ -45,6 +47,17 @@ const (
 
 // Owns reports whether the driver attached a volume.
 func Owns(v client.Volume) bool { return v.Labels[driverLabel] == pv.Driver }
+
+// WhyDead says why a volume is of no use until it has been unstaged. It is empty for any other.
+func WhyDead(v client.Volume) string {
+	switch {
+	case v.Health == client.HealthFenced:
+		return "another node has taken the volume over"
+	case slices.ContainsFunc(v.Mounts, func(m client.Mount) bool { return m.State == client.MountFailed }):
+		return "the volume's filesystem has died"
+	}
+	return ""
+}
 
 func isBlock(v client.Volume) bool { return v.Labels[accessLabel] == blockAccess }
 

@@ -48,6 +48,53 @@ func TestAVolumeGoesOnlyAfterItsLastPod(t *testing.T) {
 	}
 }
 
+func TestAVolumeThatWasStagedOnceTakesNoOtherDiskAndNoFormat(t *testing.T) {
+	f, c := start(t), filesystem(once)
+	f.expect(f.stage(c), codes.OK, "Attach")
+	f.expect(f.unstage("/staging"), codes.OK, "Unmount Detach")
+
+	f.expect(f.stage(c), codes.OK, "Attach")
+
+	if f.attached.WWID != "3600a" || f.attached.Mount.Format {
+		t.Errorf("it was attached with %+v", f.attached)
+	}
+	f.volume = nil
+	f.refuse(client.WrongDisk)
+	f.expect(f.stage(c), codes.FailedPrecondition, "Attach", "has held data on disk 3600a")
+}
+
+func TestAVolumeThatIsInUseWhenTheDriverStartsIsPinned(t *testing.T) {
+	f, c := start(t), filesystem(once)
+	f.expect(f.stage(c), codes.OK, "Attach")
+	f.node.pins.Dir = t.TempDir()
+
+	f.expect(PinStaged(t.Context(), []client.Volume{*f.volume}, f.node.pins), codes.OK, "")
+
+	f.volume = nil
+	f.expect(f.stage(c), codes.OK, "Attach")
+	if f.attached.WWID != "3600a" {
+		t.Errorf("it was attached with %+v", f.attached)
+	}
+}
+
+func TestNoPodGetsAVolumeWhoseDiskCannotBeRemembered(t *testing.T) {
+	f := start(t)
+	f.node.pins.Dir += "/missing"
+	f.expect(f.stage(filesystem(once)), codes.Unavailable, "Attach", "cannot save")
+}
+
+func TestANewPodNeverGetsADeadVolume(t *testing.T) {
+	for words, kill := range map[string]func(*client.Volume){
+		"has died": func(v *client.Volume) { v.Mounts[0].State = client.MountFailed },
+		"taken":    func(v *client.Volume) { v.Health = client.HealthFenced },
+	} {
+		f, c := start(t), filesystem(once)
+		f.expect(f.stage(c), codes.OK, "Attach")
+		kill(f.volume)
+		f.expect(f.publish("/a", c, false), codes.FailedPrecondition, "", words)
+	}
+}
+
 func TestCallsThatDoNotFitWhatIsStaged(t *testing.T) {
 	f, c := start(t), filesystem(oncePod)
 	f.expect(f.stage(c), codes.OK, "Attach")

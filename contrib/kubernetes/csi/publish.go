@@ -40,11 +40,14 @@ func (n *node) publish(ctx context.Context, r *spec.NodePublishVolumeRequest, c 
 	}
 	mounts := liveMounts(v)
 	staged, isStaged := mountAt(mounts, staging)
+	_, published := mountAt(mounts, target)
 	switch {
 	case isBlock(v) != c.block:
 		return precondition("it is staged for %s access", v.Labels[accessLabel])
 	case v.State == client.StateDormant || (!c.block && !isStaged):
 		return precondition("it is not staged on %q", staging)
+	case WhyDead(v) != "" && !published:
+		return precondition("%s; it can be mounted again once no pod on this node wants it", WhyDead(v))
 	}
 	for _, m := range mounts {
 		if c.oneTarget && m.Directory != staging && m.Directory != target {
@@ -60,7 +63,7 @@ func (n *node) publish(ctx context.Context, r *spec.NodePublishVolumeRequest, c 
 	if err == nil {
 		return nil
 	}
-	if _, published := mountAt(mounts, target); published && client.KindOf(err) == client.Conflict {
+	if published && client.KindOf(err) == client.Conflict {
 		return status.Error(codes.AlreadyExists, err.Error())
 	}
 	after, gone := n.aftermath(ctx, v.Name)

@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc/status"
 	registry "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
+	"github.com/lund-storage/lund/contrib/kubernetes/pins"
 	"github.com/lund-storage/lund/contrib/kubernetes/pv"
 )
 
@@ -35,12 +36,12 @@ func SocketIn(kubeletDir string) string {
 }
 
 // Listen makes the socket anew, which tells kubelet to register the driver again. It may come before kubelet does.
-func Listen(kubeletDir string, lund Lund, version string, log *slog.Logger) (*Server, error) {
+func Listen(kubeletDir string, lund Lund, pins *pins.Store, version string, log *slog.Logger) (*Server, error) {
 	if !filepath.IsAbs(kubeletDir) {
 		return nil, fmt.Errorf("kubelet's directory %q is not an absolute path", kubeletDir)
 	}
 	s := &Server{socket: SocketIn(kubeletDir), grpc: grpc.NewServer(grpc.UnaryInterceptor(logFailures(log))), check: 5 * time.Second}
-	spec.RegisterNodeServer(s.grpc, &node{lund: lund})
+	spec.RegisterNodeServer(s.grpc, &node{lund: lund, pins: pins})
 	spec.RegisterIdentityServer(s.grpc, identity{lund: lund, version: version})
 	registry.RegisterRegistrationServer(s.grpc, registration{log: log})
 

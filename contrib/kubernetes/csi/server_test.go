@@ -15,7 +15,7 @@ import (
 
 func TestTheSocket(t *testing.T) {
 	f := start(t)
-	listen := func() (*Server, error) { return Listen(f.dir, f, "1", slog.New(slog.DiscardHandler)) }
+	listen := func() (*Server, error) { return Listen(f.dir, f, f.node.pins, "1", slog.New(slog.DiscardHandler)) }
 	serve := func(ctx context.Context) <-chan error {
 		s, err := listen()
 		if err != nil {

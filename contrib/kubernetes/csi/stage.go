@@ -5,12 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	spec "github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/lund-storage/lund/contrib/kubernetes/pins"
 	"github.com/lund-storage/lund/contrib/kubernetes/pv"
 	"github.com/lund-storage/lund/contrib/kubevolume"
 	"github.com/lund-storage/lund/dbus/client"
@@ -49,11 +51,20 @@ func (n *node) stage(ctx context.Context, handle, path string, source pv.Source,
 	} else if err != nil {
 		return translate(err)
 	}
+	pin, err := n.pins.Find(ctx, handle, v.Disk)
+	if err != nil {
+		return unfinished(err)
+	}
+	if pin.WWID != "" {
+		options.WWID, options.Mount.Format = pin.WWID, false
+	}
 	_, err = n.lund.Attach(ctx, handle, v.Target, v.Portals, v.LUN, options)
 	kind := client.KindOf(err)
 	switch {
 	case err == nil:
-		return nil
+		return n.savePin(ctx, handle, pin)
+	case pin.WWID != "" && slices.Contains([]client.Kind{client.WrongDisk, client.Failed}, kind):
+		err = fmt.Errorf("%w. The PersistentVolume has held data on disk %s, so it takes no other disk and is never formatted again", err, pin.WWID)
 	case kind == client.Conflict && exists:
 		return status.Error(codes.AlreadyExists, err.Error())
 	case kind == client.Unsupported && options.Exclusive:
@@ -63,6 +74,18 @@ func (n *node) stage(ctx context.Context, handle, path string, source pv.Source,
 		return translate(err)
 	}
 	return unfinished(err)
+}
+
+// savePin comes before any pod can write.
+func (n *node) savePin(ctx context.Context, handle string, pin *pins.Pin) error {
+	v, err := n.lund.Volume(ctx, handle)
+	if err == nil {
+		err = pin.Save(ctx, v.WWID)
+	}
+	if err != nil {
+		return unfinished(err)
+	}
+	return nil
 }
 
 func attachOptions(path string, source pv.Source, c capability) (pv.Volume, client.AttachOptions, error) {

@@ -21,17 +21,18 @@ import (
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/client-go/tools/record"
 
+	"github.com/lund-storage/lund/contrib/kubernetes/internal/api"
 	"github.com/lund-storage/lund/dbus/client"
 )
 
 const (
-	// OptIn is the label, with the value "true", of a pod that may be moved.
+	// OptIn is the label, with the value "true", of a pod that may be moved or restarted.
 	OptIn = "iscsi.lund.org/failover"
 	// Fenced is the key of the taint, and of the label by which tainted nodes are found.
 	Fenced = "iscsi.lund.org/fenced"
 
 	// The manifests make this Lease.
-	electionNamespace, electionName = "lund", "lund-failover"
+	electionName = "lund-failover"
 
 	// retryAfter spares a node that is only cut off a flood of challenges.
 	retryAfter = 15 * time.Second
@@ -96,7 +97,7 @@ func (c *Controller) stand(ctx context.Context) error {
 	// Two leaders for a moment do no harm, since the array arbitrates. So a term can be short.
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
 		Lock: &resourcelock.LeaseLock{
-			LeaseMeta:  meta.ObjectMeta{Namespace: electionNamespace, Name: electionName},
+			LeaseMeta:  meta.ObjectMeta{Namespace: api.Namespace, Name: electionName},
 			Client:     c.Kube.CoordinationV1(),
 			LockConfig: resourcelock.ResourceLockConfig{Identity: c.Identity},
 		},

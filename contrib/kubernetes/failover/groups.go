@@ -20,7 +20,8 @@ type group struct {
 	obstacle string // why it cannot move
 }
 
-func optedIn(pod *core.Pod) bool { return pod.Labels[OptIn] == "true" }
+// OptedIn reports whether a pod may be moved or restarted.
+func OptedIn(pod *core.Pod) bool { return pod.Labels[OptIn] == "true" }
 
 // gather sorts a node's pods into groups, and returns those with a pod that has opted in.
 func gather(ctx context.Context, kube kubernetes.Interface, pods []core.Pod) ([]*group, error) {
@@ -33,7 +34,7 @@ func gather(ctx context.Context, kube kubernetes.Interface, pods []core.Pod) ([]
 		groups = slices.DeleteFunc(groups, g.absorb)
 		groups = append(groups, g)
 	}
-	return slices.DeleteFunc(groups, func(g *group) bool { return !optedIn(g.pods[0]) }), nil
+	return slices.DeleteFunc(groups, func(g *group) bool { return !OptedIn(g.pods[0]) }), nil
 }
 
 // absorb takes in another group if the two share a volume.
@@ -44,7 +45,7 @@ func (g *group) absorb(other *group) bool {
 	for i, name := range other.names {
 		g.add(name, other.disks[i])
 	}
-	if optedIn(other.pods[0]) {
+	if OptedIn(other.pods[0]) {
 		g.pods = slices.Concat(other.pods, g.pods)
 	} else {
 		g.pods = slices.Concat(g.pods, other.pods)
@@ -62,7 +63,7 @@ func (g *group) add(name string, disk client.Disk) {
 
 func groupOf(ctx context.Context, kube kubernetes.Interface, pod *core.Pod) (*group, error) {
 	g, who := &group{pods: []*core.Pod{pod}}, pod.Namespace+"/"+pod.Name
-	if !optedIn(pod) {
+	if !OptedIn(pod) {
 		g.obstacle = fmt.Sprintf("%s shares a volume with it, and lacks the label %s=true", who, OptIn)
 	}
 	for _, volume := range pod.Spec.Volumes {

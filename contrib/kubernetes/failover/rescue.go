@@ -72,7 +72,7 @@ func (r *rescue) survey(ctx context.Context) (groups []*group, holder string, _ 
 		return nil, "", err
 	}
 	pods := slices.DeleteFunc(list.Items, func(p core.Pod) bool { return p.Spec.NodeName != r.node || hasLeft(&p) })
-	if !slices.ContainsFunc(pods, func(p core.Pod) bool { return optedIn(&p) }) {
+	if !slices.ContainsFunc(pods, func(p core.Pod) bool { return OptedIn(&p) }) {
 		return nil, "", nil
 	}
 	groups, err = gather(ctx, r.Kube, pods)
@@ -165,7 +165,7 @@ func (r *rescue) hasTold(g *group) bool {
 
 func (r *rescue) tell(g *group, kind, reason, format string, args ...any) {
 	for _, pod := range g.pods {
-		if optedIn(pod) {
+		if OptedIn(pod) {
 			r.say(pod, kind, reason, fmt.Sprintf(format, args...))
 		}
 	}

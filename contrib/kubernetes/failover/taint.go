@@ -2,16 +2,11 @@ package failover
 
 import (
 	"context"
-	"encoding/json"
-	"slices"
 
 	core "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/util/retry"
 
 	"github.com/lund-storage/lund/contrib/kubernetes/internal/api"
+	"github.com/lund-storage/lund/contrib/kubernetes/internal/nodes"
 )
 
 // taint only keeps new pods away. The out-of-service taint would release other drivers' volumes, which nobody has fenced.
@@ -26,51 +21,10 @@ func (r *rescue) untaint(ctx context.Context) error {
 }
 
 func (r *rescue) mark(ctx context.Context, fenced bool, kind, reason, message string) error {
-	nodes := r.Kube.CoreV1().Nodes()
-	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		node, err := nodes.Get(ctx, r.node, meta.GetOptions{})
-		if err != nil {
-			return err
-		}
-		patch, err := marking(node, fenced)
-		if patch == nil {
-			return err
-		}
-		if _, err := nodes.Patch(ctx, r.node, types.MergePatchType, patch, meta.PatchOptions{}); err != nil {
-			return err
-		}
+	changed, err := nodes.SetTaint(ctx, r.Kube, r.node, core.Taint{Key: Fenced, Effect: core.TaintEffectNoSchedule}, fenced)
+	if changed != nil {
 		r.log.Info(message)
-		r.Events.Event(node, kind, reason, message)
-		return nil
-	})
-	if apierrors.IsNotFound(err) {
-		return nil
+		r.Events.Event(changed, kind, reason, message)
 	}
 	return err
-}
-
-// marking returns the patch that sets or removes both the taint and the label, or nil if there is no need.
-func marking(node *core.Node, fenced bool) ([]byte, error) {
-	ours := func(t core.Taint) bool { return t.Key == Fenced }
-	if _, labelled := node.Labels[Fenced]; labelled == fenced && slices.ContainsFunc(node.Spec.Taints, ours) == fenced {
-		return nil, nil
-	}
-	var patch struct {
-		Metadata struct {
-			// A patch replaces the list of taints whole, so it must fail if someone has changed that.
-			ResourceVersion string             `json:"resourceVersion"`
-			Labels          map[string]*string `json:"labels"`
-		} `json:"metadata"`
-		Spec struct {
-			Taints []core.Taint `json:"taints"`
-		} `json:"spec"`
-	}
-	patch.Metadata.ResourceVersion = node.ResourceVersion
-	patch.Metadata.Labels = map[string]*string{Fenced: nil}
-	patch.Spec.Taints = slices.DeleteFunc(slices.Clone(node.Spec.Taints), ours)
-	if fenced {
-		patch.Metadata.Labels[Fenced] = new("true")
-		patch.Spec.Taints = append(patch.Spec.Taints, core.Taint{Key: Fenced, Effect: core.TaintEffectNoSchedule})
-	}
-	return json.Marshal(patch)
 }

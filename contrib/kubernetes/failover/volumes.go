@@ -43,7 +43,7 @@ func examine(ctx context.Context, kube kubernetes.Interface, pod *core.Pod, v co
 		return unreadable(err)
 	}
 	if csi := volume.Spec.CSI; csi != nil && csi.Driver == pv.Driver {
-		return examineOurs(ctx, kube, volume, optedIn(pod), writable)
+		return examineOurs(ctx, kube, volume, OptedIn(pod), writable)
 	}
 	if writable {
 		return finding{obstacle: unfenced}, nil
@@ -90,15 +90,8 @@ func examineOurs(ctx context.Context, kube kubernetes.Interface, volume *core.Pe
 		source.MountOptions = nil // kubelet does not pass them on, so "ro" protects nothing
 	}
 	var denied error
-	if ref := volume.Spec.CSI.NodeStageSecretRef; ref != nil && movable {
-		var secret *core.Secret
-		secret, denied = kube.CoreV1().Secrets(ref.Namespace).Get(ctx, ref.Name, meta.GetOptions{})
-		if denied == nil {
-			source.Secret = map[string]string{}
-			for key, value := range secret.Data {
-				source.Secret[key] = string(value)
-			}
-		}
+	if movable {
+		source.Secret, denied = pv.ReadSecret(ctx, kube, volume.Spec.CSI.NodeStageSecretRef)
 	}
 	// Whether it is exclusive is known despite an error about the credentials.
 	v, err := source.Parse()

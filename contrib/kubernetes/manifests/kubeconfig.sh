@@ -2,9 +2,9 @@
 # Prints a kubeconfig for one of the identities in rbac.yaml, and for the cluster that kubectl now uses.
 set -eu
 case "$#:${1-}" in
-[12]:csi | [12]:failover) name=lund-$1 ;;
+[12]:csi | [12]:failover | [12]:provisioner) name=lund-$1 ;;
 *)
-	echo "Usage: $0 csi|failover [the API server's URL, as the nodes reach it]" >&2
+	echo "Usage: $0 csi|failover|provisioner [the API server's URL, as the nodes reach it]" >&2
 	exit 2
 	;;
 esac

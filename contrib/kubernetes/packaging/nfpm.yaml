@@ -11,10 +11,10 @@ maintainer: ${LUND_MAINTAINER}
 license: LicenseRef-not-chosen
 changelog: build/changelog.yml
 description: |
-  CSI driver and pod failover for lund
+  CSI driver, provisioner and pod failover for lund
   lund-csi serves lund's iSCSI volumes to kubelet as the driver iscsi.lund.org,
   with no sidecar and no image. lund-failover moves a dead node's pods once lund
-  has fenced their volumes.
+  has fenced their volumes. lund-provisioner gives claims the LUNs of a pool.
 umask: 0o022
 contents:
   - src: ${LUND_BUILD}/lund-csi
@@ -25,6 +25,11 @@ contents:
     expand: true
     dst: /usr/libexec/lund/lund-failover
     file_info: *program
+  - src: ${LUND_BUILD}/lund-provisioner
+    expand: true
+    dst: /usr/libexec/lund/lund-provisioner
+    file_info: *program
+  - {dst: /var/lib/lund-csi, type: dir, file_info: {mode: 0o755}}
   - src: contrib/kubernetes/packaging/*.service
     dst: /usr/lib/systemd/system/
     file_info: &data {mode: 0o644}
@@ -59,7 +64,7 @@ overrides:
       preremove: contrib/kubernetes/packaging/rpm/preun
       postremove: contrib/kubernetes/packaging/rpm/postun
 rpm:
-  summary: CSI driver and pod failover for lund
+  summary: CSI driver, provisioner and pod failover for lund
   group: System Environment/Daemons
   buildhost: lund.invalid
   requires:

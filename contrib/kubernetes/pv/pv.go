@@ -1,4 +1,4 @@
-// Package pv reads a PersistentVolume of the driver, so that lund-csi and lund-failover agree on what it means.
+// Package pv reads a PersistentVolume of the driver, so that all programs agree on what it means.
 package pv
 
 import (

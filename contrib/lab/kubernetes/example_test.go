@@ -32,12 +32,17 @@ const exampleSecret = "a-long-secret"
 // manifest returns an installed file with what the lab forces changed: the namespace, the size, the image and the lack of a pod network.
 func (e example) manifest(name string) string {
 	e.t.Helper()
+	return e.installed("example/"+name, e.disk.Size)
+}
+
+func (a admin) installed(name string, size int64) string {
+	a.t.Helper()
 	return strings.NewReplacer(
-		"namespace: default", "namespace: "+e.Namespace,
-		"storage: 1Gi", fmt.Sprint("storage: ", e.disk.Size),
+		"namespace: default", "namespace: "+a.Namespace,
+		"storage: 1Gi", fmt.Sprint("storage: ", size),
 		"image: busybox", "image: "+image,
 		"      containers:", "      hostNetwork: true\n      containers:",
-	).Replace(e.Host.ReadFile(Manifests + "example/" + name + ".yaml"))
+	).Replace(a.Host.ReadFile(Manifests + name + ".yaml"))
 }
 
 func (e example) apply(names ...string) {

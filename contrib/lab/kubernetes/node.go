@@ -3,6 +3,7 @@ package kubernetes
 import (
 	_ "embed" // for the script
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/lund-storage/lund/contrib/lab"
@@ -29,15 +30,34 @@ func (s *Scene) prepare(h *lab.Host) {
 	h.Must("apt", "install", "--yes", "/tmp/lund-kubernetes.deb")
 	s.ApplyText(h.ReadFile(Manifests + "csidriver.yaml"))
 	s.ApplyText(h.ReadFile(Manifests + "rbac.yaml"))
-	for _, name := range []string{"csi", "failover"} {
-		kubeconfig, err := s.plane.run("", "sh", "-c", h.ReadFile(Manifests+"kubeconfig.sh"), "kubeconfig.sh", name, "https://"+apiInGuest)
-		if err != nil {
-			s.t.Fatalf("%v", err)
-		}
-		s.feed(h, kubeconfig, `install -m 600 /dev/stdin "/etc/lund/$1.kubeconfig"`, name)
-	}
+	s.giveCredentials(h, "csi")
+	s.giveCredentials(h, "failover")
 	h.Shell("systemctl restart lund-csi lund-failover; sync")
 	progress.Printf("%s has kubelet and lund-kubernetes after %s", h.Name(), time.Since(began).Round(time.Second))
+}
+
+func (s *Scene) giveCredentials(h *lab.Host, name string) {
+	s.t.Helper()
+	kubeconfig, err := s.plane.run("", "sh", "-c", h.ReadFile(Manifests+"kubeconfig.sh"), "kubeconfig.sh", name, "https://"+apiInGuest)
+	if err != nil {
+		s.t.Fatalf("%v", err)
+	}
+	s.feed(h, kubeconfig, `install -m 600 /dev/stdin "/etc/lund/$1.kubeconfig"`, name)
+}
+
+// StartProvisioner runs lund-provisioner on the main node until the scene ends.
+func (s *Scene) StartProvisioner() {
+	s.t.Helper()
+	s.giveCredentials(s.Host, "provisioner")
+	s.Defer(func() {
+		s.Host.Shell("systemctl stop lund-provisioner; rm /etc/lund/provisioner.kubeconfig")
+		s.Kubectl("delete", "storageclass", "pool", "--ignore-not-found")
+		// Nobody is left to wipe them.
+		for name := range strings.FieldsSeq(s.Kubectl("get", "persistentvolumes", "--output=name")) {
+			s.Kubectl("patch", name, "--type=merge", `--patch={"metadata": {"finalizers": null}}`)
+		}
+	})
+	s.Host.Must("systemctl", "restart", "lund-provisioner")
 }
 
 // feed runs a script with input. What it writes outlasts the scene.

@@ -86,6 +86,12 @@ func (p *Pod) output() (lines []string) {
 	return lines
 }
 
+// Printed returns what the pod has printed.
+func (p *Pod) Printed() string {
+	p.scene.t.Helper()
+	return strings.Join(p.output(), "\n")
+}
+
 // Written returns the last number that the pod has been told is on its disk.
 func (p *Pod) Written() (n int) {
 	p.scene.t.Helper()

@@ -1,4 +1,4 @@
-// Package api connects the two programs to the Kubernetes API.
+// Package api connects the programs to the Kubernetes API.
 package api
 
 import (
@@ -15,6 +15,9 @@ import (
 	"k8s.io/client-go/tools/record"
 	"k8s.io/klog/v2"
 )
+
+// Namespace is where the manifests put what the programs keep in the cluster.
+const Namespace = "lund"
 
 // Timeout bounds one request. An API server that takes longer is as good as away.
 const Timeout = 10 * time.Second

@@ -1,4 +1,4 @@
-// Package unit is what the two programs do alike as systemd services.
+// Package unit is what the programs do alike as systemd services.
 package unit
 
 import (
