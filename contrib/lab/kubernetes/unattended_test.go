@@ -35,6 +35,26 @@ func TestAPodIsWritingAgainAfterAnOutageLongerThanRideOut(t *testing.T) {
 	e.checkTurns(turn{"main", written})
 }
 
+func TestAPodIsWritingAgainAfterItsVolumeWasTakenAndGivenBack(t *testing.T) {
+	e := begin(t).newExample()
+	old := e.startOn(e.Host)
+	promised := old.WaitForProgress()
+	rival := e.SecondHost()
+	rival.WriteFile("/run/secret", exampleSecret, 0o600)
+
+	rival.Must("lunctl", "attach", "taken", "--target", e.target.IQN, "--portal", lab.Portal1, "--lun", "0",
+		"--chap-user", "db", "--chap-secret-file", "/run/secret", "--exclusive", "--takeover", "force")
+	old.WaitGone()
+	rival.Must("lunctl", "detach", "taken")
+
+	pod := e.PodOn(e.Host, "db-0")
+	equal(t, "whether the new pod goes on counting", pod.WaitForStart() > promised, true)
+	contains(t, "the pod's events", e.Events("Pod", "db-0"), "RestartedForVolume: ")
+	written := pod.WaitForProgress()
+	e.stop(pod)
+	e.checkTurns(turn{"main", written})
+}
+
 func TestALUNThatIsSwappedBetweenTwoPodsIsRefused(t *testing.T) {
 	e := begin(t).newExample()
 	e.stop(e.startOn(e.Host))
