@@ -28,11 +28,11 @@ func (l *contestedLUN) Keys(context.Context, host.Disk) ([]uint64, error) {
 	return slices.DeleteFunc([]uint64{l.own, l.rival}, func(key uint64) bool { return key == 0 }), nil
 }
 
-func (l *contestedLUN) Reservation(context.Context, host.Disk) (host.Reservation, error) {
-	if l.holder == 0 {
-		return host.Reservation{}, nil
+func (l *contestedLUN) Reservation(context.Context, host.Disk) (status host.ReservationStatus, _ error) {
+	if l.holder != 0 {
+		status.Type, status.Key = host.RegistrantsOnly, l.holder
 	}
-	return host.Reservation{Type: host.RegistrantsOnly, Key: l.holder}, nil
+	return status, nil
 }
 
 func (l *contestedLUN) ReserveOut(_ context.Context, _ host.Disk, order host.ReserveOut) error {

@@ -5,50 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"time"
 
-	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/volume"
 )
-
-// defenceInterval leaves room in a Window for several passes that fail.
-const defenceInterval = 2 * time.Second
-
-// Defend removes challengers' keys until ctx ends or it returns a LostError. After each pass it
-// calls report, which must not block, with the keys that it saw or with what went wrong.
-func Defend(ctx context.Context, p Path, key Key, report func([]Key, error)) error {
-	for {
-		keys, err := p.defend(ctx, key)
-		if _, lost := errors.AsType[*LostError](err); lost || ctx.Err() != nil {
-			return cmp.Or(ctx.Err(), err)
-		}
-		report(keys, err)
-		if err := blocking.Sleep(ctx, defenceInterval); err != nil {
-			return err
-		}
-	}
-}
-
-// defend reads the keys first: one that is listed while key still holds is no holder's.
-func (p Path) defend(ctx context.Context, key Key) ([]Key, error) {
-	keys, err := p.keys(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if err := p.Holds(ctx, key); err != nil {
-		return nil, err
-	}
-	for _, other := range volume.Unique(keys) {
-		// Not with abort: LIO tags all commands with the holder's key, and a challenger has none to abort.
-		if other != key {
-			err = cmp.Or(err, p.try(ctx, host.Preempt, key, other))
-		}
-	}
-	slices.Sort(keys)
-	return keys, err
-}
 
 // ErrRegistrationRefused says that the target has answered, and refuses to register a path.
 var ErrRegistrationRefused = errors.New("the target refuses to register this path")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/host/driver"
@@ -26,11 +27,16 @@ func (*LostError) Error() string { return "the reservation is lost" }
 
 // Holder reads the reservation.
 func (p Path) Holder(ctx context.Context) (Holder, error) {
-	reservation, err := p.Host.Reservation(ctx, p.Disk)
+	holder, _, err := p.readReservation(ctx)
+	return holder, err
+}
+
+func (p Path) readReservation(ctx context.Context) (_ Holder, generation uint32, _ error) {
+	status, err := p.Host.Reservation(ctx, p.Disk)
 	if err != nil {
-		return Holder{}, fmt.Errorf("cannot read the reservation: %w", err)
+		return Holder{}, 0, fmt.Errorf("cannot read the reservation: %w", err)
 	}
-	return Holder(reservation), nil
+	return Holder(status.Reservation), status.Generation, nil
 }
 
 // Holds returns a LostError unless key holds the LUN.
@@ -52,6 +58,12 @@ func (p Path) keys(ctx context.Context) ([]Key, error) {
 		keys[i] = Key(n)
 	}
 	return keys, nil
+}
+
+func (p Path) sortedKeys(ctx context.Context) ([]Key, error) {
+	keys, err := p.keys(ctx)
+	slices.Sort(keys)
+	return keys, err
 }
 
 func (p Path) order(ctx context.Context, verb host.ServiceAction, key, other Key) error {

@@ -23,6 +23,13 @@ type Reservation struct {
 	Key  uint64
 }
 
+// ReservationStatus is the reply to READ RESERVATION.
+type ReservationStatus struct {
+	Reservation
+	// Generation rises whenever a key is registered, changed or removed.
+	Generation uint32
+}
+
 // Registrant is one registered I_T nexus.
 type Registrant struct {
 	Initiator string // empty if it is not iSCSI's

@@ -89,22 +89,24 @@ func readKeys(dev device) (keys []uint64, err error) {
 }
 
 // Reservation implements driver.Reservations.
-func (d *Disks) Reservation(ctx context.Context, disk host.Disk) (host.Reservation, error) {
+func (d *Disks) Reservation(ctx context.Context, disk host.Disk) (host.ReservationStatus, error) {
 	return onNexus(ctx, d, disk, readReservation)
 }
 
-func readReservation(dev device) (host.Reservation, error) {
+func readReservation(dev device) (status host.ReservationStatus, _ error) {
 	data, err := reserveIn(dev, 1, 24)
 	if err == nil {
+		status.Generation = be.Uint32(data)
 		data, err = listed(data)
 	}
 	switch {
 	case err != nil || len(data) == 0:
-		return host.Reservation{}, err
+		return status, err
 	case len(data) < 14 || data[13]&0xf == 0:
-		return host.Reservation{}, errShort
+		return status, errShort
 	}
-	return host.Reservation{Key: be.Uint64(data), Type: int(data[13] & 0xf)}, nil
+	status.Key, status.Type = be.Uint64(data), int(data[13]&0xf)
+	return status, nil
 }
 
 // ReserveOut implements driver.Reservations.

@@ -66,10 +66,10 @@ func TestKeysAreReadWholeOrNotAtAll(t *testing.T) {
 
 func TestACutReservationIsNotTakenForNone(t *testing.T) {
 	held := []byte{7: 16, 15: 0xa, 21: 5, 23: 0}
-	if got, err := readReservation(&canned{reply: held}); err != nil || got != (host.Reservation{Type: 5, Key: 0xa}) {
+	if got, err := readReservation(&canned{reply: held}); err != nil || got.Reservation != (host.Reservation{Type: 5, Key: 0xa}) {
 		t.Errorf("got %+v, %v", got, err)
 	}
-	if got, err := readReservation(&canned{reply: make([]byte, 8)}); err != nil || got != (host.Reservation{}) {
+	if got, err := readReservation(&canned{reply: make([]byte, 8)}); err != nil || got != (host.ReservationStatus{}) {
 		t.Errorf("a free LUN gives %+v, %v", got, err)
 	}
 	for size := range held {

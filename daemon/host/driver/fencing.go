@@ -15,7 +15,7 @@ type Reservations interface {
 	// Keys lists a key for each registration.
 	Keys(ctx context.Context, disk host.Disk) ([]uint64, error)
 	// Reservation is READ RESERVATION.
-	Reservation(ctx context.Context, disk host.Disk) (host.Reservation, error)
+	Reservation(ctx context.Context, disk host.Disk) (host.ReservationStatus, error)
 	// Registrants is READ FULL STATUS.
 	Registrants(ctx context.Context, disk host.Disk) ([]host.Registrant, error)
 	// ReserveOut is PERSISTENT RESERVE OUT. After any error but ErrConflict and Unsupported, it may

@@ -135,9 +135,9 @@ func (p *Process) Keys(ctx context.Context, d host.Disk) (keys []uint64, _ error
 }
 
 // Reservation implements driver.Reservations.
-func (p *Process) Reservation(ctx context.Context, d host.Disk) (found host.Reservation, _ error) {
+func (p *Process) Reservation(ctx context.Context, d host.Disk) (found host.ReservationStatus, _ error) {
 	err := p.send(ctx, d, "", func(lun *reservation.LUN, _ reservation.Nexus) error {
-		found = lun.Reservation()
+		found = lun.ReadReservation()
 		return nil
 	})
 	return found, err

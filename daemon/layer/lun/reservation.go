@@ -146,7 +146,7 @@ func (j job) contest(ctx context.Context) (*fencing.Claim, error) {
 // defend runs for as long as the path is registered. It never waits for the stack's goroutine, whose saves may be slow.
 func (j job) defend(ctx context.Context) (result, error) {
 	defer j.defence.remove(j.path.ID)
-	err := fencing.Defend(ctx, j.fencePath(*j.path.Disk), j.state.Record.Presence.Key, func(keys []fencing.Key, err error) {
+	err := j.defence.paths.Defend(ctx, j.fencePath(*j.path.Disk), j.state.Record.Presence.Key, func(keys []fencing.Key, err error) {
 		j.defence.set(j.path.ID, keys, err)
 	})
 	lost, isLost := errors.AsType[*fencing.LostError](err)

@@ -17,13 +17,20 @@ type LUN struct {
 	keys   map[Nexus]uint64
 	holder *Nexus
 	kind   int
+	// generation counts the changes of keys.
+	generation uint32
 	// owner is the last holder to have seen that no other key was left.
 	owner  uint64
 	writes map[*Write]bool  // accepted, and not on the medium yet
 	late   map[Nexus]func() // the commands that have timed out
 }
 
-// Reservation is READ RESERVATION.
+// ReadReservation is READ RESERVATION.
+func (l *LUN) ReadReservation() host.ReservationStatus {
+	return host.ReservationStatus{Reservation: l.Reservation(), Generation: l.generation}
+}
+
+// Reservation returns the holder.
 func (l *LUN) Reservation() host.Reservation {
 	if l.holder == nil {
 		return host.Reservation{}
@@ -67,6 +74,7 @@ func (l *LUN) FullStatus(asker Nexus) (found []host.Registrant, _ error) {
 // SetHolder has a machine that is not in the test take the LUN, or free it if the key is 0.
 func (l *LUN) SetHolder(key uint64, kind int) {
 	clear(l.keys)
+	l.generation++
 	l.holder = nil
 	l.kind = kind
 	l.owner = key
@@ -77,11 +85,15 @@ func (l *LUN) SetHolder(key uint64, kind int) {
 }
 
 // SetKey registers a nexus, with no checks.
-func (l *LUN) SetKey(n Nexus, key uint64) { l.keys[n] = key }
+func (l *LUN) SetKey(n Nexus, key uint64) {
+	l.keys[n] = key
+	l.generation++
+}
 
 // drop removes registrations, and the reservation with its holder's.
 func (l *LUN) drop(match func(Nexus, uint64) bool) {
 	maps.DeleteFunc(l.keys, match)
+	l.generation++
 	if l.holder != nil && l.keys[*l.holder] == 0 {
 		l.holder = nil
 	}
@@ -115,7 +127,7 @@ func (l *LUN) register(n Nexus, o host.ReserveOut) error {
 	case o.Other == 0:
 		l.drop(func(other Nexus, _ uint64) bool { return other == n })
 	default:
-		l.keys[n] = o.Other
+		l.SetKey(n, o.Other)
 	}
 	return nil
 }
