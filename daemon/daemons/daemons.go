@@ -98,7 +98,7 @@ func (m *Monitor) note(stopped *atomic.Bool, now bool) {
 // KeepIscsidRunning makes sure that someone is reconnecting the sessions that are down. Debian does not
 // restart an iscsid that has died, and nothing shows that until a session needs it.
 func (m *Monitor) KeepIscsidRunning(ctx context.Context) {
-	for blocking.Sleep(ctx, iscsidRetry) == nil {
+	for blocking.SleepToBeat(ctx, iscsidRetry) == nil {
 		if m.volumes.HaveSessionDown() {
 			m.activateIscsid(ctx)
 		}

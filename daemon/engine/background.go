@@ -40,7 +40,7 @@ func (e *Engine) dispatch(event host.Event) {
 // watchForShutdown frees an unmount that would otherwise hold a shutdown for the whole
 // ride-out. lund's own stop comes too late for that: it is ordered after the unmounts.
 func (e *Engine) watchForShutdown(ctx context.Context) {
-	for blocking.Sleep(ctx, shutdownPoll) == nil {
+	for blocking.SleepToBeat(ctx, shutdownPoll) == nil {
 		isStalled := e.workers.any(func(w *worker) bool { return w.stalled.Load() })
 		if isStalled && e.host.Machine.ShuttingDown(ctx) && blocking.Sleep(ctx, shutdownGrace) == nil {
 			e.shutdownGraceExpired.Store(true)

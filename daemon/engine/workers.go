@@ -80,7 +80,17 @@ func (t *workers) all() []*worker {
 	return slices.Collect(maps.Values(t.byName))
 }
 
-func (t *workers) any(match func(*worker) bool) bool { return slices.ContainsFunc(t.all(), match) }
+// any calls match with the table's lock held.
+func (t *workers) any(match func(*worker) bool) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, w := range t.byName {
+		if match(w) {
+			return true
+		}
+	}
+	return false
+}
 
 func (t *workers) wakeAll(reason layer.Reason) {
 	for _, w := range t.all() {

@@ -60,7 +60,7 @@ func (s *states) takeStale() map[int]bool {
 func (s *states) run(ctx context.Context) {
 	for {
 		s.poll()
-		if blocking.Sleep(ctx, pollEvery) != nil {
+		if blocking.SleepToBeat(ctx, pollEvery) != nil {
 			break
 		}
 	}
@@ -115,15 +115,25 @@ func (s *states) list(id int) {
 		return
 	}
 	s.open(dir+"/state", host.Event{Kind: host.SessionChanged, Session: id})
-	disks, _ := filepath.Glob(filepath.Join(dir, "device/target*/*:*"))
-	for _, disk := range disks {
-		if lun, ok := lunOf(disk); ok {
-			s.open(disk+"/state", host.Event{Kind: host.DiskChanged, Session: id, LUN: lun})
-			// ALUA's state, if the kernel has a handler for it.
-			if access := disk + "/access_state"; s.files[access] == nil && sysfs.Inode(access) != 0 {
-				s.open(access, host.Event{Kind: host.LUNChanged, Session: id, LUN: lun})
-			}
+	targets, _ := filepath.Glob(dir + "/device/target*")
+	for _, target := range targets {
+		names, _ := sysfs.List(target)
+		for _, name := range names {
+			s.listDisk(id, target+"/"+name)
 		}
+	}
+}
+
+func (s *states) listDisk(session int, dir string) {
+	lun, isDisk := lunOf(dir)
+	if !isDisk {
+		return
+	}
+	s.open(dir+"/state", host.Event{Kind: host.DiskChanged, Session: session, LUN: lun})
+	// ALUA's state, if the kernel has a handler for it.
+	access := dir + "/access_state"
+	if s.files[access] == nil && sysfs.Inode(access) != 0 {
+		s.open(access, host.Event{Kind: host.LUNChanged, Session: session, LUN: lun})
 	}
 }
 

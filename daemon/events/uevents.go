@@ -3,7 +3,6 @@ package events
 import (
 	"bytes"
 	"encoding/binary"
-	"regexp"
 	"strconv"
 	"strings"
 
@@ -91,15 +90,14 @@ func (u *uevents) handle(message []byte) {
 	}
 }
 
-var diskAddress = regexp.MustCompile(`/target[0-9:]+/[0-9]+:[0-9]+:[0-9]+:([0-9]+)(/|$)`)
-
+// lunOf finds the LUN in a path that goes through ".../targetH:C:T/H:C:T:LUN".
 func lunOf(path string) (uint64, bool) {
-	match := diskAddress.FindStringSubmatch(path)
-	if match == nil {
-		return 0, false
-	}
-	lun, err := strconv.ParseUint(match[1], 10, 64)
-	return lun, err == nil
+	_, below, _ := strings.Cut(path, "/target")
+	target, below, _ := strings.Cut(below, "/")
+	device, _, _ := strings.Cut(below, "/")
+	number, isDevice := strings.CutPrefix(device, target+":")
+	lun, err := strconv.ParseUint(number, 10, 64)
+	return lun, isDevice && err == nil
 }
 
 // notifyLUN sends an event under each number by which a volume may know the LUN.

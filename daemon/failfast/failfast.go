@@ -14,7 +14,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -36,8 +35,10 @@ const (
 
 // Machine is what a Keeper needs to know of the host.
 type Machine interface {
-	// DisksOf lists a session's disks, and reports whether it has other devices too.
-	DisksOf(session host.Session) (disks []host.Disk, others bool, _ error)
+	// LUNsOf lists the LUNs at which a session has devices.
+	LUNsOf(session int) ([]uint64, error)
+	// DeviceAtLUN returns a session's disk, or reports a device of another kind.
+	DeviceAtLUN(session int, lun uint64) (_ *host.Disk, isOther bool, _ error)
 	// HasRideOut reports whether this is a map of lund's that holds I/O as its volume asks.
 	HasRideOut(wwid string) bool
 	// IsPath reports whether lund scanned the disk to be a path of a map.
@@ -54,14 +55,7 @@ type Keeper struct {
 	saved  string
 	wakeUp chan struct{}
 
-	mu       sync.Mutex
-	contents map[int]content // by session; absent once an event has outdated it
-}
-
-// content is what a session serves.
-type content struct {
-	disks  []host.Disk
-	others bool
+	contents *contents
 }
 
 // New returns the keeper of this machine's sessions.
@@ -70,23 +64,12 @@ func New(machine Machine, log *slog.Logger) *Keeper {
 }
 
 func newKeeper(machine Machine, log *slog.Logger, sys, saved string) *Keeper {
-	return &Keeper{machine: machine, log: log, sys: sys, saved: saved, wakeUp: make(chan struct{}, 1), contents: map[int]content{}}
+	return &Keeper{machine: machine, log: log, sys: sys, saved: saved, wakeUp: make(chan struct{}, 1), contents: newContents(machine)}
 }
 
 // Notify takes note of an event. It does not wait.
 func (k *Keeper) Notify(event host.Event) {
-	k.mu.Lock()
-	switch event.Kind {
-	case host.Lost:
-		clear(k.contents)
-	case host.SessionChanged, host.DiskChanged:
-		delete(k.contents, event.Session)
-	case host.MapChanged:
-		maps.DeleteFunc(k.contents, func(_ int, c content) bool {
-			return slices.ContainsFunc(c.disks, func(d host.Disk) bool { return d.WWID == event.WWID })
-		})
-	}
-	k.mu.Unlock()
+	k.contents.outdate(event)
 	select {
 	case k.wakeUp <- struct{}{}:
 	default:
@@ -98,8 +81,16 @@ func (k *Keeper) Run(ctx context.Context) {
 	// rest makes a storm of events cost a few passes a second.
 	const rest = 100 * time.Millisecond
 	complaint := ""
+	var nextCheck time.Time
 	for {
-		err := k.check()
+		sessions, all := k.contents.takeOutdated()
+		var err error
+		if all || !time.Now().Before(nextCheck) {
+			nextCheck = blocking.LastBeat(time.Now().Add(checkInterval))
+			err = k.check()
+		} else {
+			err = k.checkSessions(sessions)
+		}
 		if err != nil && err.Error() != complaint {
 			complaint = err.Error()
 			k.log.Warn("cannot set a session's recovery_tmo", "error", err)
@@ -109,36 +100,46 @@ func (k *Keeper) Run(ctx context.Context) {
 		}
 		select {
 		case <-k.wakeUp:
-		case <-time.After(checkInterval - rest):
+		case <-time.After(time.Until(nextCheck)):
 		case <-ctx.Done():
 		}
 	}
 }
 
+// check looks at every session, and at those that have gone since their timer was changed.
 func (k *Keeper) check() error {
 	names, err := sysfs.List(k.sys, "class/iscsi_session")
 	changed, _ := sysfs.List(k.saved) // absent until a session is changed
-	for _, name := range names {
+	sessions := map[int]bool{}
+	for _, name := range slices.Concat(names, changed) {
 		id, ok := sysfs.Numbered(name, "session")
 		if ok {
-			err = errors.Join(err, k.checkSession(id, name, slices.Contains(changed, name)))
+			sessions[id] = true
 		}
 	}
-	for _, name := range changed {
-		if !slices.Contains(names, name) {
-			err = errors.Join(err, os.Remove(filepath.Join(k.saved, name)))
-		}
+	return errors.Join(err, k.checkSessions(sessions))
+}
+
+func (k *Keeper) checkSessions(sessions map[int]bool) (err error) {
+	for _, id := range slices.Sorted(maps.Keys(sessions)) {
+		err = errors.Join(err, k.checkSession(id))
 	}
 	return err
 }
 
-func (k *Keeper) checkSession(id int, name string, changed bool) error {
+func (k *Keeper) checkSession(id int) error {
 	dir := sysfs.SessionDir(k.sys, id)
+	name := filepath.Base(dir)
+	changed := sysfs.Inode(k.saved, name) != 0
 	timer := sysfs.Text(dir, timerFile)
+	if timer == "" && changed && sysfs.Inode(dir) == 0 {
+		return os.Remove(filepath.Join(k.saved, name))
+	}
+	if timer == "" {
+		return nil
+	}
 	wanted := k.servesOnlyMaps(id)
 	switch {
-	case timer == "":
-		return nil
 	case !wanted && changed:
 		return k.restore(dir, name, timer)
 	case !wanted, timer == atOnce && isLocked(dir):
@@ -213,24 +214,8 @@ func writeAs(path, value string, mode os.FileMode) error {
 }
 
 func (k *Keeper) servesOnlyMaps(id int) bool {
-	c := k.contentOf(id)
+	disks, others := k.contents.of(id)
 	protected := func(d host.Disk) bool { return d.MapWWID != "" && k.machine.HasRideOut(d.MapWWID) }
 	foreign := func(d host.Disk) bool { return !protected(d) && !k.machine.IsPath(d) }
-	return !c.others && slices.ContainsFunc(c.disks, protected) && !slices.ContainsFunc(c.disks, foreign)
-}
-
-func (k *Keeper) contentOf(id int) content {
-	// The lock is held throughout, so that no event falls between the look and the note of it.
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	c, known := k.contents[id]
-	if known {
-		return c
-	}
-	disks, others, err := k.machine.DisksOf(host.Session{ID: id})
-	if err != nil {
-		return content{others: true}
-	}
-	k.contents[id] = content{disks, others}
-	return k.contents[id]
+	return !others && slices.ContainsFunc(disks, protected) && !slices.ContainsFunc(disks, foreign)
 }

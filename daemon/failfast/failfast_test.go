@@ -25,6 +25,7 @@ type machine struct {
 	dir   string
 	disks []host.Disk
 	tape  bool
+	reads int
 }
 
 func newMachine(t *testing.T, iface string, disks ...host.Disk) *machine {
@@ -34,9 +35,28 @@ func newMachine(t *testing.T, iface string, disks ...host.Disk) *machine {
 	return m
 }
 
-func (m *machine) DisksOf(host.Session) ([]host.Disk, bool, error) { return m.disks, m.tape, nil }
-func (*machine) HasRideOut(wwid string) bool                       { return wwid == "lund's" }
-func (*machine) IsPath(disk host.Disk) bool                        { return disk == beingAdded }
+const tapeLUN = 9
+
+func (m *machine) LUNsOf(int) ([]uint64, error) {
+	luns := []uint64{tapeLUN}
+	for _, disk := range m.disks {
+		luns = append(luns, disk.LUN)
+	}
+	return luns, nil
+}
+
+func (m *machine) DeviceAtLUN(_ int, lun uint64) (*host.Disk, bool, error) {
+	m.reads++
+	for _, disk := range m.disks {
+		if disk.LUN == lun {
+			return &disk, false, nil
+		}
+	}
+	return nil, m.tape && lun == tapeLUN, nil
+}
+
+func (*machine) HasRideOut(wwid string) bool { return wwid == "lund's" }
+func (*machine) IsPath(disk host.Disk) bool  { return disk == beingAdded }
 
 func (m *machine) start() *Keeper {
 	return newKeeper(m, slog.New(slog.DiscardHandler), m.Root, m.Path("saved"))
@@ -98,13 +118,34 @@ func TestTheTimerComesBackWhenTheSessionServesAnythingElse(t *testing.T) {
 			m.checkTimer(k, "0")
 
 			m.disks = later
-			k.Notify(host.Event{Kind: host.DiskChanged, Session: sessionID})
+			k.Notify(host.Event{Kind: host.DiskChanged, Session: sessionID, LUN: inLundsMap.LUN})
+			k.Notify(host.Event{Kind: host.DiskChanged, Session: sessionID, LUN: plainDisk.LUN})
 
 			m.checkTimer(k, "5")
 			left, _ := sysfs.List(m.Path("saved"))
 			if len(left) > 0 {
 				t.Errorf("left: %v", left)
 			}
+		}
+	}
+}
+
+func TestAnEventHasOnlyItsOwnDiskReadAgain(t *testing.T) {
+	for _, event := range []host.Event{
+		{Kind: host.DiskChanged, Session: sessionID, LUN: beingAdded.LUN},
+		{Kind: host.MapChanged, WWID: beingAdded.WWID},
+	} {
+		m := newMachine(t, host.PlainIface, inLundsMap, beingAdded)
+		k := m.start()
+		m.checkTimer(k, "0")
+		m.disks[1].MapWWID, m.reads = "theirs", 0
+
+		k.Notify(event)
+
+		sessions, all := k.contents.takeOutdated()
+		err := k.checkSessions(sessions)
+		if err != nil || all || m.reads != 1 || k.FailsFast(sessionID) {
+			t.Errorf("after %+v: %d reads, all outdated: %v, fails fast: %v, error: %v", event, m.reads, all, k.FailsFast(sessionID), err)
 		}
 	}
 }

@@ -209,7 +209,7 @@ func (m *Maps) repeatOrders(ctx context.Context) {
 func (m *Maps) keepPathsFailed(ctx context.Context) {
 	var process string // of the multipathd that has the orders
 	var repeated time.Time
-	for blocking.Sleep(ctx, restartCheckInterval) == nil {
+	for blocking.SleepToBeat(ctx, restartCheckInterval) == nil {
 		if len(m.failedDisks()) == 0 {
 			continue
 		}

@@ -1,7 +1,6 @@
 package scsi
 
 import (
-	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -203,28 +202,50 @@ func (d *Disks) HasDisks(session host.Session) (bool, error) {
 
 // DisksOf implements driver.Inventory. It gives each LUN the kernel's own number.
 func (d *Disks) DisksOf(session host.Session) (disks []host.Disk, others bool, _ error) {
-	const controller = 0x0c // many targets have such a LUN 0, which nobody uses
-	target, err := d.targetDir(session.ID)
+	luns, err := d.LUNsOf(session.ID)
+	for _, lun := range luns {
+		disk, isOther, err := d.DeviceAtLUN(session.ID, lun)
+		if err != nil {
+			return nil, false, err
+		}
+		if disk != nil {
+			disks = append(disks, *disk)
+		}
+		others = others || isOther
+	}
+	return disks, others, err
+}
+
+// LUNsOf lists, in order, the kernel's numbers for a session's devices.
+func (d *Disks) LUNsOf(session int) (luns []uint64, _ error) {
+	target, err := d.targetDir(session)
 	if target == "" {
-		return nil, false, err
+		return nil, err
 	}
 	names, err := sysfs.List(target)
 	for _, name := range names {
 		lun, bad := strconv.ParseUint(name[strings.LastIndex(name, ":")+1:], 10, 64)
-		if bad != nil || strings.Count(name, ":") != 3 {
-			continue
-		}
-		dir := filepath.Join(target, name)
-		if disk, err := d.read(dir, session.ID, lun); err != nil {
-			return nil, false, err
-		} else if disk != nil {
-			disks = append(disks, *disk)
-		} else if kind := peripheralAt(dir); kind != controller && kind < unknownPeripheral {
-			others = true
+		if bad == nil && strings.Count(name, ":") == 3 {
+			luns = append(luns, lun)
 		}
 	}
-	slices.SortFunc(disks, func(a, b host.Disk) int { return cmp.Compare(a.LUN, b.LUN) })
-	return disks, others, err
+	slices.Sort(luns)
+	return luns, err
+}
+
+// DeviceAtLUN returns the disk that has this very number, or reports a device of another kind, such as a tape.
+func (d *Disks) DeviceAtLUN(session int, lun uint64) (_ *host.Disk, isOther bool, _ error) {
+	const controller = 0x0c // many targets have such a LUN 0, which nobody uses
+	dir, instance, err := d.deviceDir(session, lun)
+	if instance == 0 {
+		return nil, false, err
+	}
+	disk, err := d.read(dir, session, lun)
+	if disk != nil || err != nil {
+		return disk, false, err
+	}
+	kind := peripheralAt(dir)
+	return nil, kind != controller && kind < unknownPeripheral, nil
 }
 
 // Claimants implements driver.Disks.

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/claims"
 	"github.com/lund-storage/lund/daemon/layer"
 	"github.com/lund-storage/lund/daemon/reconcile"
@@ -148,6 +149,10 @@ func (s *Stack) checkIsDue() bool {
 		return false
 	}
 	s.nextCheck = now.Add(reconcile.Jitter(interval))
+	beat := blocking.LastBeat(s.nextCheck)
+	if beat.Sub(now) > interval/2 {
+		s.nextCheck = beat
+	}
 	return true
 }
 
