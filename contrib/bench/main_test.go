@@ -17,6 +17,7 @@ var (
 	rounds     = lab.CountFlag("rounds", 5, "turns of each contender")
 	slowRounds = lab.CountFlag("slow-rounds", 1, "turns of a peer where one takes minutes")
 	volumes    = lab.CountFlag("volumes", 100, "volumes on the full host")
+	most       = lab.CountFlag("most-volumes", 500, "volumes on the crowded host")
 )
 
 var (
@@ -25,7 +26,8 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	shared = lab.New(lab.Options{Packages: []string{"python3-os-brick"}})
+	// A multipath map takes about 2 MB of the kernel's memory.
+	shared = lab.New(lab.Options{Packages: []string{"python3-os-brick"}, Devices: []string{"-m", "6G"}})
 	code := m.Run()
 	shared.Close()
 	report.print(os.Stdout)
@@ -44,7 +46,12 @@ type track struct {
 func begin(b *testing.B) track {
 	b.Helper()
 	s := shared.Begin(b)
-	t := track{s.Host, s, b}
+	return equip(track{s.Host, s, b})
+}
+
+// equip gives a host the contender, and has its kernel count lund's SCSI commands.
+func equip(t track) track {
+	b := t.b
 	const program = "/usr/local/bin/contender"
 	if t.Run("test", "-x", program).Code == 0 {
 		return t
@@ -60,6 +67,7 @@ func begin(b *testing.B) track {
 		systemctl restart multipathd
 		systemctl start iscsid
 		mkdir -p /run/lock/iscsi`, program)
+	t.countCommands()
 	// Whoever went first would pay for loading the modules and tools that all use.
 	t.do(job.Job{Who: job.Bare, Volumes: t.newVolumes("warm", 1, twoPortals), Detach: true})
 	return t

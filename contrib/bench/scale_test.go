@@ -17,83 +17,131 @@ const idleWindow = time.Minute
 // fullHost has many volumes, with two paths each.
 type fullHost struct {
 	track
+	who     job.Contender
 	kind    string
 	targets []*lab.Target
-	devices []string
+	volumes []job.Volume
+	devices []string // of those that are attached
 }
 
 func BenchmarkFullHost(b *testing.B) {
-	h := fill(begin(b), job.Lund, 1, "LUNs of one target")
-	h.idle(false)
+	h := newFullHost(begin(b), job.Lund, *volumes, 1, "LUNs of one target")
+	h.fill()
+	h.reportIdling(1)
 	h.restart()
 	h.list()
 }
 
 // BenchmarkFullHostOfTargets is for the arrays that give each volume a target, and so two sessions, of its own.
 func BenchmarkFullHostOfTargets(b *testing.B) {
-	h := fill(begin(b), job.Lund, *volumes, "targets")
-	h.idle(false)
+	h := newFullHost(begin(b), job.Lund, *volumes, *volumes, "targets")
+	h.fill()
+	h.reportIdling(1)
 	h.restartArray()
 }
 
 func BenchmarkFullExclusiveHost(b *testing.B) {
-	fill(begin(b), job.Exclusive, 1, "`exclusive` LUNs").idle(true)
+	const defenceInterval = 2 // seconds
+	h := newFullHost(begin(b), job.Exclusive, *volumes, 1, "`exclusive` LUNs")
+	h.attachTogether(*volumes)
+	used := h.reportIdling(3)
+	report.add(b, row{
+		work: h.kind + ", idle: reservation commands for each volume and interval", goal: 1.05,
+		lund: samples{used.reservationCommands / float64(*volumes) / (used.uptime / defenceInterval)},
+	})
 }
 
-func fill(t track, who job.Contender, targets int, kind string) fullHost {
-	h := fullHost{track: t, kind: fmt.Sprint(*volumes, " ", kind)}
-	var all []job.Volume
-	for i := range *volumes {
+// newFullHost has the array map all the LUNs, and attaches none.
+func newFullHost(t track, who job.Contender, count, targets int, kind string) *fullHost {
+	t.scene.SpendGuests()
+	h := &fullHost{track: t, who: who, kind: fmt.Sprint(count, " ", kind)}
+	for i := range count {
 		if i < targets {
 			h.targets = append(h.targets, t.scene.NewTarget(lab.TargetSpec{Portals: twoPortals, LUNs: []int{}}))
 		}
 		target, lun := h.targets[i%targets], i/targets
 		target.Map(lun, t.scene.NewDisk(lab.DiskSpec{}))
-		all = append(all, job.Volume{Name: fmt.Sprint("v", i), Target: target.IQN, Portals: twoPortals, LUN: lun})
+		h.volumes = append(h.volumes, job.Volume{Name: fmt.Sprint("v", i), Target: target.IQN, Portals: twoPortals, LUN: lun})
 	}
 	t.timed("systemctl", "restart", "lund") // so that it has no memory of earlier rows
-	t.scene.Defer(func() {
-		t.Exec(lab.Command{Args: []string{"sh", "-ec", `ls /dev/lund | xargs -r -P 4 -n 1 lunctl detach`}, Timeout: time.Hour})
-	})
-	before := t.usage()
-	r := t.do(job.Job{Who: who, Volumes: all, Paths: 2})
-	ten := min(10, len(r.Attaches))
-	report.add(t.b, row{
-		work: h.kind + ": the last ten attaches", unit: "s", lund: seconds(r.Attaches[len(r.Attaches)-ten:]...),
-		rivals: []rival{{"the first ten", seconds(r.Attaches[:ten]...)}}, goal: 1.5,
-	}, profile{}.add(before, t.usage(), float64(len(all))).row(h.kind+": CPU for each attach"))
-	h.devices = r.Devices
 	return h
 }
 
-func (h fullHost) idle(noGoal bool) {
+// attach takes the next n volumes.
+func (h *fullHost) attach(n int, atOnce bool) (job.Result, usage) {
+	before := h.usage()
+	r := h.do(job.Job{Who: h.who, Volumes: h.volumes[len(h.devices):][:n], Paths: 2, AtOnce: atOnce})
+	h.devices = append(h.devices, r.Devices...)
+	return r, h.usage().since(before)
+}
+
+// attachTogether is the quick way to a number of volumes.
+func (h *fullHost) attachTogether(total int) {
+	const batch = 50
+	for len(h.devices) < total {
+		r, _ := h.attach(min(batch, total-len(h.devices)), true)
+		fmt.Printf("%d volumes are attached, the last %d in %s\n", len(h.devices), len(r.Devices), r.All.Round(time.Second))
+	}
+}
+
+// fill attaches the first ten and the last ten one after another.
+func (h *fullHost) fill() {
+	ten := min(10, len(h.volumes)/2)
+	first, firstUsed := h.attach(ten, false)
+	h.attachTogether(len(h.volumes) - ten)
+	last, lastUsed := h.attach(ten, false)
+	each := func(total float64) samples { return samples{total / float64(ten)} }
+	against := func(s samples) []rival { return []rival{{"the first ten", s}} }
+	work := h.kind + ", the last ten attaches: "
+	report.add(h.b,
+		row{work: work + "time", unit: "s", lund: seconds(last.Attaches...), rivals: against(seconds(first.Attaches...)), noGoal: true},
+		row{work: work + "lund's CPU", unit: "s", lund: each(lastUsed.cpu[lundUnit]), rivals: against(each(firstUsed.cpu[lundUnit])), goal: 1.3},
+		row{work: work + "lund's SCSI commands", lund: each(lastUsed.commands), rivals: against(each(firstUsed.commands)), goal: 1.3},
+		profile{}.add(usage{}, lastUsed, float64(ten)).row(work+"all CPU"),
+	)
+}
+
+func (h *fullHost) idle() usage {
 	before := h.usage()
 	time.Sleep(idleWindow)
-	after := h.usage()
-	work, window := h.kind+", idle: ", after.uptime-before.uptime
+	return h.usage().since(before)
+}
+
+// reportIdling takes the goal for lund's CPU, as a multiple of multipathd's.
+func (h *fullHost) reportIdling(goal float64) usage {
+	used, work := h.idle(), h.kind+", idle: "
 	report.add(h.b,
-		row{work: work + "resident", unit: "MB", lund: samples{after.resident}, goal: 40, noGoal: noGoal},
-		row{work: work + "of one core", unit: "%", lund: samples{100 * (after.cpu[lundUnit] - before.cpu[lundUnit]) / window}, goal: 1, noGoal: noGoal},
-		row{work: work + "page faults of child processes", lund: samples{after.childFaults - before.childFaults}, goal: 0},
-		row{work: work + "SCSI commands a second, with multipathd's", lund: samples{(after.commands - before.commands) / window}, noGoal: true},
+		row{work: work + "of one core", unit: "%", lund: used.percent(lundUnit), rivals: []rival{{"multipathd", used.percent("multipathd")}}, goal: goal},
+		row{work: work + "resident", unit: "MB", lund: samples{used.resident}, goal: 40},
+		row{work: work + "page faults of child processes", lund: samples{used.childFaults}, goal: 0},
+		row{work: work + "lund's SCSI commands a second", lund: samples{used.commands / used.uptime}, noGoal: true},
 	)
+	return used
 }
 
 var activePath = regexp.MustCompile(`\d+:\d+ A `)
 
-func (h fullHost) restartArray() {
-	const patience = 10 * time.Minute
+// patience is for anything that concerns every volume.
+const patience = 20 * time.Minute
+
+func (t track) await(what string, want int, count func() int) {
+	t.scene.Within(patience, fmt.Sprint(want, " ", what), func() error {
+		began := time.Now()
+		got := count()
+		if got != want {
+			time.Sleep(time.Second + 2*time.Since(began)) // each count is dear
+			return fmt.Errorf("there are %d", got)
+		}
+		return nil
+	})
+}
+
+func (t track) pathsInUse() int {
+	return len(activePath.FindAllString(t.Must("dmsetup", "status"), -1))
+}
+
+func (h *fullHost) restartArray() {
 	paths := 2 * len(h.devices)
-	await := func(what string, want int, count func() int) {
-		h.scene.Within(patience, fmt.Sprint(want, " ", what), func() error {
-			if got := count(); got != want {
-				time.Sleep(time.Second) // each count is dear
-				return fmt.Errorf("there are %d", got)
-			}
-			return nil
-		})
-	}
-	active := func() int { return len(activePath.FindAllString(h.Must("dmsetup", "status"), -1)) }
 	everyPortal := func(verb func(*lab.Target, string)) {
 		for _, target := range h.targets {
 			for _, portal := range twoPortals {
@@ -102,15 +150,15 @@ func (h fullHost) restartArray() {
 		}
 	}
 	everyPortal((*lab.Target).StopPortal)
-	await("paths in use", 0, active)
+	h.await("paths in use", 0, h.pathsInUse)
 	h.Exec(lab.Command{Args: []string{"udevadm", "settle"}, Timeout: patience})
 
 	before, began := h.usage(), time.Now()
 	everyPortal((*lab.Target).StartPortal)
 	started := time.Since(began)
-	await("sessions", 2*len(h.targets), h.loggedIn)
+	h.await("sessions", 2*len(h.targets), h.loggedIn)
 	loggedIn := time.Since(began)
-	await("paths in use", paths, active)
+	h.await("paths in use", paths, h.pathsInUse)
 	work := h.kind + ", the array restarts: "
 	report.add(h.b,
 		row{work: work + "its last portal is up", unit: "s", lund: seconds(started), noGoal: true},
@@ -120,7 +168,7 @@ func (h fullHost) restartArray() {
 	)
 }
 
-func (h fullHost) restart() {
+func (h *fullHost) restart() {
 	t := h.track
 	sessions := t.SessionIDs("")
 	writer := t.StartWriter(h.devices[0])
@@ -142,7 +190,7 @@ func (h fullHost) restart() {
 	)
 }
 
-func (h fullHost) list() {
+func (h *fullHost) list() {
 	t := h.track
 	list := func() float64 { return t.timed("lunctl", "list").Seconds() }
 	var idle, hung, busy samples

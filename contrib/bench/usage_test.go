@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"regexp"
 	"strconv"
 	"strings"
 )
@@ -16,9 +17,20 @@ type usage struct {
 	cpu         map[string]float64 // seconds, by unit, with its children
 	resident    float64            // lund's, in MB
 	childFaults float64            // rises with every child of lund's that has ended
-	commands    float64            // to the disks that there are now
 	uevents     float64
+
+	commands, reservationCommands float64 // lund's
 }
+
+// dispatches is the kernel's trace event for a SCSI command.
+const dispatches = "/sys/kernel/tracing/events/scsi/scsi_dispatch_cmd_start/"
+
+// countCommands misses a command that the kernel had to queue, since a worker thread then sends it.
+func (t track) countCommands() {
+	t.Shell(`modprobe sd_mod; echo 'hist:keys=opcode if comm == "lund"' >"$1"`, dispatches+"trigger")
+}
+
+var commandCount = regexp.MustCompile(`opcode: +(\d+) } hitcount: +(\d+)`)
 
 func (t track) number(text string) float64 {
 	t.b.Helper()
@@ -40,11 +52,31 @@ func (t track) usage() usage {
 	const cminflt, rss, page = 10, 23, 4096 // proc(5), counted from 0
 	stat := strings.Fields(t.ReadFile("/proc/" + t.Must("systemctl", "show", "--property=MainPID", "--value", lundUnit) + "/stat"))
 	u.childFaults, u.resident = t.number(stat[cminflt]), t.number(stat[rss])*page/1e6
-	for _, f := range t.Glob("/sys/block/sd*/device/iorequest_cnt") {
-		u.commands += t.number(strings.TrimSpace(f.Data) + "p0") // in hexadecimal
+	const reserveIn, reserveOut = 0x5e, 0x5f
+	for _, match := range commandCount.FindAllStringSubmatch(t.Must("cat", dispatches+"hist"), -1) {
+		opcode, count := t.number(match[1]), t.number(match[2])
+		u.commands += count
+		if opcode == reserveIn || opcode == reserveOut {
+			u.reservationCommands += count
+		}
 	}
 	return u
 }
+
+// since returns what has been used since an earlier reading.
+func (u usage) since(before usage) usage {
+	used := usage{
+		uptime: u.uptime - before.uptime, cpu: map[string]float64{}, resident: u.resident, childFaults: u.childFaults - before.childFaults,
+		uevents: u.uevents - before.uevents, commands: u.commands - before.commands, reservationCommands: u.reservationCommands - before.reservationCommands,
+	}
+	for unit, cpu := range u.cpu {
+		used.cpu[unit] = cpu - before.cpu[unit]
+	}
+	return used
+}
+
+// percent is a unit's share of one core, in what since has returned.
+func (u usage) percent(unit string) samples { return samples{100 * u.cpu[unit] / u.uptime} }
 
 // profile is seconds of CPU, by unit.
 type profile map[string]samples

@@ -24,6 +24,7 @@ type Scene struct {
 	lab    *Lab
 	second *Host // nil unless this scene uses it
 	fresh  bool  // the second host ends with the scene
+	spent  bool  // both guests do
 
 	// What the end of the scene undoes, by stage, each last first.
 	faults, activity, settings, array undo
@@ -87,6 +88,9 @@ func (s *Scene) replaceSecond(deb []byte) {
 // the healing of faults and the end of writers and processes, and before volumes are swept away.
 func (s *Scene) Defer(f func()) { s.settings.add(f) }
 
+// SpendGuests has the next scene boot new guests. That is quicker than undoing hundreds of volumes.
+func (s *Scene) SpendGuests() { s.spent = true }
+
 func (s *Scene) hosts() []*Host {
 	if s.second == nil {
 		return []*Host{s.Host}
@@ -102,6 +106,9 @@ func (s *Scene) end() {
 	}
 	if reported {
 		s.report()
+	}
+	if s.spent {
+		return
 	}
 	defer func() {
 		if s.t.Failed() && !reported {

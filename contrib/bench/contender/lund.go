@@ -10,19 +10,19 @@ import (
 
 // lund is called as any Go program would, with its defaults.
 type lund struct {
-	client    *client.Client
-	exclusive bool
+	client *client.Client
+	who    job.Contender
 }
 
-func newLund(ctx context.Context, exclusive bool) (*lund, error) {
-	l := &lund{client.New(client.Config{}), exclusive}
+func newLund(ctx context.Context, who job.Contender) (*lund, error) {
+	l := &lund{client.New(client.Config{}), who}
 	_, err := l.client.Daemon(ctx) // connects
 	return l, err
 }
 
 func (l *lund) attach(ctx context.Context, v job.Volume) (string, error) {
 	// A burst can outlast the default timeout under emulation, and the peers have none.
-	options := client.AttachOptions{Exclusive: l.exclusive, Timeout: new(10 * time.Minute)}
+	options := client.AttachOptions{Exclusive: l.who == job.Exclusive, Persistent: l.who == job.Persistent, Timeout: new(10 * time.Minute)}
 	return l.client.Attach(ctx, v.Name, v.Target, v.Portals, uint64(v.LUN), options)
 }
 

@@ -53,8 +53,8 @@ func run() error {
 
 func start(ctx context.Context, who job.Contender) (contender, error) {
 	switch who {
-	case job.Lund, job.Exclusive:
-		return newLund(ctx, who == job.Exclusive)
+	case job.Lund, job.Exclusive, job.Persistent:
+		return newLund(ctx, who)
 	case job.Gobrick:
 		return newGobrick(), nil
 	case job.OSBrick:

@@ -8,10 +8,11 @@ type Contender string
 
 // The contenders.
 const (
-	Lund      Contender = "lund"
-	Exclusive Contender = "lund-exclusive"
-	Gobrick   Contender = "gobrick"
-	OSBrick   Contender = "os-brick"
+	Lund       Contender = "lund"
+	Exclusive  Contender = "lund-exclusive"
+	Persistent Contender = "lund-persistent"
+	Gobrick    Contender = "gobrick"
+	OSBrick    Contender = "os-brick"
 	// Bare is the least that open-iscsi and multipathd need. It checks nothing and records nothing.
 	Bare Contender = "bare"
 )
