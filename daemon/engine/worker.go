@@ -96,14 +96,17 @@ func (w *worker) run() {
 
 // pass reconciles the volume and advances its calls, again and again until the record stands still.
 func (w *worker) pass() {
-	wakeup := w.waker.Take()
+	reason := w.waker.Take()
 	trouble := reconcile.Contain(func() error {
 		w.acceptCalls()
 		if w.at != nil {
-			w.at.stack.Begin(wakeup)
+			w.at.stack.Begin(reason)
 		}
 		return nil
 	})
+	if trouble == nil && w.at != nil && len(w.calls) == 0 && w.at.stack.Rests(w.intent()) {
+		return
+	}
 	var ended []*call
 	for isSettled := false; !isSettled; {
 		err := w.settle()

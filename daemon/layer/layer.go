@@ -19,7 +19,7 @@ type Layer interface {
 	// Collect takes in the results of the steps that have ended, and reports whether the host has to be read again.
 	Collect() (news bool)
 	// Wake does what the reasons for a pass ask, and reports the same.
-	Wake(wakeup Wakeup) (news bool)
+	Wake(reason Reason) (news bool)
 	// Observe reads the host. It changes nothing there, and goes on past what it cannot read.
 	Observe(in Input) error
 	// Assess builds the layer's state from the last observation, and returns what the layer above gets.

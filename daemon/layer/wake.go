@@ -1,6 +1,7 @@
 package layer
 
 import (
+	"context"
 	"net/netip"
 	"time"
 
@@ -35,12 +36,9 @@ func (r Reason) Hurries(err error) bool {
 	return r&Reconnect != 0 && kind == volume.Unreachable
 }
 
-// Wakeup is all that has asked for a pass since the last one.
-type Wakeup struct {
-	Reason Reason
-	// LUNsChanged lists the sessions on which the target has reported that its list of LUNs has changed.
-	LUNsChanged []int
-}
+// Screen is asked when a target reports that a session has other LUNs now. It returns true if the volume is
+// certainly not affected, and so needs no pass. It runs beside the passes, and has only what does not change.
+type Screen func(ctx context.Context, session int) (isUnaffected bool)
 
 // Clock lets a layer ask for passes.
 type Clock interface {
@@ -50,6 +48,8 @@ type Clock interface {
 	WakeAt(t time.Time)
 	// LookAgain restarts the pass under way, since the layer's state is out of date.
 	LookAgain()
+	// SetScreen replaces the volume's Screen. With nil, every such report brings a pass.
+	SetScreen(screen Screen)
 }
 
 // Topic is something that events are about.

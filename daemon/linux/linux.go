@@ -93,7 +93,7 @@ func (h *Host) Watch(ctx context.Context, notify func(host.Event)) {
 		defer mu.Unlock()
 		h.timers.Notify(event)
 		notify(event)
-		h.pruneHolds(event)
+		h.pruneDisks(event)
 		if event.Kind == host.SessionChanged || event.Kind == host.Lost {
 			h.syncStubs()
 		}

@@ -120,10 +120,12 @@ func (h *Host) DropUdevHold(disk host.Disk) {
 	}
 }
 
-func (h *Host) pruneHolds(event host.Event) {
+// pruneDisks lets go of what was kept for a disk that has gone.
+func (h *Host) pruneDisks(event host.Event) {
 	switch event.Kind {
 	case host.DiskChanged:
 		h.holds.Prune(event.Session, event.LUN)
+		h.Prune(event.Session, event.LUN)
 	case host.Lost:
 		h.holds.PruneAll()
 	}

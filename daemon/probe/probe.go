@@ -167,13 +167,13 @@ func (pr *probe) await(ctx context.Context, deadline stack.Deadline, condition f
 }
 
 func (pr *probe) pass() {
-	wakeup, phase := pr.waker.Take(), pr.stack.Record().Phase
+	reason, phase := pr.waker.Take(), pr.stack.Record().Phase
 	if phase == records.Gone {
 		return
 	}
 	intent := layer.Intent{Goal: layer.GoalOf(phase)}
 	pr.noteTrouble(reconcile.Contain(func() error {
-		pr.stack.Begin(wakeup)
+		pr.stack.Begin(reason)
 		for range stack.MaxRounds {
 			err := pr.stack.Reconcile(intent)
 			if !pr.stack.Outdated(intent) {

@@ -1,6 +1,7 @@
 package scsi
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -90,7 +91,7 @@ var (
 func (d *Disks) Identify(ctx context.Context, disk host.Disk) (host.Identity, error) {
 	return onDisk(ctx, d, fmt.Sprint("identify", disk.Instance), disk, func(dev device) (host.Identity, error) {
 		timed := &timedDevice{device: dev}
-		identity, err := identify(timed, disk.Size)
+		identity, err := identify(timed, disk)
 		identity.RoundTrip = timed.quickest
 		if err != nil || disk.LUN <= volume.MaxPeripheralLUN {
 			return identity, err
@@ -102,13 +103,26 @@ func (d *Disks) Identify(ctx context.Context, disk host.Disk) (host.Identity, er
 	})
 }
 
+// HasWWID implements driver.Disks.
+func (d *Disks) HasWWID(ctx context.Context, disk host.Disk, wwid string) bool {
+	has, _ := onDisk(ctx, d, fmt.Sprint("identify", disk.Instance), disk, func(dev device) (bool, error) { return hasWWID(dev, wwid), nil })
+	return has
+}
+
+// hasWWID goes by the identification page alone, whose first byte is that of the standard INQUIRY data.
+func hasWWID(dev device, wwid string) bool {
+	page, err := readIdentification(dev)
+	return err == nil && wwid != "" && parseWWID(page) == wwid && page[0] == 0
+}
+
 // onDisk opens this very disk for commands, in turn with other calls that have the same key.
 func onDisk[T any](ctx context.Context, d *Disks, key string, disk host.Disk, use func(device) (T, error)) (none T, _ error) {
 	if disk.Name == "" {
 		return none, errors.New("the kernel is still probing the disk")
 	}
 	return blocking.Call(ctx, &d.kernel, key, func() (value T, _ error) {
-		if !sysfs.SessionUp(d.sys, disk.Session) { // commands would wait for it
+		// Commands would wait for a session that is down. The kernel then blocks its disks.
+		if !d.known.isRunning(disk) && !sysfs.SessionUp(d.sys, disk.Session) {
 			return value, errDown
 		}
 		dev, err := d.openWhenMade(ctx, disk)
@@ -117,7 +131,7 @@ func onDisk[T any](ctx context.Context, d *Disks, key string, disk host.Disk, us
 		}
 		defer dev.close()
 		// Checked after the open, which keeps the name from passing to another disk.
-		if d.locate(disk) == "" {
+		if !d.known.isRunning(disk) && d.locate(disk) == "" {
 			return value, errGone
 		}
 		value, err = use(dev)
@@ -139,23 +153,35 @@ func (d *Disks) openWhenMade(ctx context.Context, disk host.Disk) (dev device, e
 	return dev, err
 }
 
-func identify(dev device, knownSize uint64) (host.Identity, error) {
-	const inquiry, standardSize = 0x12, 36
+// isConnected returns errNoLUN if the LUN is no disk. A port that is unavailable may call its disks "not connected".
+func isConnected(dev device) (bool, error) {
+	const inquiry, standardSize, notConnected = 0x12, 36, 0x20
 	data, err := ask(dev, []byte{inquiry, 0, 0, 0, standardSize, 0}, standardSize)
+	switch {
+	case err != nil:
+		return false, err
+	case len(data) == 0:
+		return false, errors.New("the target sent no INQUIRY data")
+	case data[0] != 0 && data[0] != notConnected:
+		return false, errNoLUN
+	}
+	return data[0] == 0, nil
+}
+
+func identify(dev device, known host.Disk) (identity host.Identity, err error) {
+	page, pageErr := readIdentification(dev)
+	if pageErr != nil && senseOf(pageErr) == (sense{}) && !errors.Is(pageErr, host.ErrConflict) {
+		return host.Identity{}, pageErr // a second command would only wait as long again
+	}
+	identity.WWID = parseWWID(page)
+	connected := identity.WWID != "" && identity.WWID == known.WWID && page[0] == 0
+	if !connected {
+		connected, err = isConnected(dev)
+	}
 	if err != nil {
 		return host.Identity{}, err
 	}
-	if len(data) == 0 {
-		return host.Identity{}, errors.New("the target sent no INQUIRY data")
-	}
-	// A port that is unavailable may call its disks "not connected"; see below.
-	const notConnected = 0x20
-	connected := data[0] == 0
-	if !connected && data[0] != notConnected {
-		return host.Identity{}, errNoLUN
-	}
 
-	var identity host.Identity
 	_, err = ask(dev, make([]byte, 6), 0) // TEST UNIT READY
 	identity.Standby = standby(err)
 	switch {
@@ -166,9 +192,8 @@ func identify(dev device, knownSize uint64) (host.Identity, error) {
 		return host.Identity{}, err
 	}
 
-	identity.WWID, err = readWWID(dev)
-	if err != nil {
-		return host.Identity{}, err
+	if identity.WWID == "" {
+		return host.Identity{}, cmp.Or(pageErr, errNameless)
 	}
 	identity.Size, err = readCapacity(dev)
 	switch {
@@ -176,7 +201,7 @@ func identify(dev device, knownSize uint64) (host.Identity, error) {
 	case standby(err), identity.Standby && senseOf(err) != sense{}:
 		identity.Standby = true
 	case errors.Is(err, host.ErrConflict):
-		identity.Size = knownSize
+		identity.Size = known.Size
 	default:
 		return host.Identity{}, err
 	}
@@ -207,7 +232,8 @@ func insist(command func() error) (err error) {
 	return err
 }
 
-func readWWID(dev device) (string, error) {
+// readIdentification returns no page, and no error, for a target that has none.
+func readIdentification(dev device) ([]byte, error) {
 	read := func(size int) ([]byte, error) {
 		return ask(dev, []byte{0x12, 1, identificationPage, byte(size >> 8), byte(size), 0}, size)
 	}
@@ -219,13 +245,10 @@ func readWWID(dev device) (string, error) {
 			page, err = read(min(size, 0xffff))
 		}
 	}
-	if s := senseOf(err); err != nil && (s.key != keyIllegalRequest || s.code != 0x24) { // no such page
-		return "", err
+	if s := senseOf(err); s.key == keyIllegalRequest && s.code == 0x24 { // no such page
+		return nil, nil
 	}
-	if wwid := parseWWID(page); wwid != "" {
-		return wwid, nil
-	}
-	return "", errNameless
+	return page, err
 }
 
 func readCapacity(dev device) (uint64, error) {

@@ -78,7 +78,7 @@ func (f *fakeTarget) command(cdb []byte, size int) ([]byte, error) {
 	case f.refuse[cdb[0]] != nil:
 		return nil, f.refuse[cdb[0]]
 	case cdb[0] == 0x12 && cdb[1] == 1:
-		return f.page[:min(size, len(f.page))], nil
+		return append([]byte{f.peripheral}, f.page[1:min(size, len(f.page))]...), nil
 	case cdb[0] == 0x12:
 		return []byte{f.peripheral}, nil
 	case f.attentions > 0:
@@ -129,6 +129,10 @@ func TestIdentify(t *testing.T) {
 		got.RoundTrip = 0
 		if got != c.want || volume.KindOf(err) != c.kind {
 			t.Errorf("%s: got %+v, %v", name, got, err)
+		}
+		isThere := c.target.peripheral == 0 && c.target.refuse[0x12] == nil && c.kind != volume.Unsupported
+		if m.HasWWID(t.Context(), m.disk(1), wwid) != isThere || m.HasWWID(t.Context(), m.disk(1), "3other") {
+			t.Errorf("%s: HasWWID does not say %v of its own WWID, and false of another", name, isThere)
 		}
 	}
 }

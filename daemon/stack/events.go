@@ -1,6 +1,7 @@
 package stack
 
 import (
+	"context"
 	"sync"
 
 	"github.com/lund-storage/lund/daemon/host"
@@ -9,15 +10,21 @@ import (
 
 // Events wakes just the stacks that an event concerns.
 type Events struct {
+	life  context.Context //nolint:containedctx // a screening outlives its event
+	start func(func())
+
 	mu sync.Mutex
 	// network is apart from the rest because it is searched by prefix, not looked up.
 	exact, network subscribers
+	screensDue     map[int]bool // by session; present while a goroutine screens it
 }
 
 type subscribers map[layer.Topic]map[*Waker]bool
 
-// NewEvents returns a dispatcher with no subscribers.
-func NewEvents() *Events { return &Events{exact: subscribers{}, network: subscribers{}} }
+// NewEvents returns a dispatcher with no subscribers. start starts a goroutine.
+func NewEvents(life context.Context, start func(func())) *Events {
+	return &Events{life: life, start: start, exact: subscribers{}, network: subscribers{}, screensDue: map[int]bool{}}
+}
 
 // subscribe moves a waker from one list of topics to another.
 func (e *Events) subscribe(w *Waker, from, to []layer.Topic) {
@@ -56,9 +63,7 @@ func (e *Events) Dispatch(event host.Event) {
 	case host.SessionChanged:
 		wake(e.exact[session], layer.Look)
 	case host.LUNsChanged:
-		for w := range e.exact[session] {
-			w.lunsChanged(event.Session)
-		}
+		e.screenSoon(event.Session)
 	case host.DiskChanged:
 		wake(e.exact[disk], layer.Look)
 	case host.LUNChanged:

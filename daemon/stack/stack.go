@@ -4,6 +4,7 @@
 package stack
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -115,8 +116,17 @@ func (s *Stack) WakeAt(t time.Time) { s.waker.WakeAt(t) }
 // LookAgain implements layer.Clock.
 func (s *Stack) LookAgain() { s.outdated = true }
 
+// SetScreen implements layer.Clock.
+func (s *Stack) SetScreen(screen layer.Screen) {
+	if screen == nil {
+		s.waker.screen.Store(nil)
+		return
+	}
+	s.waker.screen.Store(&screen)
+}
+
 // Begin opens a pass. It takes in what the steps have done since the last one, and the reasons for this one.
-func (s *Stack) Begin(wakeup layer.Wakeup) {
+func (s *Stack) Begin(reason layer.Reason) {
 	for _, save := range s.saves.take() {
 		save.reply <- reconcile.Contain(func() error { return s.Save(save.edit) })
 	}
@@ -125,18 +135,26 @@ func (s *Stack) Begin(wakeup layer.Wakeup) {
 		s.outdated = s.outdated || news
 	}
 	if s.checkIsDue() {
-		wakeup.Reason |= layer.Recheck
+		reason |= layer.Recheck
 	}
-	s.tell(wakeup)
+	s.Hurry(reason)
+}
+
+// Rests reports whether all that has happened since the last pass is a check that found nothing new.
+// The pass can then end, and the times that the last one has asked for stand.
+func (s *Stack) Rests(intent layer.Intent) bool {
+	if s.Outdated(intent) || !intent.IsSteady() || s.last.observeErr != nil {
+		return false
+	}
+	s.waker.WakeAt(cmp.Or(s.waker.taken, s.nextCheck))
+	return true
 }
 
 // Hurry acts on a reason within the pass under way, and restarts that.
-func (s *Stack) Hurry(reason layer.Reason) { s.tell(layer.Wakeup{Reason: reason}) }
-
-func (s *Stack) tell(wakeup layer.Wakeup) {
-	s.outdated = s.outdated || wakeup.Reason != 0
+func (s *Stack) Hurry(reason layer.Reason) {
+	s.outdated = s.outdated || reason != 0
 	for _, l := range s.layers {
-		news := l.Wake(wakeup)
+		news := l.Wake(reason)
 		s.outdated = s.outdated || news
 	}
 }
@@ -148,7 +166,10 @@ func (s *Stack) checkIsDue() bool {
 	if now.Before(s.nextCheck) && !wasShortened {
 		return false
 	}
-	s.nextCheck = now.Add(reconcile.Jitter(interval))
+	if s.nextCheck.IsZero() || wasShortened {
+		interval = reconcile.Jitter(interval) // for the volumes that begin together
+	}
+	s.nextCheck = now.Add(interval)
 	beat := blocking.LastBeat(s.nextCheck)
 	if beat.Sub(now) > interval/2 {
 		s.nextCheck = beat
@@ -173,8 +194,7 @@ func (s *Stack) Reconcile(intent layer.Intent) error {
 	return errors.Join(s.last.observeErr, unsaved, reconcile.Contain(s.follow), s.act())
 }
 
-// assess reads the host only if something may have changed there. Most passes follow a check that
-// has found all well, and reading for each would be most of an idle host's work.
+// assess reads the host only if something may have changed there.
 func (s *Stack) assess(intent layer.Intent) {
 	mustRead := s.Outdated(intent) || s.last.observeErr != nil
 	s.outdated, s.last = false, look{intent: intent}

@@ -3,7 +3,6 @@ package stack
 import (
 	"context"
 	"fmt"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,11 +14,13 @@ import (
 type Waker struct {
 	signal chan struct{}
 	next   time.Time // when to wake if nothing else happens; only the sleeper's goroutine uses it
+	taken  time.Time // next, as the latest Take found it
+	screen atomic.Pointer[layer.Screen]
 	// passBegan is nil while the goroutine sleeps.
 	passBegan atomic.Pointer[time.Time]
 
 	mu      sync.Mutex
-	pending layer.Wakeup
+	pending layer.Reason
 }
 
 // NewWaker returns a waker with nothing pending.
@@ -29,16 +30,7 @@ func NewWaker() *Waker { return &Waker{signal: make(chan struct{}, 1)} }
 func (w *Waker) Wake(reason layer.Reason) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.pending.Reason |= reason
-	w.ring()
-}
-
-func (w *Waker) lunsChanged(session int) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if !slices.Contains(w.pending.LUNsChanged, session) {
-		w.pending.LUNsChanged = append(w.pending.LUNsChanged, session)
-	}
+	w.pending |= reason
 	w.ring()
 }
 
@@ -74,7 +66,7 @@ func (w *Waker) Sleep(ctx context.Context) bool {
 
 // Take begins a pass. It has to come before the pass reads anything, so that a request
 // which arrives during the pass brings another one.
-func (w *Waker) Take() layer.Wakeup {
+func (w *Waker) Take() layer.Reason {
 	w.passBegan.Store(new(time.Now()))
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -82,12 +74,12 @@ func (w *Waker) Take() layer.Wakeup {
 	case <-w.signal:
 	default:
 	}
-	wakeup := w.pending
+	reason := w.pending
 	if !w.next.IsZero() && !time.Now().Before(w.next) {
-		wakeup.Reason |= layer.Look
+		reason |= layer.Look
 	}
-	w.pending, w.next = layer.Wakeup{}, time.Time{}
-	return wakeup
+	w.pending, w.taken, w.next = 0, w.next, time.Time{}
+	return reason
 }
 
 // stuckAfter is far beyond any pass, which waits for nothing but sysfs and the state directory.

@@ -263,6 +263,12 @@ func (p *Process) Identify(ctx context.Context, asked host.Disk) (identity host.
 	return identity, err
 }
 
+// HasWWID implements driver.Disks.
+func (p *Process) HasWWID(ctx context.Context, asked host.Disk, wwid string) bool {
+	identity, err := p.Identify(ctx, asked)
+	return err == nil && identity.WWID == wwid
+}
+
 // WriteProtected implements driver.Disks.
 func (p *Process) WriteProtected(_ context.Context, asked host.Disk) (protected bool, err error) {
 	p.look(func(f *Fake) {

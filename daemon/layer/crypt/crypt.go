@@ -101,11 +101,11 @@ func (l *Layer) remember(step cryptplan.Step, passphrase volume.Secret) {
 }
 
 // Wake implements layer.Layer.
-func (l *Layer) Wake(wakeup layer.Wakeup) (news bool) {
-	if wakeup.Reason&layer.Repair != 0 {
+func (l *Layer) Wake(reason layer.Reason) (news bool) {
+	if reason&layer.Repair != 0 {
 		l.memory.CheckedFile = ""
 	}
-	l.steps.Hurry(time.Now(), func(_ reconcile.Key, err error) bool { return wakeup.Reason.Hurries(err) })
+	l.steps.Hurry(time.Now(), func(_ reconcile.Key, err error) bool { return reason.Hurries(err) })
 	return false
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/lund-storage/lund/daemon/fencing"
 	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/layer"
 	"github.com/lund-storage/lund/daemon/layer/lun/lunplan"
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -32,6 +33,18 @@ func (j job) identify(ctx context.Context) (result, error) {
 		answer.writeRefusal = j.askWriteRefusal(ctx)
 	}
 	return result{inquiry: answer}, err
+}
+
+// screenFor returns nil for a volume that lacks something, since the report may be that its LUN has come.
+func (h Host) screenFor(s *lunplan.State) layer.Screen {
+	if !s.Whole() {
+		return nil
+	}
+	return func(ctx context.Context, session int) bool {
+		return !slices.ContainsFunc(s.Paths, func(p lunplan.Path) bool {
+			return p.Session.ID == session && !h.Disks.HasWWID(ctx, *p.Disk, s.Memory.WWID)
+		})
+	}
 }
 
 // checkReservation asks, of a path that has come or come back, whether it may write.

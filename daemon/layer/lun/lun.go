@@ -132,11 +132,7 @@ func (l *Layer) userOf(path records.Path) sessions.User {
 }
 
 // Wake implements layer.Layer.
-func (l *Layer) Wake(wakeup layer.Wakeup) (news bool) {
-	reason := wakeup.Reason
-	if len(wakeup.LUNsChanged) > 0 && !l.recheckSessions(wakeup.LUNsChanged) {
-		reason |= layer.Recheck | layer.Retry
-	}
+func (l *Layer) Wake(reason layer.Reason) (news bool) {
 	if reason.Rechecks() {
 		l.recheckAllBut(nil)
 	}
@@ -150,20 +146,6 @@ func (l *Layer) Wake(wakeup layer.Wakeup) (news bool) {
 		return reason.Hurries(err) || (reason&layer.Reconnect != 0 && key.Op == lunplan.Resolve)
 	})
 	return reason != 0
-}
-
-// recheckSessions asks only the paths of these sessions, and reports whether that is enough. Every LUN that an array
-// maps brings a unit attention to all the volumes of its target, so a sound volume has to answer one cheaply.
-func (l *Layer) recheckSessions(ids []int) bool {
-	if !l.state.Routine() {
-		return false
-	}
-	for _, p := range l.state.Paths {
-		if slices.Contains(ids, p.Session.ID) {
-			l.memoryOf(p.ID).Recheck = true
-		}
-	}
-	return true
 }
 
 func (l *Layer) recheckAllBut(except *lunplan.PathMemory) {
@@ -188,6 +170,7 @@ func (l *Layer) Assess(in layer.Input, _ layer.Verifier) (layer.Device, layer.Ve
 	}
 	s.Diagnose()
 	l.state = &s
+	l.env.Clock.SetScreen(l.host.screenFor(&s))
 	return s.Device(), verifier{l.host, l.state}
 }
 

@@ -43,7 +43,7 @@ func (l *Layer) Collect() (news bool) {
 // onlyConfirms reports whether an outcome is a routine INQUIRY that has found all as it was.
 func (l *Layer) onlyConfirms(o outcome) bool {
 	m := l.paths[o.Step.Key.Subject]
-	if o.Step.Key.Op != lunplan.Identify || o.Err != nil || m == nil || m.Identity == nil {
+	if o.Step.Key.Op != lunplan.Identify || o.Err != nil || m == nil || m.Identity == nil || m.Recheck {
 		return false
 	}
 	answer := o.Result.inquiry
@@ -113,7 +113,7 @@ func (l *Layer) noteVolumeStep(o outcome) {
 func (l *Layer) noteInquiry(o outcome, m *lunplan.PathMemory) {
 	asked, identity := o.Step.Args.Path, o.Result.inquiry.identity
 	isVoid := m.Generation != asked.Memory.Generation
-	// After a unit attention this may be the only path that was asked.
+	// This may be the only path that was asked.
 	known := asked.Memory.Identity
 	if known != nil && (o.Err != nil || isVoid || identity.WWID != known.WWID) {
 		l.recheckAllBut(m)

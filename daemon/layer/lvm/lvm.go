@@ -104,8 +104,8 @@ func (l *Layer) recordActivation(deviceID string) {
 }
 
 // Wake implements layer.Layer.
-func (l *Layer) Wake(wakeup layer.Wakeup) (news bool) {
-	l.steps.Hurry(time.Now(), func(_ reconcile.Key, err error) bool { return wakeup.Reason.Hurries(err) })
+func (l *Layer) Wake(reason layer.Reason) (news bool) {
+	l.steps.Hurry(time.Now(), func(_ reconcile.Key, err error) bool { return reason.Hurries(err) })
 	return false
 }
 

@@ -64,11 +64,11 @@ func New(env layer.Env, h Host, mountPoints *mountpoints.Keeper) *Layer {
 func (l *Layer) State() *mountplan.State { return l.state }
 
 // Wake implements layer.Layer.
-func (l *Layer) Wake(wakeup layer.Wakeup) (news bool) {
-	if wakeup.Reason.Rechecks() {
+func (l *Layer) Wake(reason layer.Reason) (news bool) {
+	if reason.Rechecks() {
 		l.memory.Check = max(l.memory.Check, mountplan.RoutineCheck)
 	}
-	l.steps.Hurry(time.Now(), func(_ reconcile.Key, err error) bool { return wakeup.Reason.Hurries(err) })
+	l.steps.Hurry(time.Now(), func(_ reconcile.Key, err error) bool { return reason.Hurries(err) })
 	return false
 }
 

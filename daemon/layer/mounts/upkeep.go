@@ -13,7 +13,7 @@ import (
 // The recovery goes on if the caller leaves.
 func (l *Layer) AskRecovery(since time.Time, recovered *bool) layer.Question {
 	l.memory.Check = mountplan.ThoroughCheck
-	l.Wake(layer.Wakeup{Reason: layer.Retry})
+	l.Wake(layer.Retry)
 	l.env.Clock.LookAgain()
 	answer := func() error {
 		s := l.state

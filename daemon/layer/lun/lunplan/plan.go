@@ -63,15 +63,17 @@ func (s *State) planUnobserved() []Step {
 	return nil
 }
 
-// Routine reports whether all is as it should be, and is only being checked.
-func (s *State) Routine() bool {
+// Whole reports whether the volume is attached, and every path works and has been confirmed.
+func (s *State) Whole() bool {
 	hasUnsoundPath := s.any(func(p Path) bool {
 		return !p.Wanted || !p.Diagnosis.Works || !p.Diagnosis.Verified || p.Memory.Identity.Size != s.Record.LUN.Size
 	})
-	if s.Record.Phase != records.Attached || !s.GoingUp() || hasUnsoundPath || !s.Serving() {
-		return false
-	}
-	return !slices.ContainsFunc(s.planBuild(), func(step Step) bool { return step.Key.Op != Identify && step.Key.Op != Defend })
+	return s.Record.Phase == records.Attached && s.GoingUp() && !hasUnsoundPath && s.Serving()
+}
+
+// Routine reports whether all is as it should be, and is only being checked.
+func (s *State) Routine() bool {
+	return s.Whole() && !slices.ContainsFunc(s.planBuild(), func(step Step) bool { return step.Key.Op != Identify && step.Key.Op != Defend })
 }
 
 func (s *State) planPaths() []Step {
