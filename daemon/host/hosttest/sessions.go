@@ -72,6 +72,7 @@ func (f *Fake) newSession(login host.Login) *session {
 		s.Initiator, s.HostInitiator = hostInitiator, true
 	}
 	f.sessions.byID[s.ID] = s
+	f.reservations.table.Reinstate(f.nexusOf(s))
 	f.emit(host.Event{Kind: host.SessionChanged, Session: s.ID})
 	return s
 }

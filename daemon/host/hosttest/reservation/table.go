@@ -2,6 +2,7 @@
 package reservation
 
 import (
+	"maps"
 	"net/netip"
 	"time"
 
@@ -65,5 +66,12 @@ func (t *Table) LUN(wwid string) *LUN {
 func (t *Table) Forget(match func(Nexus) bool) {
 	for _, l := range t.luns {
 		l.drop(func(n Nexus, _ uint64) bool { return match(n) })
+	}
+}
+
+// Reinstate is a login. It ends the writes of an earlier session with that nexus, as after a reboot (RFC 7143, 6.3.5).
+func (t *Table) Reinstate(n Nexus) {
+	for _, l := range t.luns {
+		maps.DeleteFunc(l.writes, func(w *Write, _ bool) bool { return w.from == n })
 	}
 }
