@@ -1,6 +1,7 @@
 package engine_test
 
 import (
+	"context"
 	"testing"
 	"time"
 
@@ -51,6 +52,43 @@ func TestAUnitAttentionDuringAQuestionBringsAnother(t *testing.T) {
 		unitAttention()
 		time.Sleep(time.Second)
 		w.check(w.Count("Identify") == questions+2, "%d questions", w.Count("Identify")-questions)
+	})
+}
+
+func (h recorded) HasWWID(ctx context.Context, disk host.Disk, wwid string) bool {
+	if h.w.failsToRead("a WWID in time") {
+		<-ctx.Done()
+	}
+	return h.Process.HasWWID(ctx, disk, wwid)
+}
+
+func TestQuestionsThatHangDelayASessionsVolumesOnlyOnce(t *testing.T) {
+	const volumes = 10
+	withoutChecks(t, func(w *world, unitAttention func()) {
+		for lun := uint64(1); lun < volumes; lun++ {
+			w.SetLUN(iqn, lun, disk(lun))
+			w.attach(spec(lun, p1, p2, p3))
+		}
+		w.settle()
+		w.locked(func() { w.unreadableLook = "a WWID in time" })
+		for lun := range uint64(volumes) {
+			w.SetLUN(iqn, lun, disk(lun+100))
+		}
+		unitAttention()
+		time.Sleep(3 * time.Second)
+		w.check(len(w.Astray()) == 0, "%v still lead to other disks", w.Astray())
+	})
+}
+
+func TestChecksThatFindNothingGoOn(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.attach(spec(0, p1, p2))
+		w.settle()
+		const rounds = 20
+		looks, questions := w.looks.Load(), w.Count("Identify")
+		time.Sleep(rounds * w.settings.CheckInterval)
+		looks, questions = w.looks.Load()-looks, w.Count("Identify")-questions
+		w.check(looks == rounds && questions == 2*rounds, "%d looks at the host and %d questions in %d intervals", looks, questions, rounds)
 	})
 }
 
