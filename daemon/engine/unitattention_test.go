@@ -75,7 +75,7 @@ func TestQuestionsThatHangDelayASessionsVolumesOnlyOnce(t *testing.T) {
 			w.SetLUN(iqn, lun, disk(lun+100))
 		}
 		unitAttention()
-		time.Sleep(3 * time.Second)
+		time.Sleep(4 * time.Second)
 		w.check(len(w.Astray()) == 0, "%v still lead to other disks", w.Astray())
 	})
 }
@@ -89,6 +89,19 @@ func TestChecksThatFindNothingGoOn(t *testing.T) {
 		time.Sleep(rounds * w.settings.CheckInterval)
 		looks, questions = w.looks.Load()-looks, w.Count("Identify")-questions
 		w.check(looks == rounds && questions == 2*rounds, "%d looks at the host and %d questions in %d intervals", looks, questions, rounds)
+	})
+}
+
+func TestACheckDoesNotDropARescanThatIsPausing(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.configure(func(s *volume.Settings) { s.RetryInterval = time.Hour })
+		w.attach(spec(0, p1, p2))
+		w.Lag("Rescan", time.Hour)
+		w.SetLUN(iqn, 0, hosttest.LUN{WWID: disk(0).WWID, Size: 2 * gib})
+		time.Sleep(10 * time.Minute)
+		w.Lag("Rescan", 0)
+		time.Sleep(2 * time.Hour)
+		w.check(w.status("v0").Size == 2*gib, "it has %d bytes", w.status("v0").Size)
 	})
 }
 

@@ -104,7 +104,7 @@ func (w *worker) pass() {
 		}
 		return nil
 	})
-	if trouble == nil && w.at != nil && len(w.calls) == 0 && w.at.stack.Rests(w.intent()) {
+	if trouble == nil && w.at != nil && len(w.calls) == 0 && w.at.stack.EndIfNoNews(w.intent()) {
 		return
 	}
 	var ended []*call

@@ -49,65 +49,82 @@ const (
 	askKeys
 )
 
-// Defend removes challengers' keys until ctx ends or it returns a LostError. After each round it
-// calls report, which must not block, with the keys that it saw or with what went wrong.
+// Defend removes challengers' keys until ctx ends or it returns a LostError. It calls report,
+// which must not block, with the keys whenever it has read the LUN whole, or with what went wrong.
 func (d *Defence) Defend(ctx context.Context, p Path, key Key, report func([]Key, error)) error {
 	self := &defender{path: p, key: key}
 	defer d.leave(self)
 	for {
-		asked := d.takeTurn(self)
-		if asked != askNothing {
-			err := self.defend(ctx, asked)
-			_, isLost := errors.AsType[*LostError](err)
-			if isLost || ctx.Err() != nil {
-				return cmp.Or(ctx.Err(), err)
-			}
-			report(self.keys, err)
-			if err == nil && !self.sawChallenger() {
-				d.endTurn(self)
-			}
+		err := d.round(ctx, self, report)
+		if err == nil {
+			err = blocking.SleepToBeat(ctx, d.untilNextTurn())
 		}
-		err := blocking.SleepToBeat(ctx, d.untilNextTurn())
 		if err != nil {
 			return err
 		}
 	}
 }
 
-// untilNextTurn has all the paths wake together.
+// round returns only an error that ends the defence.
+func (d *Defence) round(ctx context.Context, self *defender, report func([]Key, error)) error {
+	asked, turn := d.takeTurn(self)
+	if asked == askNothing {
+		return nil
+	}
+	isUnchanged, err := self.isUnchanged(ctx, asked)
+	if !isUnchanged && err == nil {
+		err = self.removeChallengers(ctx)
+	}
+	_, isLost := errors.AsType[*LostError](err)
+	if isLost || ctx.Err() != nil {
+		return cmp.Or(ctx.Err(), err)
+	}
+	if !isUnchanged {
+		report(self.keys, err)
+	}
+	if err == nil && !self.sawChallenger() {
+		d.endTurn(self, turn)
+	}
+	return nil
+}
+
+// untilNextTurn is the whole seconds to the next multiple of the interval after the last turn, so that all paths wake together.
 func (d *Defence) untilNextTurn() time.Duration {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return defenceInterval - time.Since(d.lastTurn).Truncate(time.Second)%defenceInterval
 }
 
-func (d *Defence) takeTurn(self *defender) question {
+// takeTurn also returns the number of the turn that is under way.
+func (d *Defence) takeTurn(self *defender) (_ question, turn int) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	position := slices.Index(d.waiting, self)
-	isDue := time.Since(d.lastTurn) > defenceInterval-time.Second/2
+	isDue := time.Since(d.lastTurn) > defenceInterval-time.Second/2 // nearer to the due beat than to the one before
 	switch {
 	case position < 0:
-		return askEverything
+		return askEverything, d.turns
 	case !isDue, d.answered && position > 0:
-		return askNothing
+		return askNothing, d.turns
 	}
 	d.waiting = slices.Delete(d.waiting, position, position+1)
 	if !d.answered {
-		return askEverything
+		return askEverything, d.turns
 	}
 	d.lastTurn, d.answered = blocking.LastBeat(time.Now()), false
 	d.turns++
 	if d.turns%2 == 0 {
-		return askReservation
+		return askReservation, d.turns
 	}
-	return askKeys
+	return askKeys, d.turns
 }
 
-func (d *Defence) endTurn(self *defender) {
+// endTurn takes no answer to an earlier turn for the present one's, or slow paths could keep a sound one waiting.
+func (d *Defence) endTurn(self *defender, turn int) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.waiting, d.answered = append(d.waiting, self), true
+	d.waiting = append(d.waiting, self)
+	d.answered = d.answered || turn == d.turns
 }
 
 func (d *Defence) leave(self *defender) {
@@ -118,14 +135,6 @@ func (d *Defence) leave(self *defender) {
 
 func (f *defender) sawChallenger() bool {
 	return slices.ContainsFunc(f.keys, func(key Key) bool { return key != f.key })
-}
-
-func (f *defender) defend(ctx context.Context, asked question) error {
-	isUnchanged, err := f.isUnchanged(ctx, asked)
-	if isUnchanged || err != nil {
-		return err
-	}
-	return f.removeChallengers(ctx)
 }
 
 func (f *defender) isUnchanged(ctx context.Context, asked question) (bool, error) {

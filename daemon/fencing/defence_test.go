@@ -144,3 +144,21 @@ func TestAReleaseThatChangesNoKeyIsSeen(t *testing.T) {
 		}
 	})
 }
+
+func TestALateAnswerDoesNotPassForThatOfALaterTurn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := new(Defence)
+		late, first, second, third := new(defender), new(defender), new(defender), new(defender)
+		_, lateTurn := d.takeTurn(late)
+		for _, path := range []*defender{first, second, third} {
+			d.endTurn(path, lateTurn)
+		}
+		d.takeTurn(first) // which never answers
+		d.endTurn(late, lateTurn)
+		time.Sleep(defenceInterval)
+		asked, _ := d.takeTurn(third)
+		if asked != askEverything {
+			t.Errorf("a path that is not next is told to ask %d", asked)
+		}
+	})
+}

@@ -44,7 +44,7 @@ type Screen func(ctx context.Context, session int) (isUnaffected bool)
 type Clock interface {
 	// Wake asks for a pass. It may be called from any goroutine, and does not block.
 	Wake(reason Reason)
-	// WakeAt asks for one at a time. The request lasts until the next pass.
+	// WakeAt asks for one at a time. The request lasts until the next pass that plans.
 	WakeAt(t time.Time)
 	// LookAgain restarts the pass under way, since the layer's state is out of date.
 	LookAgain()

@@ -111,6 +111,11 @@ func (d *Disks) HasWWID(ctx context.Context, disk host.Disk, wwid string) bool {
 
 // hasWWID goes by the identification page alone, whose first byte is that of the standard INQUIRY data.
 func hasWWID(dev device, wwid string) bool {
+	// LIO keeps a unit attention for each LUN, and INQUIRY leaves it there. Each would be reported by itself later.
+	err := testUnitReady(dev)
+	if volume.KindOf(err) == volume.Unreachable {
+		return false
+	}
 	page, err := readIdentification(dev)
 	return err == nil && wwid != "" && parseWWID(page) == wwid && page[0] == 0
 }
@@ -182,7 +187,7 @@ func identify(dev device, known host.Disk) (identity host.Identity, err error) {
 		return host.Identity{}, err
 	}
 
-	_, err = ask(dev, make([]byte, 6), 0) // TEST UNIT READY
+	err = testUnitReady(dev)
 	identity.Standby = standby(err)
 	switch {
 	case identity.Standby:
@@ -206,6 +211,11 @@ func identify(dev device, known host.Disk) (identity host.Identity, err error) {
 		return host.Identity{}, err
 	}
 	return identity, nil
+}
+
+func testUnitReady(dev device) error {
+	_, err := ask(dev, make([]byte, 6), 0)
+	return err
 }
 
 func ask(dev device, cdb []byte, size int) (data []byte, _ error) {

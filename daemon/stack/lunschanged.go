@@ -8,13 +8,14 @@ import (
 
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/layer"
+	"github.com/lund-storage/lund/daemon/reconcile"
 )
 
 // A target that reports a change of its LUNs does not say which, and does so for every LUN that it maps.
 // So the volumes of that session are screened one after another, and only those that may be affected get a pass.
 
-// screenTimeout bounds what a LUN that hangs can cost the others, which then all get their pass.
-const screenTimeout = time.Second
+// roundTimeout bounds how long a volume waits for those before it. The rest then all get their pass.
+const roundTimeout = 2 * time.Second
 
 // screenSoon needs the lock. A report that comes during a round brings another round.
 func (e *Events) screenSoon(session int) {
@@ -43,15 +44,16 @@ func (e *Events) nextRound(session int) []*Waker {
 }
 
 func (e *Events) screen(session int, wakers []*Waker) {
-	hasTimedOut := false
+	ctx, cancel := context.WithTimeout(e.life, roundTimeout)
+	defer cancel()
 	for _, w := range wakers {
 		isUnaffected := false
 		screen := w.screen.Load()
-		if screen != nil && !hasTimedOut {
-			ctx, cancel := context.WithTimeout(e.life, screenTimeout)
-			isUnaffected = (*screen)(ctx, session)
-			hasTimedOut = ctx.Err() != nil
-			cancel()
+		if screen != nil && ctx.Err() == nil {
+			_ = reconcile.Contain(func() error { // after a panic the volume gets its pass
+				isUnaffected = (*screen)(ctx, session)
+				return nil
+			})
 		}
 		if !isUnaffected {
 			w.Wake(layer.Recheck | layer.Retry)

@@ -140,13 +140,13 @@ func (s *Stack) Begin(reason layer.Reason) {
 	s.Hurry(reason)
 }
 
-// Rests reports whether all that has happened since the last pass is a check that found nothing new.
-// The pass can then end, and the times that the last one has asked for stand.
-func (s *Stack) Rests(intent layer.Intent) bool {
+// EndIfNoNews ends the pass if all that has happened since the last one is a check that found nothing new,
+// and reports whether it has. The times that the last pass has asked for then stand.
+func (s *Stack) EndIfNoNews(intent layer.Intent) bool {
 	if s.Outdated(intent) || !intent.IsSteady() || s.last.observeErr != nil {
 		return false
 	}
-	s.waker.WakeAt(cmp.Or(s.waker.taken, s.nextCheck))
+	s.waker.WakeAt(cmp.Or(s.waker.previousNext, s.nextCheck))
 	return true
 }
 

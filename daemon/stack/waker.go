@@ -12,10 +12,10 @@ import (
 
 // Waker gathers the reasons for a goroutine's next pass.
 type Waker struct {
-	signal chan struct{}
-	next   time.Time // when to wake if nothing else happens; only the sleeper's goroutine uses it
-	taken  time.Time // next, as the latest Take found it
-	screen atomic.Pointer[layer.Screen]
+	signal       chan struct{}
+	next         time.Time // when to wake if nothing else happens; only the sleeper's goroutine uses it
+	previousNext time.Time // next, as the latest Take found it
+	screen       atomic.Pointer[layer.Screen]
 	// passBegan is nil while the goroutine sleeps.
 	passBegan atomic.Pointer[time.Time]
 
@@ -78,7 +78,7 @@ func (w *Waker) Take() layer.Reason {
 	if !w.next.IsZero() && !time.Now().Before(w.next) {
 		reason |= layer.Look
 	}
-	w.pending, w.taken, w.next = 0, w.next, time.Time{}
+	w.pending, w.previousNext, w.next = 0, w.next, time.Time{}
 	return reason
 }
 

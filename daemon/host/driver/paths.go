@@ -62,7 +62,7 @@ type Disks interface {
 	DropUdevHold(disk host.Disk)
 	// Identify asks the target what is behind a disk now. It returns NoSuchLun if nothing is.
 	Identify(ctx context.Context, disk host.Disk) (host.Identity, error)
-	// HasWWID is one INQUIRY. It returns false unless the target answers that this disk is there.
+	// HasWWID is cheaper than Identify, and also takes the disk's unit attentions. It returns false unless the target answers that this disk is there.
 	HasWWID(ctx context.Context, disk host.Disk, wwid string) bool
 	// WriteProtected asks the target, by MODE SENSE, whether it refuses writes to the disk now.
 	WriteProtected(ctx context.Context, disk host.Disk) (bool, error)

@@ -37,7 +37,7 @@ func (j job) identify(ctx context.Context) (result, error) {
 
 // screenFor returns nil for a volume that lacks something, since the report may be that its LUN has come.
 func (h Host) screenFor(s *lunplan.State) layer.Screen {
-	if !s.Whole() {
+	if !s.AllPathsConfirmed() {
 		return nil
 	}
 	return func(ctx context.Context, session int) bool {

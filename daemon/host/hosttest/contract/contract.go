@@ -298,10 +298,14 @@ func (c *story) changesBehindTheKernel() {
 	c.ok("Rescan", c.Rescan(c.ctx, *c.disk(1)))
 	c.until("the map grows", func() bool { return c.ResizeMap(c.ctx, *c.mp(), c.LUN.Size) == nil && c.mp().Size == c.LUN.Size })
 
+	hasWWID := func() bool { return c.HasWWID(c.ctx, *c.disk(0), c.LUN.WWID) }
+	c.check(hasWWID(), "the disk does not have its own WWID")
 	c.Do(Unmap)
+	c.check(!hasWWID(), "an unmapped LUN has its WWID")
 	_, err = c.Identify(c.ctx, *c.disk(0))
 	c.gives("an unmapped LUN", err, volume.NoSuchLun)
 	c.Do(Replace)
+	c.check(!hasWWID(), "another disk has its WWID")
 	identity, err = c.Identify(c.ctx, *c.disk(0))
 	c.check(err == nil && identity.WWID != c.LUN.WWID && c.disk(0).WWID == c.LUN.WWID, "after a swap: %+v, %+v: %v", identity, c.disk(0), err)
 }

@@ -63,17 +63,18 @@ func (s *State) planUnobserved() []Step {
 	return nil
 }
 
-// Whole reports whether the volume is attached, and every path works and has been confirmed.
-func (s *State) Whole() bool {
+// AllPathsConfirmed reports whether the volume is attached, and every path works with the right WWID and size.
+func (s *State) AllPathsConfirmed() bool {
+	size := s.Record.LUN.Size
 	hasUnsoundPath := s.any(func(p Path) bool {
-		return !p.Wanted || !p.Diagnosis.Works || !p.Diagnosis.Verified || p.Memory.Identity.Size != s.Record.LUN.Size
+		return !p.Wanted || !p.Diagnosis.Works || !p.Diagnosis.Verified || p.Memory.Identity.Size != size || p.Disk.Size != size
 	})
 	return s.Record.Phase == records.Attached && s.GoingUp() && !hasUnsoundPath && s.Serving()
 }
 
 // Routine reports whether all is as it should be, and is only being checked.
 func (s *State) Routine() bool {
-	return s.Whole() && !slices.ContainsFunc(s.planBuild(), func(step Step) bool { return step.Key.Op != Identify && step.Key.Op != Defend })
+	return s.AllPathsConfirmed() && !slices.ContainsFunc(s.planBuild(), func(step Step) bool { return step.Key.Op != Identify && step.Key.Op != Defend })
 }
 
 func (s *State) planPaths() []Step {
