@@ -70,6 +70,15 @@ func (i *Initiator) Sessions(target string) ([]host.Session, error) {
 	return sessions, err
 }
 
+// SessionKeys implements driver.Initiator.
+func (i *Initiator) SessionKeys() (keys []host.SessionKey, _ error) {
+	sessions, _, err := i.list("")
+	for _, session := range sessions {
+		keys = append(keys, session.Key())
+	}
+	return keys, err
+}
+
 // PendingLogins implements driver.Initiator.
 func (i *Initiator) PendingLogins() (sessions []host.Session) {
 	_, pending, _ := i.list("")

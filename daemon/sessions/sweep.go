@@ -56,13 +56,13 @@ func (p *Pool) sweep() error {
 	ctx, cancel := context.WithTimeout(p.life, hangTimeout)
 	defer cancel()
 	unremoved := p.removeOrphans(ctx)
-	sessions, err := p.host.Initiator.Sessions("")
+	keys, err := p.host.Initiator.SessionKeys()
 	err = errors.Join(unremoved, err)
-	for _, s := range sessions {
+	for _, key := range keys {
 		var idle bool
-		p.edit(s.Key(), func(e *entry) { idle = len(e.users) == 0 && e.callers == 0 })
-		if idle && host.OwnIface(s.Iface) {
-			err = errors.Join(err, p.LogoutIfUnused(ctx, s.Key()))
+		p.edit(key, func(e *entry) { idle = len(e.users) == 0 && e.callers == 0 })
+		if idle && host.OwnIface(key.Iface) {
+			err = errors.Join(err, p.LogoutIfUnused(ctx, key))
 		}
 	}
 	return err

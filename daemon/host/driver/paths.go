@@ -12,6 +12,8 @@ import (
 type Initiator interface {
 	// Sessions lists the sessions to a target, in any state; "" lists all.
 	Sessions(target string) ([]host.Session, error)
+	// SessionKeys names all the sessions, without reading the state of each.
+	SessionKeys() ([]host.SessionKey, error)
 	// PendingLogins lists the kernel's sessions whose first login has not ended. A very new one has no target yet.
 	PendingLogins() []host.Session
 	// RemoveOrphanedSessions removes those of lund's sessions that iscsid died in making or ending, and that no later one can mend.

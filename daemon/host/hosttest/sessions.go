@@ -117,6 +117,15 @@ func (p *Process) Sessions(target string) (found []host.Session, _ error) {
 	return found, nil
 }
 
+// SessionKeys implements driver.Initiator.
+func (p *Process) SessionKeys() (keys []host.SessionKey, _ error) {
+	sessions, err := p.Sessions("")
+	for _, session := range sessions {
+		keys = append(keys, session.Key())
+	}
+	return keys, err
+}
+
 // PendingLogins implements driver.Initiator.
 func (p *Process) PendingLogins() (pending []host.Session) {
 	p.look(func(f *Fake) {
