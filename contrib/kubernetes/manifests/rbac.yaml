@@ -134,7 +134,7 @@ apiVersion: coordination.k8s.io/v1
 kind: Lease
 metadata: {name: iscsi.lund.org, namespace: lund}
 ---
-# The ConfigMaps say which LUNs have been wiped.
+# The ConfigMaps say which LUNs have been used, and which wiped.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: lund-provisioner, namespace: lund}

@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -12,6 +13,7 @@ import (
 	storage "k8s.io/api/storage/v1"
 
 	"github.com/lund-storage/lund/contrib/kubernetes/pv"
+	"github.com/lund-storage/lund/daemon/volume"
 )
 
 // The parameters of a StorageClass that are not attributes of its volumes.
@@ -95,8 +97,14 @@ func (c class) check(secret map[string]string) (pv.Volume, error) {
 	attributes := maps.Clone(c.attributes)
 	attributes["lun"] = "0"
 	v, err := pv.Source{Attributes: attributes, Secret: secret}.Parse()
-	if err == nil && c.deletes() && !v.Exclusive {
-		err = errors.New("only an exclusive volume is safe to wipe; without that, give the class reclaimPolicy: Retain")
+	fs := cmp.Or(c.Parameters[fsParameter], v.FS)
+	switch {
+	case err != nil:
+		return v, fmt.Errorf("in the class, whose own parameter is %s: %w", lunsParameter, err)
+	case fs != "" && !slices.Contains(volume.Filesystems, fs):
+		return v, fmt.Errorf("the filesystem is %q; it must be one of %s", fs, strings.Join(volume.Filesystems, ", "))
+	case c.deletes() && !v.Exclusive:
+		return v, errors.New("only an exclusive volume is safe to wipe; without that, give the class reclaimPolicy: Retain")
 	}
-	return v, err
+	return v, nil
 }

@@ -16,11 +16,13 @@ type lead struct {
 	zeroing  atomic.Int32 // the wipes under way, which another leader would have to read again
 }
 
+// note passes over an error that says nothing of the array, such as a mistake in a claim.
 func (l *lead) note(err error) {
 	isThisHosts := err != nil && slices.Contains([]client.Kind{client.Unreachable, client.Unavailable, client.HostNotReady}, client.KindOf(err))
-	if isThisHosts {
+	switch {
+	case isThisHosts:
 		l.failures.Add(1)
-	} else {
+	case err == nil:
 		l.failures.Store(0)
 	}
 }

@@ -27,7 +27,7 @@ func (p *Provisioner) Count(ctx context.Context, registry prometheus.Registerer)
 		for class, s := range stocks {
 			luns.WithLabelValues(class, "free").Set(float64(len(s.free)))
 			luns.WithLabelValues(class, "used").Set(float64(s.used))
-			luns.WithLabelValues(class, "unusable").Set(float64(s.unusable))
+			luns.WithLabelValues(class, "unusable").Set(float64(len(s.unusable)))
 		}
 		select {
 		case <-ticks:

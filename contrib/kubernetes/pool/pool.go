@@ -1,6 +1,6 @@
 // Package pool gives claims the LUNs of a pool that a storage administrator has mapped to the cluster.
 //
-// It keeps no list of the LUNs that it has given out. A PersistentVolume's name follows from its disk's WWID,
+// A PersistentVolume's name follows from its disk's WWID,
 // so the API server itself refuses a second one for that disk, whichever leader or class asks.
 package pool
 
@@ -91,13 +91,17 @@ func (p *Provisioner) provision(ctx context.Context, options controller.Provisio
 	if stock.hasServed(claim) {
 		return nil, &controller.IgnoredError{Reason: "the claim has its volume, and is about to be bound"}
 	}
-	isExclusive := c.isExclusive() && claim.Spec.AccessModes[0] != core.ReadWriteMany
+	isShared := claim.Spec.AccessModes[0] == core.ReadWriteMany
+	if isShared && stock.isEncrypted && c.attributes["format"] == "" {
+		return nil, errors.New("two nodes could both write a LUKS header to a blank LUN, so a ReadWriteMany claim needs a class whose Secret has no passphrase")
+	}
+	isExclusive := c.isExclusive() && !isShared
 	for _, lun := range stock.free {
 		if !fits(lun, claim) || (lun.Parked && !isExclusive) {
 			continue
 		}
 		volume := newVolume(c, lun, options)
-		_, err := p.Kube.CoreV1().PersistentVolumes().Create(ctx, volume, meta.CreateOptions{})
+		made, err := p.Kube.CoreV1().PersistentVolumes().Create(ctx, volume, meta.CreateOptions{})
 		if apierrors.IsAlreadyExists(err) {
 			continue
 		}
@@ -107,7 +111,7 @@ func (p *Provisioner) provision(ctx context.Context, options controller.Provisio
 			return nil, err
 		}
 		p.Log.Info("gave a claim a LUN", "claim", claim.Namespace+"/"+claim.Name, "lun", lun.LUN, "wwid", lun.WWID)
-		return volume, p.forgetWipe(ctx, volume.Name)
+		return volume, p.record(ctx, volume.Name, history{used, made.UID})
 	}
 	err = fmt.Errorf("no free LUN has %s; %s", claim.Spec.Resources.Requests.Storage(), stock.describe())
 	if !isExclusive && slices.ContainsFunc(stock.free, func(lun client.LUN) bool { return lun.Parked }) {
@@ -174,13 +178,17 @@ func newVolume(c class, lun client.LUN, options controller.ProvisionOptions) *co
 
 // describe is for a claim that finds no LUN.
 func (s stock) describe() string {
+	const mostNamed = 5 // an Event is short
+	if len(s.free)+s.used+len(s.unusable) == 0 {
+		return "the target shows this host no LUN in the class's range"
+	}
 	var sizes []string
 	for _, lun := range s.free {
 		sizes = append(sizes, sizeOf(lun).String())
 	}
 	text := fmt.Sprintf("the free sizes are: %s; %d LUNs are in use", cmp.Or(strings.Join(slices.Compact(sizes), ", "), "none"), s.used)
-	if s.unusable > 0 {
-		text += fmt.Sprintf(", and %d hold data, are reserved or cannot be read (see lunctl discover --luns)", s.unusable)
+	if len(s.unusable) > mostNamed {
+		return fmt.Sprintf("%s; %s; and %d more are not free", text, strings.Join(s.unusable[:mostNamed], "; "), len(s.unusable)-mostNamed)
 	}
-	return text
+	return strings.Join(append([]string{text}, s.unusable...), "; ")
 }

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	kubetest "k8s.io/client-go/testing"
 
+	"github.com/lund-storage/lund/contrib/kubernetes/internal/api"
 	"github.com/lund-storage/lund/dbus/client"
 )
 
@@ -83,8 +84,38 @@ func TestALUNWhoseRetainedVolumeIsDeletedIsNotTakenForBlank(t *testing.T) {
 
 	f.must(f.kube.CoreV1().PersistentVolumes().Delete(t.Context(), volume.Name, meta.DeleteOptions{}))
 
-	_, err := f.claim(p, "b", "1Gi")
-	f.fails(err, "sizes are: none")
+	_, err := f.claim(f.leader(), "b", "1Gi")
+	f.fails(err, "sizes are: none", "LUN 1 has had a volume", volume.Name)
+	f.must(f.kube.CoreV1().ConfigMaps(api.Namespace).Delete(t.Context(), volume.Name, meta.DeleteOptions{}))
+	f.gets(f.leader(), "b", "1Gi", "1")
+}
+
+func TestALUNWhoseHandWrittenVolumeIsDeletedIsNotTakenForBlank(t *testing.T) {
+	f := start(t, 1, 1)
+	f.writeByHand("x", core.PersistentVolumeSource{ISCSI: &core.ISCSIPersistentVolumeSource{IQN: iqn, Lun: 1}})
+	f.gets(f.leader(), "a", "1Gi", "2")
+
+	f.must(f.kube.CoreV1().PersistentVolumes().Delete(t.Context(), "x", meta.DeleteOptions{}))
+
+	_, err := f.claim(f.leader(), "b", "1Gi")
+	f.fails(err, "LUN 1 has had a volume")
+}
+
+func TestAnEncryptedVolumeHasItsSizeBesideTheHeaderAndIsNotShared(t *testing.T) {
+	f := start(t, 1, 2)
+	secret := &core.Secret{ObjectMeta: meta.ObjectMeta{Name: "pool"}, Data: map[string][]byte{"passphrase": []byte("words")}}
+	_, err := f.kube.CoreV1().Secrets("lund").Create(t.Context(), secret, meta.CreateOptions{})
+	f.must(err)
+	maps.Copy(f.class.Parameters, map[string]string{secretNameParameter: "pool", secretNamespaceParameter: "lund"})
+
+	size := f.gets(f.leader(), "a", "1Gi", "2").Spec.Capacity.Storage().String()
+
+	if size != "2032Mi" {
+		t.Errorf("its capacity is %s", size)
+	}
+	f.mode = core.ReadWriteMany
+	_, err = f.claim(f.leader(), "shared", "1Mi")
+	f.fails(err, "no passphrase")
 }
 
 func TestALUNOnStandbyIsReadThroughAnotherPortal(t *testing.T) {
@@ -108,9 +139,11 @@ func TestALeaderMakesWayOnlyAfterFailuresInARowAndBetweenWipes(t *testing.T) {
 		want    bool
 	}{{nil, 0, false}, {errUnreachable, 0, true}, {errors.New("no free LUN"), 0, false}, {errUnreachable, 1, false}} {
 		l.zeroing.Store(c.zeroing)
+		l.note(nil)
 		l.note(c.first)
 		for range maxFailures - 1 {
 			l.note(errUnreachable)
+			l.note(errors.New("a mistake in a claim"))
 		}
 		if l.isInVain() != c.want {
 			t.Errorf("wrong for %+v", c)
@@ -143,14 +176,16 @@ func (s slow) ReadAt(data []byte, offset int64) (int, error) {
 
 func TestAMistakeInTheClassIsNamed(t *testing.T) {
 	for words, parameters := range map[string]map[string]string{
-		`luns is "5-1"`:         {"luns": "5-1"},
-		`luns is ""`:            {"luns": ""},
-		"about one disk":        {"lun": "1"},
-		`unknown option "typo"`: {"typo": "1"},
-		"reclaimPolicy: Retain": {"exclusive": "false"},
-		"give both":             {secretNameParameter: "pool"},
-		"templates":             {secretNameParameter: "${pvc.name}", secretNamespaceParameter: "lund"},
-		`"pool" not found`:      {secretNameParameter: "pool", secretNamespaceParameter: "lund"},
+		`luns is "5-1"`:               {"luns": "5-1"},
+		`luns is ""`:                  {"luns": ""},
+		"about one disk":              {"lun": "1"},
+		`unknown option "typo"`:       {"typo": "1"},
+		"reclaimPolicy: Retain":       {"exclusive": "false"},
+		"give both":                   {secretNameParameter: "pool"},
+		`filesystem is "etx4"`:        {fsParameter: "etx4"},
+		"no LUN in the class's range": {"luns": "30-40"},
+		"templates":                   {secretNameParameter: "${pvc.name}", secretNamespaceParameter: "lund"},
+		`"pool" not found`:            {secretNameParameter: "pool", secretNamespaceParameter: "lund"},
 	} {
 		f := start(t, 1)
 		maps.Copy(f.class.Parameters, parameters)

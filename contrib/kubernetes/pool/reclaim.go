@@ -41,7 +41,7 @@ func (p *Provisioner) Delete(ctx context.Context, volume *core.PersistentVolume)
 	}
 	defer endTurn()
 	clear(p.surveys)
-	err = p.recordWipe(ctx, volume)
+	err = p.record(ctx, volume.Name, history{wiped, volume.UID})
 	if err == nil {
 		err = p.deleteVolume(ctx, volume)
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	core "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -23,19 +24,24 @@ const (
 	surveyTimeout    = 5 * time.Minute
 )
 
+const luksHeaderSize = 16 << 20
+
 // survey is what the target of a class has said.
 type survey struct {
-	class  types.UID
-	target string
-	luns   []client.LUN
-	at     time.Time
+	class       types.UID
+	target      string
+	luns        []client.LUN // with the sizes that a pod would get
+	isEncrypted bool
+	at          time.Time
 }
 
 // stock is the LUNs of a class, by what can be done with them.
 type stock struct {
-	free           []client.LUN // the smallest first
-	used, unusable int
-	volumes        []core.PersistentVolume // all of the cluster's
+	free        []client.LUN // the smallest first
+	used        int
+	unusable    []string                // each with the reason
+	volumes     []core.PersistentVolume // all of the cluster's
+	isEncrypted bool
 }
 
 // takeStock needs the turn.
@@ -48,32 +54,52 @@ func (p *Provisioner) takeStock(ctx context.Context, c class, maxAge time.Durati
 	if err != nil {
 		return s, err
 	}
-	s.volumes = volumes.Items
-	wiped, err := p.wiped(ctx)
+	s.volumes, s.isEncrypted = volumes.Items, found.isEncrypted
+	histories, err := p.histories(ctx)
 	if err != nil {
 		return s, err
 	}
 	named := disksOfAll(s.volumes)
 	for _, lun := range found.luns {
-		lastTenant, isWiped := wiped[nameFor(lun.WWID)]
-		// A parked reservation does not say whose data it guards, and a few samples cannot show that a raw device is empty.
-		isUnclaimed := lun.Holder == "" || (lun.Parked && isWiped)
+		if !c.has(lun.LUN) {
+			continue
+		}
+		name := nameFor(lun.WWID)
+		past, obstacle := histories[name], obstacleTo(lun, histories[name])
 		i := slices.IndexFunc(named, func(d disk) bool { return d.is(found.target, lun) })
 		switch {
-		case !c.has(lun.LUN):
 		case i >= 0:
 			s.used++
-			if isWiped && named[i].volume.UID != lastTenant {
-				err = errors.Join(err, p.forgetWipe(ctx, nameFor(lun.WWID)))
+			// The volume was written by hand, or a leader has died just after making it.
+			isUnrecorded := lun.WWID != "" && past.state != used && past.tenant != named[i].volume.UID
+			if isUnrecorded {
+				err = errors.Join(err, p.record(ctx, name, history{used, named[i].volume.UID}))
 			}
-		case lun.Content == "blank" && lun.Problem == "" && lun.Volume == "" && isUnclaimed:
+		case obstacle == "":
 			s.free = append(s.free, lun)
 		default:
-			s.unusable++
+			s.unusable = append(s.unusable, fmt.Sprint("LUN ", lun.LUN, " ", obstacle))
 		}
 	}
 	slices.SortFunc(s.free, func(a, b client.LUN) int { return cmp.Or(cmp.Compare(a.Size, b.Size), cmp.Compare(a.LUN, b.LUN)) })
 	return s, err
+}
+
+// obstacleTo says why a LUN that no PersistentVolume names is not free, or is "".
+func obstacleTo(lun client.LUN, past history) string {
+	switch {
+	case lun.Problem != "":
+		return "cannot be read"
+	case past.state == used:
+		return "has had a volume, and was not wiped (ConfigMap " + nameFor(lun.WWID) + ")"
+	case lun.Content != "blank":
+		return "holds data"
+	case lun.Volume != "":
+		return "is attached"
+	case lun.Holder != "" && (!lun.Parked || past.state != wiped): // a parked reservation does not say whose data it guards
+		return "is reserved"
+	}
+	return ""
 }
 
 func (s stock) hasServed(claim *core.PersistentVolumeClaim) bool {
@@ -86,6 +112,9 @@ func (p *Provisioner) survey(ctx context.Context, c class, maxAge time.Duration)
 		return last, nil
 	}
 	secret, err := pv.ReadSecret(ctx, p.Kube, c.secret)
+	if apierrors.IsForbidden(err) {
+		return survey{}, fmt.Errorf("%w; check the Secret's name, and that a Role lets the provisioner get it", err)
+	}
 	if err != nil {
 		return survey{}, err
 	}
@@ -97,10 +126,17 @@ func (p *Provisioner) survey(ctx context.Context, c class, maxAge time.Duration)
 	if err != nil {
 		return survey{}, fmt.Errorf("cannot see the pool: %w", err)
 	}
+	p.lead.note(nil)
+	isEncrypted := v.Passphrase != ""
+	if isEncrypted {
+		for i := range luns {
+			luns[i].Size -= min(luns[i].Size, luksHeaderSize)
+		}
+	}
 	if p.surveys == nil {
 		p.surveys = map[string]survey{}
 	}
-	p.surveys[c.Name] = survey{c.UID, v.Target, luns, time.Now()}
+	p.surveys[c.Name] = survey{c.UID, v.Target, luns, isEncrypted, time.Now()}
 	return p.surveys[c.Name], nil
 }
 

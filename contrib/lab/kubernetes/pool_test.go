@@ -98,7 +98,7 @@ func TestTwentyClaimsShareTenLUNsThroughCrashes(t *testing.T) {
 	equal(t, "the claims that have them", slices.Sorted(maps.Values(holders)), slices.Sorted(slices.Values(p.claimsThatAre("Bound"))))
 	equal(t, "how many claims wait", len(pending), 10)
 	p.waitUntil("a waiting claim to be told why", func() bool {
-		return strings.Contains(p.Events("PersistentVolumeClaim", pending[0]), "the free sizes are: none; 10 LUNs are in use, and 1 hold data")
+		return strings.Contains(p.Events("PersistentVolumeClaim", pending[0]), "the free sizes are: none; 10 LUNs are in use; LUN 11 holds data")
 	})
 	p.waitUntil("the metrics to count the LUNs", func() bool {
 		served := p.Host.Must("bash", "-c", `exec 3<>"/dev/tcp/${0/:/\/}"; printf 'GET /metrics HTTP/1.0\r\n\r\n' >&3; cat <&3`, metrics)
@@ -132,7 +132,7 @@ func TestAStatefulSetOnAPoolOutlivesANode(t *testing.T) {
 	}
 	p.Defer(func() { p.Kubectl("uncordon", p.Host.Name()) })
 	p.Kubectl("cordon", p.Host.Name())
-	p.ApplyText(p.installed("pool/statefulset", 64<<20))
+	p.ApplyText(p.installed("pool/statefulset", 48<<20))
 	var old []*Pod
 	for i := range 3 {
 		old = append(old, p.PodOn(second.Host, fmt.Sprint("db-", i)))

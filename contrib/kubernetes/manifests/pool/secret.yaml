@@ -4,7 +4,7 @@ metadata: {name: pool, namespace: lund}
 stringData:
   node.session.auth.username: pool
   node.session.auth.password: a-long-secret
-  passphrase: words that only you know  # without this key, the volumes are not encrypted
+  passphrase: words that only you know  # keep a copy; without this key, the volumes are not encrypted
 ---
 # The provisioner logs in to list and wipe LUNs, and lund-failover to fence them.
 apiVersion: rbac.authorization.k8s.io/v1
