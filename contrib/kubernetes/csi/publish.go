@@ -54,6 +54,12 @@ func (n *node) publish(ctx context.Context, r *spec.NodePublishVolumeRequest, c 
 			return precondition("it is published on %q, and its access mode allows one target", m.Directory)
 		}
 	}
+	if !c.block {
+		err = syncVolumeData(target, false)
+	}
+	if err != nil {
+		return unfinished(err)
+	}
 	err = n.lund.Mount(ctx, v.Name, target, client.MountOptions{
 		MountSettings: client.MountSettings{Block: c.block, FS: staged.FS, Options: staged.Options, Once: !c.block, AssumeUnmounted: true},
 		ReadOnly:      r.GetReadonly() || c.sharing == pv.Readers,

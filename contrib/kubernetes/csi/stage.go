@@ -55,6 +55,10 @@ func (n *node) stage(ctx context.Context, handle, path string, source pv.Source,
 	if err != nil {
 		return unfinished(err)
 	}
+	err = syncVolumeData(path, c.block)
+	if err != nil {
+		return unfinished(err)
+	}
 	if pin.WWID != "" {
 		options.WWID, options.Mount.Format = pin.WWID, false
 	}

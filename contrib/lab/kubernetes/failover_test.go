@@ -91,27 +91,39 @@ func TestAFrozenNodeLandsNoWriteAfterTheMove(t *testing.T) {
 	e.checkTurns(turn{"second", promised}, turn{"main", written})
 }
 
+// failOver cuts the power as soon as the pod has started, when kubelet's own files are not yet on disk.
+// It returns the time until the first write on the other node, and ends once the node is back and clean.
+func (e example) failOver(second *lab.SecondHost) time.Duration {
+	e.t.Helper()
+	old := e.startOn(second.Host)
+	began := time.Now()
+	second.PowerLoss()
+	moved := e.PodOn(e.Host, "db-0")
+	moved.WaitForStart()
+	took := time.Since(began)
+
+	second.Boot()
+	e.stop(moved)
+	e.waitForReturn(second, old)
+	e.Kubectl("delete", "statefulset", "db")
+	return took
+}
+
+func TestANodeThatLosesPowerAsItsPodStartsKeepsNothingOfIt(t *testing.T) {
+	e := begin(t).newExample()
+	t.Log("from power loss to the first new write:", e.failOver(e.SecondNode()).Round(time.Second))
+}
+
 // BenchmarkFailover reports the time from the loss of power to the first write on the other node.
 func BenchmarkFailover(b *testing.B) {
 	e := begin(b).newExample()
 	second := e.SecondNode()
 	var times []time.Duration
+	var total time.Duration
 	for b.Loop() {
-		b.StopTimer()
-		old := e.startOn(second.Host)
-		b.StartTimer()
-		began := time.Now()
-		second.PowerLoss()
-		moved := e.PodOn(e.Host, "db-0")
-		moved.WaitForStart()
-		times = append(times, time.Since(began).Round(time.Second))
-		b.StopTimer()
-
-		second.Boot()
-		e.stop(moved)
-		e.waitForReturn(second, old)
-		e.Kubectl("delete", "statefulset", "db")
-		b.StartTimer()
+		took := e.failOver(second)
+		times, total = append(times, took.Round(time.Second)), total+took
 	}
+	b.ReportMetric(float64(total)/float64(len(times)), "ns/op")
 	b.Log("from power loss to the first new write:", times)
 }
