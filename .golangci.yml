@@ -156,6 +156,7 @@ linters:
           allow:
             - $gostd
             - github.com/lund-storage/lund/daemon/volume$
+            - github.com/lund-storage/lund/daemon/blocking$
             - github.com/lund-storage/lund/daemon/host$
             - github.com/lund-storage/lund/daemon/records$
             - github.com/lund-storage/lund/daemon/lifecycle$

@@ -66,7 +66,9 @@ type Intent struct {
 func (i Intent) IsAboutToGo() bool { return i.DetachCheck.Serial != 0 || i.ShutdownGraceExpired }
 
 // IsSteady reports whether the volume is only to be kept as it is.
-func (i Intent) IsSteady() bool { return i.Goal == Up && !i.Stopping && !i.Updating && !i.IsAboutToGo() }
+func (i Intent) IsSteady() bool {
+	return i.Goal == Up && !i.Stopping && !i.Updating && !i.IsAboutToGo()
+}
 
 // RemovalOf says how a layer removes the devices that it has stacked on another. An ordinary detach has seen that they
 // are closed, which has flushed them. A shutdown flushes them because it leaves those that are in use.

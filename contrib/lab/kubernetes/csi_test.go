@@ -116,6 +116,8 @@ func TestARawBlockPodAndATargetThatCannotFence(t *testing.T) {
 	pod.WaitForStart()
 	equal(t, "the start of the LUN", target.Disk(0).Read(0, 9), "from raw\n")
 	equal(t, "the keys on the LUN", len(target.Disk(0).Reservation().Keys), 1)
+	// The driver finds kubelet's file from the staging path, to sync it.
+	a.Host.Shell(`cd /var/lib/kubelet/plugins/kubernetes.io/csi/volumeDevices; test -d staging/raw; test -s raw/data/vol_data.json`)
 	contains(t, "the events", a.WaitForEvent("Pod", refused.Name, "FailedMount"), "cannot fence", `exclusive: "false"`, "destroys the filesystem")
 
 	a.remove(pod, refused)

@@ -173,7 +173,7 @@ func (r *run) reboot(volumes []*standing, vault *vault) {
 	for i, s := range volumes {
 		r.await(s.host, s.name, "whole", status.whole)
 		s.disk().CheckWrites(acknowledged[i])
-		r.counts["writes checked after a boot"] += int(acknowledged[i].Writes)
+		r.counts["writes checked after a boot"] += acknowledged[i].Writes
 		s.writer = s.host.StartWriter(s.device())
 	}
 }
