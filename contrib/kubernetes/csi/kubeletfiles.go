@@ -12,13 +12,18 @@ import (
 // that file empty, kubelet never asks for the volume to be taken down, and it stays on the node for good.
 const volumeData = "vol_data.json"
 
-// syncVolumeData makes that file durable, given the staging or target path that kubelet has sent.
-// Another caller than kubelet has none.
-func syncVolumeData(path string, isBlock bool) error {
-	name := filepath.Join(path, "..", volumeData)
-	if isBlock { // it has one file, and is staged at volumeDevices/staging/NAME
-		name = filepath.Join(path, "../..", filepath.Base(path), "data", volumeData)
+// besidePath is where a filesystem's staging path and each of its target paths have that file.
+func besidePath(path string) string { return filepath.Join(path, "..", volumeData) }
+
+func stagedVolumeData(staging string, isBlock bool) string {
+	if isBlock { // it has only this file, and is staged at volumeDevices/staging/NAME
+		return filepath.Join(staging, "../..", filepath.Base(staging), "data", volumeData)
 	}
+	return besidePath(staging)
+}
+
+// syncVolumeData passes over a file that does not exist, as with another caller than kubelet.
+func syncVolumeData(name string) error {
 	file, err := os.Open(name)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil

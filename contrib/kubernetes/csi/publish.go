@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"slices"
 
 	spec "github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
@@ -49,14 +50,11 @@ func (n *node) publish(ctx context.Context, r *spec.NodePublishVolumeRequest, c 
 	case WhyDead(v) != "" && !published:
 		return precondition("%s; it can be mounted again once no pod on this node wants it", WhyDead(v))
 	}
-	for _, m := range mounts {
-		if c.oneTarget && m.Directory != staging && m.Directory != target {
-			return precondition("it is published on %q, and its access mode allows one target", m.Directory)
-		}
+	other := slices.IndexFunc(mounts, func(m client.Mount) bool { return m.Directory != staging && m.Directory != target })
+	if c.oneTarget && other >= 0 {
+		return precondition("it is published on %q, and its access mode allows one target", mounts[other].Directory)
 	}
-	if !c.block {
-		err = syncVolumeData(target, false)
-	}
+	err = syncVolumeData(besidePath(target))
 	if err != nil {
 		return unfinished(err)
 	}

@@ -55,7 +55,7 @@ func (n *node) stage(ctx context.Context, handle, path string, source pv.Source,
 	if err != nil {
 		return unfinished(err)
 	}
-	err = syncVolumeData(path, c.block)
+	err = syncVolumeData(stagedVolumeData(path, c.block))
 	if err != nil {
 		return unfinished(err)
 	}
