@@ -120,7 +120,7 @@ func (w *worker) establish() error {
 
 // removeTerms ends one party's part in an attach, with its error. It reports whether that has turned the attach around.
 func (w *worker) removeTerms(at *attachment, terms *attachTerms, cause error) (undone bool, err error) {
-	at.attaches = without(at.attaches, terms)
+	at.attaches = volume.Without(at.attaches, terms)
 	defer at.mounts.Close(terms.mount)
 	rec := at.record()
 	if cause == nil || at.ended || !rec.Phase.GoingUp() {

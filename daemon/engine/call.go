@@ -65,7 +65,7 @@ func (w *worker) advanceCalls() (ended []*call) {
 	for _, c := range slices.Clone(w.calls) {
 		if w.advance(c) {
 			ended = append(ended, c)
-			w.calls = without(w.calls, c)
+			w.calls = volume.Without(w.calls, c)
 		}
 		if w.outdated() {
 			break
@@ -117,8 +117,4 @@ func (w *worker) keepsTrying(answer error, deadline stack.Deadline) error {
 		return answer
 	}
 	return layer.NotYet(volume.Errorf(volume.Timeout, "not finished after %s, and lund keeps trying: %s", deadline.Limit(), w.status().Reason))
-}
-
-func without[T comparable](list []T, item T) []T {
-	return slices.DeleteFunc(list, func(other T) bool { return other == item })
 }

@@ -96,7 +96,7 @@ func (c *detachCall) awaitEnd(w *worker) error {
 }
 
 func (c *detachCall) finish(w *worker, err error) error {
-	w.detaches = without(w.detaches, c.terms)
+	w.detaches = volume.Without(w.detaches, c.terms)
 	switch {
 	case err == nil || w.at == nil || w.at.stack.ObserveError() == nil:
 		return err

@@ -130,7 +130,7 @@ func (d *Defence) endTurn(self *defender, turn int) {
 func (d *Defence) leave(self *defender) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.waiting = slices.DeleteFunc(d.waiting, func(other *defender) bool { return other == self })
+	d.waiting = volume.Without(d.waiting, self)
 }
 
 func (f *defender) sawChallenger() bool {

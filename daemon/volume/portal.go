@@ -4,6 +4,7 @@ import (
 	"net"
 	"net/netip"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -115,4 +116,9 @@ func (p Portal) MarshalText() ([]byte, error) { return []byte(p.String()), nil }
 func (p *Portal) UnmarshalText(text []byte) (err error) {
 	*p, err = ParsePortal(string(text))
 	return err
+}
+
+// Without deletes an item from a list, in place.
+func Without[T comparable](list []T, item T) []T {
+	return slices.DeleteFunc(list, func(other T) bool { return other == item })
 }
