@@ -49,8 +49,8 @@ func BenchmarkColdAttach(b *testing.B) {
 			attached := t.usage()
 			t.Must("lunctl", "detach", volumes[0].Name)
 			t.Must("udevadm", "settle")
-			attachCPU.add(before, attached, 1)
-			detachCPU.add(attached, t.usage(), 1)
+			attachCPU.add(attached.since(before), 1)
+			detachCPU.add(t.usage().since(attached), 1)
 		})
 		turn(b, "link-up", func(t track) {
 			link := t.Link(2)
@@ -87,7 +87,7 @@ func BenchmarkAnotherLUN(b *testing.B) {
 		second := job.Volume{Name: "second", Target: target.IQN, Portals: twoPortals, LUN: 1}
 		if who == job.Lund {
 			before := t.usage()
-			defer func() { cpu.add(before, t.usage(), 1) }()
+			defer func() { cpu.add(t.usage().since(before), 1) }()
 		}
 		return t.do(job.Job{Who: who, Volumes: []job.Volume{second}})
 	})
@@ -111,7 +111,7 @@ func BenchmarkTwentyTargets(b *testing.B) {
 		j := job.Job{Who: who, Volumes: t.newVolumes("v", n, twoPortals), AtOnce: true, Paths: bothPaths(who)}
 		if who == job.Lund {
 			before := t.usage()
-			defer func() { cpu.add(before, t.usage(), n) }()
+			defer func() { cpu.add(t.usage().since(before), n) }()
 		}
 		return t.do(j)
 	})

@@ -9,7 +9,7 @@ import (
 	"github.com/lund-storage/lund/contrib/bench/job"
 )
 
-// BenchmarkCrowdedHost compares a host with a tenth of its volumes and with all of them, and then tries it.
+// BenchmarkCrowdedHost compares a host with a tenth of its volumes and with all of them, and then restarts lund and cuts a network.
 func BenchmarkCrowdedHost(b *testing.B) {
 	const lunsOfATarget, metricsPort = 100, "9632"
 	t := begin(b)

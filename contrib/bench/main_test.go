@@ -26,7 +26,7 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	// A multipath map takes about 2 MB of the kernel's memory.
+	// The extra memory is for the 500 maps of BenchmarkCrowdedHost.
 	shared = lab.New(lab.Options{Packages: []string{"python3-os-brick"}, Devices: []string{"-m", "6G"}})
 	code := m.Run()
 	shared.Close()

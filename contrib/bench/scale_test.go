@@ -46,7 +46,7 @@ func BenchmarkFullExclusiveHost(b *testing.B) {
 	h.attachTogether(*volumes)
 	used := h.reportIdling(3)
 	report.add(b, row{
-		work: h.kind + ", idle: reservation commands for each volume and interval", goal: 1.05,
+		work: h.kind + ", idle: reservation commands for each volume and interval", goal: 1.05, // the window may catch one round more
 		lund: samples{used.reservationCommands / float64(*volumes) / (used.uptime / defenceInterval)},
 	})
 }
@@ -94,10 +94,10 @@ func (h *fullHost) fill() {
 	against := func(s samples) []rival { return []rival{{"the first ten", s}} }
 	work := h.kind + ", the last ten attaches: "
 	report.add(h.b,
-		row{work: work + "time", unit: "s", lund: seconds(last.Attaches...), rivals: against(seconds(first.Attaches...)), noGoal: true},
+		row{work: work + "time", unit: "s", lund: seconds(last.Attaches...), rivals: against(seconds(first.Attaches...)), goal: 1.5},
 		row{work: work + "lund's CPU", unit: "s", lund: each(lastUsed.cpu[lundUnit]), rivals: against(each(firstUsed.cpu[lundUnit])), goal: 1.3},
 		row{work: work + "lund's SCSI commands", lund: each(lastUsed.commands), rivals: against(each(firstUsed.commands)), goal: 1.3},
-		profile{}.add(usage{}, lastUsed, float64(ten)).row(work+"all CPU"),
+		profile{}.add(lastUsed, float64(ten)).row(work+"all CPU"),
 	)
 }
 
@@ -164,7 +164,7 @@ func (h *fullHost) restartArray() {
 		row{work: work + "its last portal is up", unit: "s", lund: seconds(started), noGoal: true},
 		row{work: work + "every session is back", unit: "s", lund: seconds(loggedIn), noGoal: true},
 		row{work: work + "every path is in use", unit: "s", lund: seconds(time.Since(began)), noGoal: true},
-		profile{}.add(before, h.usage(), float64(paths)).row(work+"CPU for each path"),
+		profile{}.add(h.usage().since(before), float64(paths)).row(work+"CPU for each path"),
 	)
 }
 

@@ -82,9 +82,9 @@ func (u usage) percent(unit string) samples { return samples{100 * u.cpu[unit] /
 type profile map[string]samples
 
 // add notes where the CPU has gone, for each of n things done.
-func (p profile) add(before, after usage, n float64) profile {
-	for unit, cpu := range after.cpu {
-		p[unit] = append(p[unit], (cpu-before.cpu[unit])/n)
+func (p profile) add(used usage, n float64) profile {
+	for unit, cpu := range used.cpu {
+		p[unit] = append(p[unit], cpu/n)
 	}
 	return p
 }
