@@ -118,3 +118,12 @@ func missingWrite(content string, stats WriterStats) error {
 	}
 	return nil
 }
+
+// KillFilesystem returns once a filesystem that has no path has died. It survives a failed write of data, but not one to its journal.
+// On Linux 6.1, touch and sync go on succeeding on a dead ext4, but it refuses a new directory.
+func (h *Host) KillFilesystem(directory string) {
+	h.t.Helper()
+	h.Shell(`while touch "$1" && sync "$1"; do
+		case $(mkdir "$1/x" 2>&1 && rmdir "$1/x") in *Read-only*) break ;; esac
+	done`, directory)
+}

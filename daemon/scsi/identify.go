@@ -109,7 +109,12 @@ func (d *Disks) HasWWID(ctx context.Context, disk host.Disk, wwid string) bool {
 	return has
 }
 
-// hasWWID goes by the identification page alone, whose first byte is that of the standard INQUIRY data.
+// showsDisk reports whether an identification page is that of a connected disk with this WWID.
+// The page's first byte is that of the standard INQUIRY data.
+func showsDisk(page []byte, wwid string) bool {
+	return wwid != "" && parseWWID(page) == wwid && page[0] == 0
+}
+
 func hasWWID(dev device, wwid string) bool {
 	// LIO keeps a unit attention for each LUN, and INQUIRY leaves it there. Each would be reported by itself later.
 	err := testUnitReady(dev)
@@ -117,7 +122,7 @@ func hasWWID(dev device, wwid string) bool {
 		return false
 	}
 	page, err := readIdentification(dev)
-	return err == nil && wwid != "" && parseWWID(page) == wwid && page[0] == 0
+	return err == nil && showsDisk(page, wwid)
 }
 
 // onDisk opens this very disk for commands, in turn with other calls that have the same key.
@@ -175,11 +180,12 @@ func isConnected(dev device) (bool, error) {
 
 func identify(dev device, known host.Disk) (identity host.Identity, err error) {
 	page, pageErr := readIdentification(dev)
-	if pageErr != nil && senseOf(pageErr) == (sense{}) && !errors.Is(pageErr, host.ErrConflict) {
+	gotNoAnswer := pageErr != nil && senseOf(pageErr) == (sense{}) && !errors.Is(pageErr, host.ErrConflict)
+	if gotNoAnswer {
 		return host.Identity{}, pageErr // a second command would only wait as long again
 	}
 	identity.WWID = parseWWID(page)
-	connected := identity.WWID != "" && identity.WWID == known.WWID && page[0] == 0
+	connected := showsDisk(page, known.WWID)
 	if !connected {
 		connected, err = isConnected(dev)
 	}

@@ -18,10 +18,7 @@ func TestAPodIsWritingAgainAfterAnOutageLongerThanRideOut(t *testing.T) {
 
 	e.target.StopPortal(lab.Portal1)
 	e.target.StopPortal(lab.Portal2)
-	// This ends when the journal has failed. On Linux 6.1, only mkdir shows that.
-	e.Host.Shell(`while touch "$1" && sync "$1"; do
-		case $(mkdir "$1/x" 2>&1 && rmdir "$1/x") in *Read-only*) break ;; esac
-	done`, old.Mounts()[0].Directory)
+	e.Host.KillFilesystem(old.Mounts()[0].Directory)
 	e.target.StartPortal(lab.Portal1)
 	e.target.StartPortal(lab.Portal2)
 

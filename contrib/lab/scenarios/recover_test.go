@@ -35,13 +35,8 @@ func (u user) outlastRideOut(target *lab.Target, meanwhile func()) int64 {
 	return promised
 }
 
-// killing returns what ends a filesystem that has no path. It survives a failed write of data, but not one to its journal.
-// On Linux 6.1, touch and sync go on succeeding on a dead ext4, but it refuses a new directory.
 func (u user) killing(directory string) func() {
-	const script = `while touch "$1" && sync "$1"; do
-		case $(mkdir "$1/x" 2>&1 && rmdir "$1/x") in *Read-only*) break ;; esac
-	done`
-	return func() { u.Shell(script, directory) }
+	return func() { u.KillFilesystem(directory) }
 }
 
 func (u user) waitCounted(beyond int64) {
