@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// Waking an idle process costs more than most routine work does. So all such work is put on
-// one beat a second, however many volumes there are.
+// Waking an idle process costs more than most routine work does. So the timers of such work all expire
+// at the same instant of a second, the beat, however many volumes there are.
 
 // beatOffset keeps the hosts of one array from all asking it at the same instant.
 var beatOffset = rand.N(time.Second) //nolint:gosec // it is no secret

@@ -37,7 +37,7 @@ func (r Reason) Hurries(err error) bool {
 }
 
 // Screen is asked when a target reports that a session has other LUNs now. It returns true if the volume is
-// certainly not affected, and so needs no pass. It runs beside the passes, and has only what does not change.
+// certainly not affected, and so needs no pass. It runs outside the worker's goroutine, so it may read only a finished State.
 type Screen func(ctx context.Context, session int) (isUnaffected bool)
 
 // Clock lets a layer ask for passes.

@@ -100,7 +100,7 @@ func (c class) check(secret map[string]string) (pv.Volume, error) {
 	fs := cmp.Or(c.Parameters[fsParameter], v.FS)
 	switch {
 	case err != nil:
-		return v, fmt.Errorf("in the class, whose own parameter is %s: %w", lunsParameter, err)
+		return v, fmt.Errorf("in the StorageClass: %w", err)
 	case fs != "" && !slices.Contains(volume.Filesystems, fs):
 		return v, fmt.Errorf("the filesystem is %q; it must be one of %s", fs, strings.Join(volume.Filesystems, ", "))
 	case c.deletes() && !v.Exclusive:

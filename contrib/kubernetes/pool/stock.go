@@ -65,7 +65,8 @@ func (p *Provisioner) takeStock(ctx context.Context, c class, maxAge time.Durati
 			continue
 		}
 		name := nameFor(lun.WWID)
-		past, obstacle := histories[name], obstacleTo(lun, histories[name])
+		past := histories[name]
+		obstacle := obstacleTo(lun, past)
 		i := slices.IndexFunc(named, func(d disk) bool { return d.is(found.target, lun) })
 		switch {
 		case i >= 0:

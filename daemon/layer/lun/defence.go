@@ -12,7 +12,7 @@ import (
 // defenceReports is what the steps that run for long have seen of the reservation. They report while they run.
 type defenceReports struct {
 	changed func()
-	paths   fencing.Defence
+	paths   fencing.Defence // in which the paths take turns
 
 	mu         sync.Mutex
 	keys       []fencing.Key

@@ -35,7 +35,7 @@ func (j job) identify(ctx context.Context) (result, error) {
 	return result{inquiry: answer}, err
 }
 
-// screenFor returns nil for a volume that lacks something, since the report may be that its LUN has come.
+// screenFor returns nil for a volume that lacks a path, since the change of LUNs may have brought that path's LUN back.
 func (h Host) screenFor(s *lunplan.State) layer.Screen {
 	if !s.AllPathsConfirmed() {
 		return nil
