@@ -26,8 +26,8 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	// The extra memory is for the 500 maps of BenchmarkCrowdedHost.
-	shared = lab.New(lab.Options{Packages: []string{"python3-os-brick"}, Devices: []string{"-m", "6G"}})
+	// The extra memory is for the 500 maps of BenchmarkCrowdedHost. The second host gets as many CPUs as the main one.
+	shared = lab.New(lab.Options{Packages: []string{"python3-os-brick"}, Devices: []string{"-m", "6G", "-smp", "2"}})
 	code := m.Run()
 	shared.Close()
 	report.print(os.Stdout)

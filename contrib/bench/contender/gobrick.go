@@ -8,13 +8,14 @@ import (
 	"github.com/lund-storage/lund/contrib/bench/job"
 )
 
-// dell is gobrick with its defaults, which allow five calls at a time. It never logs out.
+// dell is gobrick, whose default is five calls at a time. It never logs out.
 type dell struct{ connector *gobrick.ISCSIConnector }
 
 func newGobrick() dell {
 	gobrick.SetLogger(silence{})
 	gobrick.SetTracer(silence{})
-	return dell{gobrick.NewISCSIConnector(gobrick.ISCSIConnectorParams{})}
+	// Under emulation, a burst of maps takes longer than the 10 s after which it would give up.
+	return dell{gobrick.NewISCSIConnector(gobrick.ISCSIConnectorParams{WaitDeviceRegisterTimeout: jobTimeout})}
 }
 
 // silence keeps gobrick from printing each step, which would cost it time.
