@@ -12,12 +12,12 @@ import (
 type footprint struct {
 	started                 float64
 	goroutines, descriptors int
-	// heapGoal is twice the heap that the last collection found live, and 4 MiB at least.
+	// heapGoal is one and a half times the heap that the last collection found live, and 2 MiB at least.
 	heapGoal, resident int
 }
 
 // heapSlack allows for whatever was in flight at the last collection.
-const heapSlack = 1 << 20
+const heapSlack = 768 << 10
 
 // growth compares the spared host's lund before the first fault and after the last, with the same volumes.
 type growth struct {
