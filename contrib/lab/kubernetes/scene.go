@@ -9,8 +9,9 @@ import (
 	"github.com/lund-storage/lund/contrib/lab"
 )
 
-// patience is longer than the lab's, to allow for kubelet's pause of up to two minutes between tries.
-const patience = 150 * time.Second
+// patience is longer than the lab's. It allows for a try that kubelet gives up after two minutes, as when
+// several volumes are encrypted on one emulated CPU, and for its pause of up to two minutes before the next.
+const patience = 5 * time.Minute
 
 // Object is a Kubernetes object, or a part of one.
 type Object map[string]any
