@@ -53,7 +53,7 @@ func main() {
 	if *debug {
 		level = slog.LevelDebug
 	}
-	log := journal.New(level)
+	log, flush := journal.New(level)
 	serve := run
 	if *guard {
 		serve = runGuard
@@ -61,8 +61,10 @@ func main() {
 	err := serve(log)
 	if err != nil {
 		log.Error("cannot run", "error", err)
+		flush()
 		os.Exit(1)
 	}
+	flush()
 }
 
 func checkConfig(paths []string, out io.Writer) (status int) {

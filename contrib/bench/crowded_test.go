@@ -37,7 +37,8 @@ func BenchmarkCrowdedHost(b *testing.B) {
 	h.cutNetwork()
 }
 
-func (t track) healthy() int { return strings.Count(t.Must("lunctl", "list"), " healthy ") }
+// healthy counts none if the list times out, as it may while udev works through an event for every path.
+func (t track) healthy() int { return strings.Count(t.Run("lunctl", "list").Stdout, " healthy ") }
 
 func (h *fullHost) cutNetwork() {
 	count, link := len(h.devices), h.Link(2)
@@ -54,6 +55,9 @@ func (h *fullHost) cutNetwork() {
 	healed := time.Since(began)
 	stats := writer.Finish()
 	h.targets[0].Disk(0).CheckWrites(stats)
+	if restarts := h.Must("systemctl", "show", "--property=NRestarts", "--value", lundUnit); restarts != "0" {
+		h.b.Fatalf("systemd has restarted lund %s times", restarts)
+	}
 	work := fmt.Sprint(h.kind, ", one network cut: ")
 	report.add(h.b,
 		row{work: work + "its paths are failed", unit: "s", lund: seconds(failed), noGoal: true},

@@ -90,9 +90,11 @@ func (i *Initiator) PendingLogins() (sessions []host.Session) {
 }
 
 func (i *Initiator) list(target string) (sessions []host.Session, pending []int, err error) {
+	// Every volume's pass comes here, so the usual case makes no system call under the lock.
+	uevents := sysfs.Number(i.sys, "kernel/uevent_seqnum")
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	pending, err = i.catchUp()
+	pending, err = i.catchUp(uevents)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -106,8 +108,7 @@ func (i *Initiator) list(target string) (sessions []host.Session, pending []int,
 }
 
 // catchUp brings the known sessions up to date. None comes or goes without a uevent.
-func (i *Initiator) catchUp() (pending []int, _ error) {
-	uevents := sysfs.Number(i.sys, "kernel/uevent_seqnum")
+func (i *Initiator) catchUp(uevents uint64) (pending []int, _ error) {
 	if uevents != 0 && uevents == i.listedAt {
 		return nil, nil
 	}

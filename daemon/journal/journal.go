@@ -17,16 +17,22 @@ import (
 )
 
 // New returns a logger for the journal if systemd started this process, or else for standard error.
-func New(level slog.Level) *slog.Logger {
+// The process calls flush before it exits.
+func New(level slog.Level) (_ *slog.Logger, flush func()) {
 	if ours, _ := journal.StderrIsJournalStream(); !ours {
-		return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
+		return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level})), func() {}
 	}
-	return slog.New(&handler{level: level, send: journal.Send})
+	send, flush := queued(journal.Send, queueLength)
+	return slog.New(&handler{level: level, send: send}), flush
+}
+
+func commonFields() map[string]string {
+	return map[string]string{"SYSLOG_IDENTIFIER": filepath.Base(os.Args[0])}
 }
 
 type handler struct {
 	level  slog.Level
-	send   func(message string, priority journal.Priority, fields map[string]string) error
+	send   sendFunc
 	attrs  []slog.Attr
 	prefix string
 }
@@ -54,7 +60,7 @@ func (h *handler) Handle(_ context.Context, record slog.Record) error {
 	for attr := range record.Attrs {
 		attrs = append(attrs, slog.Attr{Key: h.prefix + attr.Key, Value: attr.Value})
 	}
-	fields := map[string]string{"SYSLOG_IDENTIFIER": filepath.Base(os.Args[0])}
+	fields := commonFields()
 	var subject, cause string
 	var details []string
 	for _, attr := range attrs {

@@ -13,7 +13,7 @@ import (
 
 // memo holds what never changes about a disk, which is most of what it costs to look at one.
 type memo struct {
-	mu    sync.Mutex
+	mu    sync.RWMutex
 	disks map[place]fixed
 	swept int // how many were left after the last sweep
 }
@@ -43,8 +43,8 @@ func (m *memo) isRunning(disk host.Disk) bool {
 }
 
 func (m *memo) get(session int, lun uint64) (fixed, bool) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
+	m.mu.RLock()
+	defer m.mu.RUnlock()
 	known, ok := m.disks[place{session, lun}]
 	return known, ok
 }

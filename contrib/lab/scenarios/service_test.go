@@ -42,6 +42,28 @@ func TestServiceSurvivesARestartOfTheBus(t *testing.T) {
 	u.proveAndDetach(db, target)
 }
 
+func TestPathsAreRepairedWhileTheJournalHangs(t *testing.T) {
+	s, u := begin(t)
+	target := s.NewTarget(lab.TargetSpec{})
+	db := volumeOf("db", target, 0)
+	writer := u.StartWriter(u.attachWhole(db))
+	journald := u.Must("systemctl", "show", "--property=MainPID", "--value", "systemd-journald")
+	s.Defer(func() { u.Must("kill", "-CONT", journald) })
+	u.Must("kill", "-STOP", journald)
+	const fillItsSocket = `while :; do seq 100 | timeout 3 logger --socket /run/systemd/journal/socket || { echo $?; break; }; done`
+	equal(t, "the status of a sender that timed out", u.Shell(fillItsSocket), "124")
+
+	target.StopPortal(lab.Portal1)
+	u.waitFor("db", "degraded 2/3")
+	target.StartPortal(lab.Portal1)
+	u.waitFor("db", "healthy 3/3")
+
+	u.Must("kill", "-CONT", journald)
+	s.Until("the journal to catch up", func() bool { return strings.Contains(u.Journal("--unit=lund"), "db: "+lab.Portal1+": path down") })
+	writer.Finish()
+	u.proveAndDetach(db, target)
+}
+
 func TestReloadKeepsTheOldConfigIfTheNewIsBad(t *testing.T) {
 	s, u := begin(t)
 	target := s.NewTarget(lab.TargetSpec{})

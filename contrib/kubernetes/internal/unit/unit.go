@@ -33,14 +33,16 @@ func Main(version, about string, run func(context.Context, *slog.Logger) error) 
 		fmt.Println(name, version)
 		return
 	}
-	log := journal.New(slog.LevelInfo)
+	log, flush := journal.New(slog.LevelInfo)
 	ctx, release := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 	err := run(ctx, log)
 	release()
 	if err != nil {
 		log.Error("cannot run", "error", err)
+		flush()
 		os.Exit(1)
 	}
+	flush()
 }
 
 // Ready tells systemd, if it is listening. If the message is lost, systemd's own timeout acts.
