@@ -33,7 +33,7 @@ func (e *Engine) connect(metrics volume.Metrics) {
 	e.end = end
 	e.catalog = catalog.New(e.store, func(name string) { e.changed(name) })
 	e.stacks = &stack.Shared{
-		Ctx: life, Go: e.running.Go, Store: e.store, Claims: registry, Events: stack.NewEvents(life, e.running.Go),
+		Ctx: life, Go: e.running.Go, Store: e.store, Claims: registry, Turns: stack.NewTurns(), Events: stack.NewEvents(life, e.running.Go),
 		Settings: e.currentSettings, Log: e.log, Metrics: metrics,
 	}
 	e.daemons = daemons.NewMonitor(h.Initiator, h.Maps, e.currentSettings, daemons.Volumes{
