@@ -37,8 +37,7 @@ func BenchmarkCrowdedHost(b *testing.B) {
 	h.cutNetwork()
 }
 
-// healthy counts none if the list times out, as it may while udev works through an event for every path.
-func (t track) healthy() int { return strings.Count(t.Run("lunctl", "list").Stdout, " healthy ") }
+func (t track) healthy() int { return strings.Count(t.Must("lunctl", "list"), " healthy ") }
 
 func (h *fullHost) cutNetwork() {
 	count, link := len(h.devices), h.Link(2)
