@@ -86,7 +86,7 @@ func (w *worker) log() *slog.Logger {
 
 func (w *worker) run() {
 	for {
-		w.e.stacks.Turns.Run(w.pass)
+		w.e.stacks.Turns.Run(w.e.stacks.Ctx, w.pass)
 		isIdle := w.at == nil && w.declaration == nil && len(w.calls) == 0
 		if (isIdle && w.e.workers.retire(w)) || !w.waker.Sleep(w.e.stacks.Ctx) {
 			return

@@ -38,7 +38,7 @@ type Shared struct {
 	Store    Store
 	Claims   *claims.Registry
 	Events   *Events
-	Turns    Turns
+	Turns    *Turns
 	Settings func() volume.Settings
 	Log      *slog.Logger
 	Metrics  volume.Metrics

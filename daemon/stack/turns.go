@@ -1,29 +1,35 @@
 package stack
 
 import (
+	"context"
 	"sync"
 	"time"
+
+	"github.com/lund-storage/lund/daemon/blocking"
 )
 
 const (
 	// passesAtOnce bounds the passes that share the CPU. An outage wakes every volume, and hundreds of passes that
-	// interleave would each last as long as all of them together. Those that wait here gather their events into one pass.
+	// interleave would each last as long as all of them together. A volume that waits handles all its events in one pass.
 	passesAtOnce = 8
 	// turnLimit keeps a pass that is stuck from holding up the others.
 	turnLimit = time.Second
 )
 
 // Turns admits passes in the order in which they come.
-type Turns chan struct{}
+type Turns struct{ running blocking.Locks[struct{}] }
 
 // NewTurns returns the turns of one host.
-func NewTurns() Turns { return make(Turns, passesAtOnce) }
+func NewTurns() *Turns { return &Turns{blocking.Locks[struct{}]{Holders: passesAtOnce}} }
 
-// Run runs a pass in its turn. No turn lasts beyond turnLimit, which bounds the wait.
-func (t Turns) Run(pass func()) {
-	t <- struct{}{}
-	endTurn := sync.OnceFunc(func() { <-t })
-	defer endTurn()
-	defer time.AfterFunc(turnLimit, endTurn).Stop()
+// Run runs a pass in its turn, or at once when ctx has ended. After turnLimit the pass goes on, but no longer counts.
+func (t *Turns) Run(ctx context.Context, pass func()) {
+	unlock, err := t.running.Lock(ctx, struct{}{})
+	if err == nil {
+		endTurn := sync.OnceFunc(unlock)
+		defer endTurn()
+		overdue := time.AfterFunc(turnLimit, endTurn)
+		defer overdue.Stop()
+	}
 	pass()
 }

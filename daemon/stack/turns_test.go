@@ -13,7 +13,7 @@ func TestFewPassesRunAtOnceAndStuckOnesGiveWay(t *testing.T) {
 		turns, stuck := NewTurns(), make(chan struct{})
 		defer close(stuck)
 		for range passesAtOnce + 1 {
-			go turns.Run(func() {
+			go turns.Run(t.Context(), func() {
 				begun.Add(1)
 				<-stuck
 			})
