@@ -107,7 +107,7 @@ func (i *Initiator) list(target string) (sessions []host.Session, pending []int,
 	return sessions, pending, nil
 }
 
-// catchUp brings the known sessions up to date. None comes or goes without a uevent.
+// catchUp brings the known sessions up to date. None comes or goes without a uevent, and uevents is the kernel's count of those.
 func (i *Initiator) catchUp(uevents uint64) (pending []int, _ error) {
 	if uevents != 0 && uevents == i.listedAt {
 		return nil, nil

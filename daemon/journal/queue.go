@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// queueLength has room for what an outage has to say of the most volumes that a host may have.
+	// queueLength allows four entries for each of the 4,096 volumes that a host may have.
 	queueLength = 16 << 10
 	// sendPatience is how long a caller waits, so that its entry usually outlives a crash that follows.
 	sendPatience = 100 * time.Millisecond
