@@ -4,14 +4,12 @@
 package stack
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"log/slog"
 	"slices"
 	"time"
 
-	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/claims"
 	"github.com/lund-storage/lund/daemon/layer"
 	"github.com/lund-storage/lund/daemon/reconcile"
@@ -55,11 +53,11 @@ type Stack struct {
 	saves  stepSaves
 	layers []layer.Layer // from the bottom
 
-	record    records.Record
-	topics    []layer.Topic
-	nextCheck time.Time
-	outdated  bool // the host has to be read again
-	last      look
+	record   records.Record
+	topics   []layer.Topic
+	checks   routineChecks
+	outdated bool // the host has to be read again
+	last     look
 }
 
 // look is the result of the latest pass.
@@ -80,7 +78,7 @@ func New(shared *Shared, waker *Waker, account claims.Account, rec records.Recor
 	s.steps = reconcile.NewGroup(reconcile.Owner{
 		Ctx: shared.Ctx, Log: s.log, Go: shared.Go, Wake: waker.ring, WakeAt: waker.WakeAt, Explain: explainTimeout,
 	})
-	s.checkIsDue()
+	s.checks = routineChecks{shared: shared, waker: waker}
 	return s
 }
 
@@ -105,8 +103,11 @@ func (s *Stack) Log() *slog.Logger { return s.log }
 // SetLayers gives the stack its layers, from the bottom.
 func (s *Stack) SetLayers(layers ...layer.Layer) { s.layers = layers }
 
-// Close ends the stack's subscriptions.
-func (s *Stack) Close() { s.shared.Events.subscribe(s.waker, s.topics, nil) }
+// Close ends the stack's subscriptions and its routine checks.
+func (s *Stack) Close() {
+	s.shared.Events.subscribe(s.waker, s.topics, nil)
+	s.checks.stop()
+}
 
 // Wake implements layer.Clock.
 func (s *Stack) Wake(reason layer.Reason) { s.waker.Wake(reason) }
@@ -135,8 +136,8 @@ func (s *Stack) Begin(reason layer.Reason) {
 		news := l.Collect()
 		s.outdated = s.outdated || news
 	}
-	if s.checkIsDue() {
-		reason |= layer.Recheck
+	if s.checks.takeDue() {
+		reason |= layer.Look | layer.Recheck
 	}
 	s.Hurry(reason)
 }
@@ -147,7 +148,9 @@ func (s *Stack) EndIfNoNews(intent layer.Intent) bool {
 	if s.Outdated(intent) || !intent.IsSteady() || s.last.observeErr != nil {
 		return false
 	}
-	s.waker.WakeAt(cmp.Or(s.waker.previousNext, s.nextCheck))
+	if !s.waker.previousNext.IsZero() {
+		s.waker.WakeAt(s.waker.previousNext)
+	}
 	return true
 }
 
@@ -160,24 +163,6 @@ func (s *Stack) Hurry(reason layer.Reason) {
 	}
 }
 
-// checkIsDue reports whether it is time for the routine checks, and if so sets the next time.
-func (s *Stack) checkIsDue() bool {
-	now, interval := time.Now(), s.shared.Settings().CheckInterval
-	wasShortened := s.nextCheck.After(now.Add(interval))
-	if now.Before(s.nextCheck) && !wasShortened {
-		return false
-	}
-	if s.nextCheck.IsZero() || wasShortened {
-		interval = reconcile.Jitter(interval) // for the volumes that begin together
-	}
-	s.nextCheck = now.Add(interval)
-	beat := blocking.LastBeat(s.nextCheck)
-	if beat.Sub(now) > interval/2 {
-		s.nextCheck = beat
-	}
-	return true
-}
-
 // Outdated reports whether anything has changed since the layers were last assessed with this intent.
 func (s *Stack) Outdated(intent layer.Intent) bool { return s.outdated || intent != s.last.intent }
 
@@ -185,7 +170,7 @@ func (s *Stack) Outdated(intent layer.Intent) bool { return s.outdated || intent
 // started, and the stack is Outdated. Whatever fails holds back only what depends on it.
 func (s *Stack) Reconcile(intent layer.Intent) error {
 	if intent.Goal != layer.Off {
-		s.waker.WakeAt(s.nextCheck)
+		s.checks.schedule()
 	}
 	s.assess(intent)
 	unsaved := s.learn()

@@ -17,10 +17,10 @@ const (
 )
 
 // Turns admits passes in the order in which they come.
-type Turns struct{ running blocking.Locks[struct{}] }
+type Turns struct{ running, givingWay blocking.Locks[struct{}] }
 
 // NewTurns returns the turns of one host.
-func NewTurns() *Turns { return &Turns{blocking.Locks[struct{}]{Holders: passesAtOnce}} }
+func NewTurns() *Turns { return &Turns{running: blocking.Locks[struct{}]{Holders: passesAtOnce}} }
 
 // Run runs a pass in its turn, or at once when ctx has ended. After turnLimit the pass goes on, but no longer counts.
 func (t *Turns) Run(ctx context.Context, pass func()) {
@@ -32,4 +32,15 @@ func (t *Turns) Run(ctx context.Context, pass func()) {
 		defer overdue.Stop()
 	}
 	pass()
+}
+
+// GiveWay comes before work that can wait, and returns early if ctx ends. Its callers go through the queue one at a time,
+// so they are not delayed on an idle host, and take little from the repairs on a busy one.
+func (t *Turns) GiveWay(ctx context.Context) {
+	unlock, err := t.givingWay.Lock(ctx, struct{}{})
+	if err != nil {
+		return
+	}
+	defer unlock()
+	t.Run(ctx, func() {})
 }
