@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -27,8 +28,10 @@ const (
 
 // orders are what multipathd has been told and would forget at a reconfigure or a restart.
 type orders struct {
-	// turn is held for reading by whoever gives or withdraws an order, and for writing while they are given again.
+	// turn is held for reading by whoever gives or withdraws an order, and for writing while failed disks are set offline.
 	turn sync.RWMutex
+	// paths keeps an order that is given again from overtaking its withdrawal. The key is the disk's instance.
+	paths blocking.Locks[uint64]
 	// settingRunning is held for reading while a failed disk is set running, which can take long.
 	settingRunning sync.RWMutex
 	reconfiguring  bool // covered by settingRunning
@@ -46,6 +49,19 @@ func (m *Maps) FailPath(ctx context.Context, disk host.Disk) error {
 	m.orders.turn.RLock()
 	defer m.orders.turn.RUnlock()
 	m.setFailed(disk, true)
+	return m.orderFailed(ctx, disk)
+}
+
+// orderFailed tells multipathd to keep a path failed, unless lund has reinstated it meanwhile.
+func (m *Maps) orderFailed(ctx context.Context, disk host.Disk) error {
+	unlock, err := m.orders.paths.Lock(ctx, disk.Instance)
+	if err != nil {
+		return fmt.Errorf("multipathd has not answered an earlier order: %w", err)
+	}
+	defer unlock()
+	if !m.isFailed(disk) {
+		return nil
+	}
 	return m.orderPath(ctx, "fail path", disk)
 }
 
@@ -58,8 +74,13 @@ func (m *Maps) FailPathInKernel(ctx context.Context, disk host.Disk) {
 func (m *Maps) ReinstatePath(ctx context.Context, disk host.Disk) error {
 	m.orders.turn.RLock()
 	defer m.orders.turn.RUnlock()
+	unlock, err := m.orders.paths.Lock(ctx, disk.Instance)
+	if err != nil {
+		return fmt.Errorf("multipathd has not answered an earlier order: %w", err)
+	}
+	defer unlock()
 	m.setFailed(disk, false)
-	err := m.orderPath(ctx, "reinstate path", disk)
+	err = m.orderPath(ctx, "reinstate path", disk)
 	if errors.Is(err, errAway) && disk.MapWWID != "" {
 		return m.tellKernel(ctx, "reinstate_path", disk)
 	}
@@ -109,16 +130,18 @@ func (m *Maps) forgetFailedPaths(wwid string) {
 	maps.DeleteFunc(m.orders.failed, func(_ uint64, disk host.Disk) bool { return disk.MapWWID == wwid || disk.WWID == wwid })
 }
 
-// failedDisks lists the disks that lund has failed and that are still in a map.
-func (m *Maps) failedDisks() (disks []host.Disk) {
+func (m *Maps) isFailed(disk host.Disk) bool {
 	m.orders.mu.Lock()
 	defer m.orders.mu.Unlock()
-	for _, disk := range m.orders.failed {
-		if m.inMap(disk) {
-			disks = append(disks, disk)
-		}
-	}
-	return disks
+	_, failed := m.orders.failed[disk.Instance]
+	return failed
+}
+
+// failedDisks lists the disks that lund has failed. Some may have left their maps.
+func (m *Maps) failedDisks() []host.Disk {
+	m.orders.mu.Lock()
+	defer m.orders.mu.Unlock()
+	return slices.Collect(maps.Values(m.orders.failed))
 }
 
 func (m *Maps) setStopped(wwid string, stopped bool) {
@@ -139,7 +162,7 @@ func (m *Maps) queueingStopped(wwid string) bool {
 // failedAndRunning lists the failed disks that would take I/O. Any of them may be another disk by now.
 func (m *Maps) failedAndRunning() (names []string) {
 	for _, disk := range m.failedDisks() {
-		if sysfs.Text(m.sys, "block", disk.Name, "device/state") == "running" {
+		if sysfs.Text(m.sys, "block", disk.Name, "device/state") == "running" && m.inMap(disk) {
 			names = append(names, disk.Name)
 		}
 	}
@@ -171,10 +194,7 @@ func (m *Maps) setReconfiguring(reconfiguring bool) {
 
 // UnlessReconfiguring calls setRunning, which sets an offline disk running, unless a reconfigure would then reinstate its failed path.
 func (m *Maps) UnlessReconfiguring(disk host.Disk, setRunning func() error) error {
-	m.orders.mu.Lock()
-	_, failed := m.orders.failed[disk.Instance]
-	m.orders.mu.Unlock()
-	if !failed {
+	if !m.isFailed(disk) {
 		return setRunning()
 	}
 	m.orders.settingRunning.RLock()
@@ -186,13 +206,16 @@ func (m *Maps) UnlessReconfiguring(disk host.Disk, setRunning func() error) erro
 }
 
 // repeatOrders follows a reconfigure or a restart, which puts failed paths back in use and turns queueing on.
-func (m *Maps) repeatOrders(ctx context.Context) {
-	m.orders.turn.Lock()
-	defer m.orders.turn.Unlock()
-	ctx, cancel := context.WithTimeout(ctx, briefLimit) // FailPath waits meanwhile
-	defer cancel()
+// It gives every order, however many there are, and stops only if multipathd does not answer.
+func (m *Maps) repeatOrders(ctx context.Context) (complete bool) {
 	for _, disk := range m.failedDisks() {
-		_ = m.orderPath(ctx, "fail path", disk) // the engine sees an active path, and acts
+		brief, cancel := context.WithTimeout(ctx, briefLimit) // ReinstatePath may be waiting
+		err := m.orderFailed(brief, disk)
+		cancel()
+		// After a refusal the engine sees an active path, and acts.
+		if errors.Is(err, errAway) || errors.Is(err, context.DeadlineExceeded) {
+			return false
+		}
 	}
 	m.orders.mu.Lock()
 	stopped := maps.Clone(m.orders.stopped)
@@ -203,6 +226,7 @@ func (m *Maps) repeatOrders(ctx context.Context) {
 			m.daemon.try(ctx, "disablequeueing map", found.Device)
 		}
 	}
+	return true
 }
 
 // keepPathsFailed repeats the orders for failed paths after restarts of multipathd, until ctx ends.
@@ -210,7 +234,7 @@ func (m *Maps) keepPathsFailed(ctx context.Context) {
 	var process string // of the multipathd that has the orders
 	var repeated time.Time
 	for blocking.SleepToBeat(ctx, restartCheckInterval) == nil {
-		if len(m.failedDisks()) == 0 {
+		if !slices.ContainsFunc(m.failedDisks(), m.inMap) {
 			continue
 		}
 		reply, err := m.daemon.ask(ctx, "show daemon")
@@ -218,8 +242,8 @@ func (m *Maps) keepPathsFailed(ctx context.Context) {
 		if err != nil || len(words) < 2 {
 			continue
 		}
-		if words[1] != process || time.Since(repeated) >= repeatInterval {
-			m.repeatOrders(ctx)
+		isDue := words[1] != process || time.Since(repeated) >= repeatInterval
+		if isDue && m.repeatOrders(ctx) {
 			process, repeated = words[1], time.Now()
 		}
 	}

@@ -2,12 +2,14 @@ package multipath
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/sysfs"
 	"github.com/lund-storage/lund/daemon/volume"
@@ -76,6 +78,36 @@ func TestFailedPathsOutlastARestartOfMultipathd(t *testing.T) {
 	group.Wait()
 
 	m.check(nil, "", "show daemon", "fail path sdb", "show daemon", "show daemon", "fail path sdb")
+}
+
+func TestRepeatingTheOrdersHoldsUpNoOtherPathAndUndoesNoReinstatement(t *testing.T) {
+	m := newMachine(t)
+	disks := map[string]host.Disk{"fail path sdb": m.addPathOfTheMap("sdb"), "fail path sdc": m.addPathOfTheMap("sdc")}
+	for _, disk := range disks {
+		m.setFailed(disk, true)
+	}
+	var first string
+	var other host.Disk
+	var reinstating sync.WaitGroup
+	m.serve(func(command string) string {
+		if first != "" {
+			return "ok"
+		}
+		first = command
+		delete(disks, command)
+		other = slices.Collect(maps.Values(disks))[0]
+		reinstating.Go(func() { _ = m.ReinstatePath(t.Context(), other) }) // the log shows its outcome
+		blocking.Until(t.Context(), briefLimit, func() bool { return !m.isFailed(other) })
+		return "ok"
+	})
+
+	complete := m.repeatOrders(t.Context())
+	reinstating.Wait()
+
+	m.check(nil, "", first, "reinstate path "+other.Name)
+	if !complete {
+		t.Error("the orders count as not given")
+	}
 }
 
 func TestAFailedDiskIsOfflineThroughoutAReconfigure(t *testing.T) {

@@ -44,7 +44,7 @@ type standingOrders interface {
 	// beginReconfigure sees to it that the reconfigure reinstates no path that lund has failed.
 	beginReconfigure(ctx context.Context) error
 	// repeatOrders gives the orders again. It is called until the reconfigure has shown.
-	repeatOrders(ctx context.Context)
+	repeatOrders(ctx context.Context) (complete bool)
 	endReconfigure()
 	queueingStopped(wwid string) bool
 }

@@ -64,9 +64,12 @@ func (d *fakeDaemon) beginReconfigure(context.Context) error {
 	return nil
 }
 
-func (d *fakeDaemon) repeatOrders(context.Context) { d.change(func() { d.repeats++ }) }
-func (d *fakeDaemon) endReconfigure()              { d.change(func() { d.guarded = false }) }
-func (*fakeDaemon) queueingStopped(string) bool    { return false }
+func (d *fakeDaemon) repeatOrders(context.Context) bool {
+	d.change(func() { d.repeats++ })
+	return true
+}
+func (d *fakeDaemon) endReconfigure()           { d.change(func() { d.guarded = false }) }
+func (*fakeDaemon) queueingStopped(string) bool { return false }
 
 func (d *fakeDaemon) onDisk() *dropIn {
 	file, err := openDropIn(d.path)
