@@ -51,6 +51,8 @@ type Session struct {
 	HostInitiator   bool
 	Up              bool
 	RecoveryTimeout volume.RideOut
+	// Outages rises whenever the connection is lost, and so shows an outage that began and ended between two looks.
+	Outages int
 }
 
 // SessionKey names a session by what it is for, which is known before it exists.

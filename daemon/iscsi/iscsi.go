@@ -70,6 +70,20 @@ func (i *Initiator) Sessions(target string) ([]host.Session, error) {
 	return sessions, err
 }
 
+// NoteState has to be called when the state of a session has changed, so that its outages are counted.
+func (i *Initiator) NoteState(id int) {
+	if sysfs.SessionUp(i.sys, id) {
+		return
+	}
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	session, ok := i.known[id]
+	if ok {
+		session.Outages++
+		i.known[id] = session
+	}
+}
+
 // SessionKeys implements driver.Initiator.
 func (i *Initiator) SessionKeys() (keys []host.SessionKey, _ error) {
 	sessions, _, err := i.list("")

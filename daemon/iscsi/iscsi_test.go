@@ -108,6 +108,28 @@ func TestSessionsAreListedAgainOnlyAfterAUevent(t *testing.T) {
 	check("9", 1)
 }
 
+func TestAnOutageStillShowsWhenTheSessionIsBack(t *testing.T) {
+	m := newMachine(t)
+	dir := m.addSession(1, target, "192.0.2.1")
+	outagesAfter := func(states ...string) int {
+		for _, state := range states {
+			m.Put(dir, files{"state": state})
+			m.NoteState(1)
+		}
+		sessions, err := m.Sessions(target)
+		if err != nil || len(sessions) != 1 {
+			t.Fatal(sessions, err)
+		}
+		return sessions[0].Outages
+	}
+
+	got := []int{outagesAfter(), outagesAfter(sysfs.LoggedIn), outagesAfter("FAILED", sysfs.LoggedIn)}
+
+	if want := []int{0, 0, 1}; !reflect.DeepEqual(got, want) {
+		t.Errorf("the outages are %v, want %v", got, want)
+	}
+}
+
 func TestFirstLoginIsNotASession(t *testing.T) {
 	m := newMachine(t)
 	m.Put("kernel", files{"uevent_seqnum": "7"}) // the end of a login adds none

@@ -89,6 +89,9 @@ func (h *Host) BootID() string { return h.bootID }
 func (h *Host) Watch(ctx context.Context, notify func(host.Event)) {
 	var mu sync.Mutex
 	inTurn := func(event host.Event) {
+		if event.Kind == host.SessionChanged {
+			h.NoteState(event.Session)
+		}
 		mu.Lock()
 		defer mu.Unlock()
 		h.timers.Notify(event)

@@ -98,6 +98,8 @@ func (f *Fake) reconnect() {
 		s.Current = ""
 		if up {
 			s.Current = s.Portal.String()
+		} else {
+			s.Outages++
 		}
 		f.emit(host.Event{Kind: host.SessionChanged, Session: s.ID})
 	}

@@ -237,3 +237,16 @@ func TestIfaceNamesDoNotChange(t *testing.T) {
 		}
 	}
 }
+
+func TestAnOutageThatNoPassSawKeepsAFailedPathOutUntilItIsIdentifiedAgain(t *testing.T) {
+	for outages, want := range []reconcile.Op{ReinstatePath, Identify} {
+		s := sound(keptFailed, func(s *State) {
+			p := &s.Paths[0]
+			p.Memory.Instance, p.Session.Outages = p.Disk.Instance, outages
+			p.Memory = s.Remember(*p)
+		})
+		if got := s.Paths[0].Diagnosis.Next; got != want {
+			t.Errorf("after %d outages the next step is %q, want %q", outages, got, want)
+		}
+	}
+}
