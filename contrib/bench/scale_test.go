@@ -79,8 +79,8 @@ func (h *fullHost) attach(n int, atOnce bool) (job.Result, usage) {
 func (h *fullHost) attachTogether(total int) {
 	const batch = 50
 	for len(h.devices) < total {
-		r, _ := h.attach(min(batch, total-len(h.devices)), true)
-		fmt.Printf("%d volumes are attached, the last %d in %s\n", len(h.devices), len(r.Devices), r.All.Round(time.Second))
+		r, used := h.attach(min(batch, total-len(h.devices)), true)
+		fmt.Printf("%d volumes are attached, the last %d in %s; seconds of CPU: %s\n", len(h.devices), len(r.Devices), r.All.Round(time.Second), used.describeCPU())
 	}
 }
 

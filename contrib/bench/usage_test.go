@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"fmt"
 	"regexp"
 	"strconv"
 	"strings"
@@ -77,6 +78,14 @@ func (u usage) since(before usage) usage {
 
 // percent is a unit's share of one core, in what since has returned.
 func (u usage) percent(unit string) samples { return samples{100 * u.cpu[unit] / u.uptime} }
+
+func (u usage) describeCPU() string {
+	var parts []string
+	for _, unit := range append([]string{lundUnit}, neighbours...) {
+		parts = append(parts, fmt.Sprintf("%s %.0f", unit, u.cpu[unit]))
+	}
+	return strings.Join(parts, ", ")
+}
 
 // profile is seconds of CPU, by unit.
 type profile map[string]samples
