@@ -38,17 +38,20 @@ func (d *Devices) UdevLags(device string) bool {
 	return !found
 }
 
+// UdevIsBusy implements driver.Links.
+func (d *Devices) UdevIsBusy() bool { return exists(d.udevData, "../queue") }
+
+func exists(path ...string) bool {
+	_, err := os.Lstat(filepath.Join(path...))
+	return err == nil
+}
+
 // AwaitRemoval implements driver.Links. udev drops the entry as it begins on the removal, and the link as it ends.
 // The link alone is no guide: an earlier event that finds the map gone takes it away too.
 func (d *Devices) AwaitRemoval(ctx context.Context, wwid string, entry host.UdevEntry, limit time.Duration) bool {
-	exists := func(path ...string) bool {
-		_, err := os.Lstat(filepath.Join(path...))
-		return err == nil
-	}
 	return blocking.Until(ctx, limit, func() bool {
 		dropped := entry != host.UdevEntry{} && d.entryOf(entry.Number) != entry
 		removed := dropped && !exists(d.dev, "disk/by-id", linkPrefixes[host.MultipathMap]+wwid)
-		idle := !exists(d.udevData, "../queue")
-		return removed || idle
+		return removed || !d.UdevIsBusy()
 	})
 }

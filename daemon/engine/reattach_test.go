@@ -206,3 +206,19 @@ func TestSessionThatIsHalfLoggedOutIsReplaced(t *testing.T) {
 		w.check(w.sessions()[0] != old, "the session is the old one")
 	})
 }
+
+func TestABusyUdevIsSeldomToldOfADeviceAgain(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.attach(spec(0, p1, p2))
+		w.HoldRemovals(true)
+		w.RemakeMap(disk(0).WWID)
+		links := w.Count("Link")
+
+		time.Sleep(3 * time.Minute)
+
+		triggers, links := w.Count("TriggerUdev"), w.Count("Link")-links
+		w.check(triggers == 1 && links < 20, "udev was told %d times, and the link was made %d times", triggers, links)
+		w.HoldRemovals(false)
+		w.becomes(time.Minute, "v0", volume.Healthy, 2)
+	})
+}

@@ -27,6 +27,8 @@ type Devices interface {
 type Links interface {
 	// TriggerUdev has udev look at a device again, in case it missed the first event.
 	TriggerUdev(device string) error
+	// UdevIsBusy reports whether udev has events in its queue.
+	UdevIsBusy() bool
 
 	// LinkPath is the path under which callers find a volume's device.
 	LinkPath(name string) string

@@ -36,6 +36,12 @@ func (p *Process) TriggerUdev(device string) error {
 	})
 }
 
+// UdevIsBusy implements driver.Links.
+func (p *Process) UdevIsBusy() (busy bool) {
+	p.look(func(f *Fake) { busy = f.udev.unheard != nil && !f.udev.removalsLost })
+	return busy
+}
+
 // LinkPath implements driver.Links.
 func (*Process) LinkPath(name string) string { return "/dev/lund/" + volume.FileName(name) }
 

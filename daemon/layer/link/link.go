@@ -97,29 +97,39 @@ func (l *Layer) Act(stage layer.Stage) {
 	l.steps.Prune(steps, func(reconcile.Key) bool { return false })
 }
 
-// retriggerEvery is the number of tries after which udev has had its time, and may have missed the event.
-const retriggerEvery = 2 * layer.QuickTries
-
 func (l *Layer) action(step linkplan.Step, attempt reconcile.Attempt) reconcile.Action[struct{}] {
-	links, units, name, device := l.links, l.units, l.env.Name, l.state.Below
-	return func(context.Context) (none struct{}, err error) {
-		if step.Key.Op == linkplan.Unlink {
-			return none, errors.Join(links.Unlink(name), units.ForgetName(name))
+	device := l.state.Below
+	return func(context.Context) (none struct{}, _ error) {
+		switch step.Key.Op {
+		case linkplan.Unlink:
+			return none, errors.Join(l.links.Unlink(l.env.Name), l.units.ForgetName(l.env.Name))
+		case linkplan.Announce:
+			return none, l.announce(device, attempt.Tries)
 		}
-		if step.Key.Op == linkplan.Announce {
-			return none, errors.Join(units.NameDevice(name, device.Name), units.AnnounceDevice(device.Name))
-		}
-		// The link ends in one of udev's, so it may dangle for a while after this.
-		err = links.Link(name, device.ID, device.Kind)
-		if err == nil {
-			// udev has often not reached a new device yet, which spares it a second look. Announce reports a failure.
-			_ = units.NameDevice(name, device.Name)
-		}
-		if err == nil && (attempt.Tries+1)%retriggerEvery == 0 {
-			err = links.TriggerUdev(device.Name)
-		}
-		return none, err
+		return none, l.link(device, attempt.Tries)
 	}
+}
+
+// link ends in one of udev's links, so it may dangle for a while.
+func (l *Layer) link(device layer.Device, tries int) error {
+	err := l.links.Link(l.env.Name, device.ID, device.Kind)
+	if err != nil {
+		return err
+	}
+	// udev has often not reached a new device yet, which spares it a second look. Announce reports a failure.
+	_ = l.units.NameDevice(l.env.Name, device.Name)
+	if !layer.ShouldRetrigger(tries-layer.QuickTries, l.links.UdevIsBusy()) {
+		return nil
+	}
+	return l.links.TriggerUdev(device.Name)
+}
+
+func (l *Layer) announce(device layer.Device, tries int) error {
+	err := l.units.NameDevice(l.env.Name, device.Name)
+	if tries > 0 && !layer.ShouldRetrigger(tries, l.links.UdevIsBusy()) {
+		return err
+	}
+	return errors.Join(err, l.units.AnnounceDevice(device.Name))
 }
 
 // Describe implements layer.Layer.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/layer"
 	"github.com/lund-storage/lund/daemon/layer/lun/lunplan"
 	"github.com/lund-storage/lund/daemon/records"
 	"github.com/lund-storage/lund/daemon/volume"
@@ -66,7 +67,13 @@ func (j job) awaitEarlierDetach(ctx context.Context) error {
 
 func (j job) releaseToUdev(context.Context) error { return j.host.Disks.ReleaseToUdev(*j.path.Disk) }
 
-func (j job) triggerUdev(context.Context) error { return j.host.Links.TriggerUdev(j.path.Disk.Name) }
+func (j job) triggerUdev(context.Context) error {
+	pauses := j.attempt.Tries + 1 // one comes before the first try
+	if !layer.ShouldRetrigger(pauses, j.host.Links.UdevIsBusy()) {
+		return nil
+	}
+	return j.host.Links.TriggerUdev(j.path.Disk.Name)
+}
 
 func (j job) setRunning(ctx context.Context) error { return j.host.Disks.SetRunning(ctx, *j.path.Disk) }
 

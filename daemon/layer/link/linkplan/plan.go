@@ -17,9 +17,6 @@ const (
 	Announce reconcile.Op = "tell systemd of the device"
 )
 
-// announcePause gives a busy udev its time.
-const announcePause = 10 * time.Second
-
 // linkLock keeps a link from being made behind the step that removes it.
 const linkLock reconcile.Lock = "link"
 
@@ -46,10 +43,10 @@ func (s State) IsLinked() bool { return s.Below.Name != "" && s.Linked == s.Belo
 func (s State) Plan(stage layer.Stage) (steps []Step, done bool) {
 	switch {
 	case stage == layer.Build && s.Below.Ready && !s.IsLinked():
-		return []Step{s.step(Link)}, false
+		return []Step{s.linkStep()}, false
 	case stage == layer.Build && s.Below.Usable() && !s.Announced && s.Intent.DetachCheck.Serial == 0:
 		step := s.step(Announce)
-		step.Policy.Retry = layer.Every(announcePause)
+		step.Policy.Retry = layer.Every(layer.RetriggerPause)
 		return []Step{step}, false
 	case stage == layer.Tidy && !s.Unlinked:
 		return []Step{s.step(Unlink)}, false
@@ -61,6 +58,20 @@ func (s State) step(op reconcile.Op) Step {
 	policy := layer.DefaultPolicy(s.Settings)
 	policy.Takes, policy.WaitsFor = []reconcile.Lock{linkLock}, []reconcile.Lock{linkLock}
 	return Step{Key: reconcile.Key{Op: op}, Policy: policy}
+}
+
+// linkStep is repeated for as long as the link dangles, but seldom after the first tries, since udev's event ends the wait.
+func (s State) linkStep() Step {
+	step := s.step(Link)
+	usual := step.Policy.Retry
+	step.Policy.Retry = func(tries int, err error) time.Duration {
+		if err == nil && tries > layer.QuickTries {
+			return layer.RetriggerPause
+		}
+		return usual(tries, err)
+	}
+	step.Policy.Inputs = []uint64{layer.InputOf(s.Below.Name), s.Below.Instance} // a new device does not wait
+	return step
 }
 
 // Device is the one below, which is not ready until callers can find it.

@@ -250,3 +250,14 @@ func TestAnOutageThatNoPassSawKeepsAFailedPathOutUntilItIsIdentifiedAgain(t *tes
 		}
 	}
 }
+
+func TestTheWaitForUdevOutlastsARoutineCheckButNotTheDisk(t *testing.T) {
+	unsettled := func(s *State) { s.Paths[0].Disk.Settled = false }
+	checkDue := func(s *State) { s.Paths[0].Memory.Recheck = true }
+	if !sound(outsideMap, unsettled, checkDue).StillMatters(on(TriggerUdev, "a")) {
+		t.Error("a check makes lund forget how long udev has had")
+	}
+	if sound(noDisk).StillMatters(on(TriggerUdev, "a")) {
+		t.Error("the next disk would inherit the wait")
+	}
+}

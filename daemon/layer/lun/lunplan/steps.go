@@ -84,9 +84,6 @@ type Removal struct {
 }
 
 const (
-	// udevRetrigger is how long udev may take before it is told again. Telling it adds to its
-	// queue, and a long queue is the likelier cause.
-	udevRetrigger = 15 * time.Second
 	// reconnectTime is several of iscsid's tries at a lost connection.
 	reconnectTime = 15 * time.Second
 	// LastFlush is how long a forced detach or a stop spends on saving what it can.
@@ -148,7 +145,7 @@ func (s *State) setTiming(policy *reconcile.Policy, op reconcile.Op, args Args) 
 	case Identify:
 		policy.Routine = true
 	case TriggerUdev:
-		policy.FirstDelay, policy.Retry = udevRetrigger, layer.Every(udevRetrigger)
+		policy.FirstDelay, policy.Retry = layer.RetriggerPause, layer.Every(layer.RetriggerPause)
 	case AddToMap:
 		policy.Inputs = instancesOf(args.Disks) // a disk that has just become ready does not wait for the others
 	case HandBackPath:
@@ -263,8 +260,10 @@ func (s *State) StillMatters(key reconcile.Key) bool {
 		return s.any(func(p Path) bool { return p.Diagnosis.Next == Identify }) // it only waits for a fresh identity
 	case key.Op == Acquire:
 		return s.GoingUp() && !s.Holds() // the refusal stands while the path that brought it is away
-	case i < 0, key.Op == TriggerUdev, key.Op == ReachPortal:
+	case i < 0, key.Op == ReachPortal:
 		return false
+	case key.Op == TriggerUdev:
+		return s.Paths[i].Diagnosis.Next == Identify // a routine check does not begin the wait for udev anew
 	}
 	return !s.Paths[i].Diagnosis.Works || !s.GoingUp()
 }
