@@ -214,10 +214,10 @@ func TestABusyUdevIsSeldomToldOfADeviceAgain(t *testing.T) {
 		w.RemakeMap(disk(0).WWID)
 		links := w.Count("Link")
 
-		time.Sleep(3 * time.Minute)
+		time.Sleep(80 * time.Second)
 
 		triggers, links := w.Count("TriggerUdev"), w.Count("Link")-links
-		w.check(triggers == 1 && links < 20, "udev was told %d times, and the link was made %d times", triggers, links)
+		w.check(triggers == 1 && links < 15, "udev was told %d times, and the link was made %d times", triggers, links)
 		w.HoldRemovals(false)
 		w.becomes(time.Minute, "v0", volume.Healthy, 2)
 	})

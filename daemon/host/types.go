@@ -51,7 +51,7 @@ type Session struct {
 	HostInitiator   bool
 	Up              bool
 	RecoveryTimeout volume.RideOut
-	// Outages rises whenever the connection is lost, and so shows an outage that began and ended between two looks.
+	// Outages rises when Watch finds the connection lost, and so shows an outage that began and ended between two passes.
 	Outages int
 }
 

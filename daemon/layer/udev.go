@@ -5,8 +5,8 @@ import "time"
 const (
 	// RetriggerPause is how long udev may take over a device before it is told of it again.
 	RetriggerPause = 15 * time.Second
-	// busyPauses is how many such pauses a udev gets that is never idle.
-	busyPauses = 8
+	// busyPauses is how many such pauses a udev gets that is never idle. They end within an attach's default timeout.
+	busyPauses = 4
 )
 
 // ShouldRetrigger reports whether to tell udev again of a device that it has not dealt with after some pauses.

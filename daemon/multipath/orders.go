@@ -28,7 +28,7 @@ const (
 
 // orders are what multipathd has been told and would forget at a reconfigure or a restart.
 type orders struct {
-	// turn is held for reading by whoever gives or withdraws an order, and for writing while failed disks are set offline.
+	// turn is held for reading by FailPath and ReinstatePath, and for writing while failed disks are set offline.
 	turn sync.RWMutex
 	// paths keeps an order that is given again from overtaking its withdrawal. The key is the disk's instance.
 	paths blocking.Locks[uint64]
@@ -209,9 +209,7 @@ func (m *Maps) UnlessReconfiguring(disk host.Disk, setRunning func() error) erro
 // It gives every order, however many there are, and stops only if multipathd does not answer.
 func (m *Maps) repeatOrders(ctx context.Context) (complete bool) {
 	for _, disk := range m.failedDisks() {
-		brief, cancel := context.WithTimeout(ctx, briefLimit) // ReinstatePath may be waiting
-		err := m.orderFailed(brief, disk)
-		cancel()
+		err := m.orderFailed(ctx, disk)
 		// After a refusal the engine sees an active path, and acts.
 		if errors.Is(err, errAway) || errors.Is(err, context.DeadlineExceeded) {
 			return false

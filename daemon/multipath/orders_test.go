@@ -110,6 +110,33 @@ func TestRepeatingTheOrdersHoldsUpNoOtherPathAndUndoesNoReinstatement(t *testing
 	}
 }
 
+func TestAPathIsNotReinstatedWhileItsOrderIsOnTheWay(t *testing.T) {
+	m := newMachine(t)
+	disk := m.addPathOfTheMap("sdb")
+	m.setFailed(disk, true)
+	stillFailed := make(chan bool, 1)
+	m.serve(func(string) string {
+		brief, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+		defer cancel()
+		stillFailed <- m.ReinstatePath(brief, disk) != nil && m.isFailed(disk)
+		return "ok"
+	})
+
+	m.repeatOrders(t.Context())
+
+	if !<-stillFailed {
+		t.Error("the order was withdrawn before multipathd had it, and so would stand for good")
+	}
+}
+
+func TestOrdersAreNotCompleteWithoutMultipathd(t *testing.T) {
+	m := newMachine(t)
+	m.setFailed(m.addPathOfTheMap("sdb"), true)
+	if m.repeatOrders(t.Context()) {
+		t.Error("the orders count as given")
+	}
+}
+
 func TestAFailedDiskIsOfflineThroughoutAReconfigure(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := newMachine(t)

@@ -43,7 +43,7 @@ type commander interface {
 type standingOrders interface {
 	// beginReconfigure sees to it that the reconfigure reinstates no path that lund has failed.
 	beginReconfigure(ctx context.Context) error
-	// repeatOrders gives the orders again. It is called until the reconfigure has shown.
+	// repeatOrders gives the orders again. It is called until the reconfigure has shown, and it has given them all.
 	repeatOrders(ctx context.Context) (complete bool)
 	endReconfigure()
 	queueingStopped(wwid string) bool
@@ -211,8 +211,9 @@ func (r *rideOuts) apply(ctx context.Context, notify func(host.Event)) (settled 
 	if err != nil {
 		return false, err
 	}
+	ordersStand := true
 	if r.reconfiguring {
-		r.orders.repeatOrders(ctx)
+		ordersStand = r.orders.repeatOrders(ctx)
 	}
 	loaded, queueing := r.file.loadedIn(config), parseQueueing(reply, r.polling)
 
@@ -225,7 +226,7 @@ func (r *rideOuts) apply(ctx context.Context, notify func(host.Event)) (settled 
 	if len(byNeed[needsReconfigure]) > 0 {
 		return false, r.reconfigure(ctx, byNeed[needsReconfigure])
 	}
-	if len(byNeed[needsReconfigureToShow]) == 0 {
+	if len(byNeed[needsReconfigureToShow]) == 0 && ordersStand {
 		r.finishReconfigure()
 	}
 	return !r.reconfiguring && len(byNeed[needsMapListed]) == 0, writeErr

@@ -39,6 +39,7 @@ type fakeDaemon struct {
 	takes        time.Duration // from a reconfigure to the next answer
 	busyUntil    time.Time
 	guarded      bool // between beginReconfigure and endReconfigure
+	dropsOrders  bool
 	reconfigures int
 	repeats      int
 	events       int
@@ -64,10 +65,14 @@ func (d *fakeDaemon) beginReconfigure(context.Context) error {
 	return nil
 }
 
-func (d *fakeDaemon) repeatOrders(context.Context) bool {
-	d.change(func() { d.repeats++ })
-	return true
+func (d *fakeDaemon) repeatOrders(context.Context) (complete bool) {
+	d.change(func() {
+		d.repeats++
+		complete = !d.dropsOrders
+	})
+	return complete
 }
+
 func (d *fakeDaemon) endReconfigure()           { d.change(func() { d.guarded = false }) }
 func (*fakeDaemon) queueingStopped(string) bool { return false }
 
@@ -154,6 +159,22 @@ func TestRequestsThatComeTogetherShareOneReconfigure(t *testing.T) {
 		d.after(time.Hour, 1, "b#", "forever")
 		if d.events != 3 || d.repeats == 0 || d.guarded {
 			t.Errorf("%d events, orders repeated %d times, and still guarded: %t", d.events, d.repeats, d.guarded)
+		}
+	})
+}
+
+func TestFailedDisksStayOfflineAfterAReconfigureUntilEveryOrderIsGiven(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := startDaemon(t, map[string]string{"a": "2,-"})
+		d.set("a", minute)
+		for _, dropsOrders := range []bool{true, false} {
+			d.change(func() { d.dropsOrders = dropsOrders })
+			time.Sleep(time.Minute)
+			d.change(func() {
+				if d.guarded != dropsOrders {
+					t.Errorf("orders are dropped: %t; the disks are kept offline: %t", dropsOrders, d.guarded)
+				}
+			})
 		}
 	})
 }
