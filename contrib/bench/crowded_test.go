@@ -70,7 +70,8 @@ func BenchmarkCrowdedHost(b *testing.B) {
 	h.cutNetwork()
 }
 
-func (t track) healthy() int { return strings.Count(t.Must("lunctl", "list"), " healthy ") }
+// healthy is 0 while lund does not answer, so that a wait goes on.
+func (t track) healthy() int { return strings.Count(t.Run("lunctl", "list").Stdout, " healthy ") }
 
 func (h *fullHost) cutNetwork() {
 	count, link := len(h.devices), h.Link(2)
@@ -89,7 +90,10 @@ func (h *fullHost) cutNetwork() {
 		fmt.Printf("%d paths are in use after %s\n", inUse, time.Since(began).Round(time.Second))
 		return inUse
 	})
-	h.await("healthy volumes", count, h.healthy)
+	h.await("healthy volumes", count, func() int {
+		meanwhile.ask(h.track)
+		return h.healthy()
+	})
 	healed, used := time.Since(began), h.usage().since(before)
 	stats := writer.Finish()
 	h.targets[0].Disk(0).CheckWrites(stats)
