@@ -31,7 +31,7 @@ func TestRoutineChecksGiveWayToOtherPassesButNotForEver(t *testing.T) {
 				for range c.busyWorkers {
 					workers.Go(func() {
 						for ctx.Err() == nil {
-							shared.Turns.Run(ctx, func() { time.Sleep(turnLimit / 2) })
+							shared.Turns.Run(ctx, func() { time.Sleep(stuckLimit / 2) })
 						}
 					})
 				}
