@@ -34,8 +34,10 @@ type run struct {
 	scene   *lab.Scene
 	hosts   []*lab.Host
 	targets []*lab.Target
-	// spared is the host whose lund is never killed, since a new process would hide a leak.
+	// spared is the host whose lund is never killed, since a new process would hide a leak. The other also reboots.
 	spared *lab.Host
+	mortal *lab.SecondHost
+	act    int // from 1
 
 	roles    []func(*actor)
 	began    time.Time
@@ -47,8 +49,8 @@ type run struct {
 
 func newRun(t *testing.T, seed uint64) *run {
 	s := shared.Begin(t)
-	r := &run{t: t, seed: seed, scene: s, hosts: []*lab.Host{s.Host, s.SecondHost().Host}, began: time.Now(), counts: map[string]int{}}
-	r.spared = r.hosts[seed%2]
+	r := &run{t: t, seed: seed, scene: s, spared: s.Host, mortal: s.SecondHost(), began: time.Now(), counts: map[string]int{}}
+	r.hosts = []*lab.Host{r.spared, r.mortal.Host}
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Logf("seed %d failed; make soak FLAGS=-seeds=%[1]d draws the same again. Its schedule:\n%s", seed, strings.Join(r.schedule, "\n"))
@@ -73,8 +75,13 @@ const (
 	countTakeovers = "takeovers under I/O"
 )
 
+// acts are the parts of a run. The second host loses power after the first, and reboots after the second.
+const acts = 3
+
+// enough reports whether the act may end.
 func (r *run) enough() bool {
-	return r.counts[countFaults] >= *faults && r.counts[countCycles] >= *cycles && r.counts[countTakeovers] > 0
+	hasShare := func(what string, total int) bool { return r.counts[what]*acts >= total*r.act }
+	return hasShare(countFaults, *faults) && hasShare(countCycles, *cycles) && r.counts[countTakeovers] > 0
 }
 
 // actor is one strand of the story. Each draws from a source of its own, so timing changes nobody's choices.
@@ -92,7 +99,7 @@ func (r *run) perform(check func()) {
 	for i, role := range r.roles {
 		// An actor that a failure leaves behind is never resumed.
 		next, _ := iter.Pull(func(yield func(struct{}) bool) {
-			role(&actor{r, rand.New(rand.NewPCG(r.seed, uint64(i))), func() { yield(struct{}{}) }})
+			role(&actor{r, rand.New(rand.NewPCG(r.seed, uint64(r.act*len(r.roles)+i))), func() { yield(struct{}{}) }})
 		})
 		turns = append(turns, next)
 	}
@@ -223,7 +230,11 @@ func (s status) whole() bool   { return s.PathsUp == s.PathsWanted && s.InForce 
 func (s status) healthy() bool { return s.whole() && s.Health == "healthy" }
 
 func (r *run) status(h *lab.Host, name string) (s status) {
-	if err := json.Unmarshal([]byte(h.Must("lunctl", "status", name, "--json")), &s); err != nil {
+	result := h.Run("lunctl", "status", name, "--json")
+	if result.Code != 0 { // as just after a boot
+		return status{Reason: result.String(), PathsWanted: 1}
+	}
+	if err := json.Unmarshal([]byte(result.Stdout), &s); err != nil {
 		r.t.Fatal(err)
 	}
 	return s

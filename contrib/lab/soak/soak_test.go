@@ -86,22 +86,36 @@ func soak(t *testing.T, seed uint64, last bool) {
 	}
 	r.cast(contest(volume{"contested", common, 4}))
 	r.cast(nemesis)
+	r.cast(drainer)
 
 	watch := r.watchGrowth()
+	var vaults []*vault
+	for _, h := range r.hosts {
+		vaults = append(vaults, newVault(h, separate("vault")))
+		r.cast(vaults[len(vaults)-1].tend)
+	}
 	for _, s := range all {
-		s.host.Must(s.attach(s.target.Portals)...)
+		s.host.Must(s.attach(s.target.Portals, "--persistent")...)
 		r.await(s.host, s.name, "healthy", status.healthy)
 		s.writer = s.host.StartWriter(s.device())
 	}
 	watch.begin()
 
-	r.perform(func() {
-		for _, s := range all {
-			if stats := s.writer.Stats(); stats.Errors > 0 {
-				t.Fatalf("%s: the writer on %s saw an error: %s", s.host.Name(), s.name, stats.FirstError)
+	for r.act = 1; r.act <= acts; r.act++ {
+		r.perform(func() {
+			for _, s := range all {
+				if stats := s.writer.Stats(); stats.Errors > 0 {
+					t.Fatalf("%s: the writer on %s saw an error: %s", s.host.Name(), s.name, stats.FirstError)
+				}
 			}
+		})
+		for _, h := range r.hosts {
+			r.checkNoCrash(h)
 		}
-	})
+		if r.act < acts {
+			r.reboot(slices.DeleteFunc(slices.Clone(all), func(s *standing) bool { return s.host == r.spared }), vaults[1])
+		}
+	}
 
 	t.Log("the faults have ended; waiting for every volume to recover, which may take five minutes")
 	for _, s := range all {
@@ -118,6 +132,10 @@ func soak(t *testing.T, seed uint64, last bool) {
 		t.Logf("%s on %s: %d writes, the longest %.0f s", s.name, s.host.Name(), stats.Writes, stats.LongestStall.Seconds())
 		s.host.Must("lunctl", "detach", s.name)
 	}
+	for _, v := range vaults {
+		v.host.Must(v.visit()...)
+		v.host.Must("lunctl", "detach", v.name, "--unmount")
+	}
 	for _, h := range r.hosts {
 		h.CheckClean(nil)
 		r.checkNoCrash(h)
@@ -127,6 +145,36 @@ func soak(t *testing.T, seed uint64, last bool) {
 	}
 	for _, what := range slices.Sorted(maps.Keys(r.counts)) {
 		t.Logf("%5d %s", r.counts[what], what)
+	}
+}
+
+// reboot restarts the second host under its writers, with one portal down, and has them go on.
+func (r *run) reboot(volumes []*standing, vault *vault) {
+	var acknowledged []lab.WriterStats
+	for _, s := range volumes {
+		acknowledged = append(acknowledged, s.writer.Stats())
+	}
+	vault.host.Must(vault.visit()...)
+	if r.act == 1 {
+		r.note("loss of power")
+		r.mortal.PowerLoss()
+		r.counts["losses of power"]++
+	} else {
+		r.note("reboot")
+		r.mortal.PowerOff()
+		r.counts["reboots"]++
+	}
+	late := r.targets[0].Portals[(int(r.seed)+r.act)%lab.Networks]
+	r.targets[0].StopPortal(late)
+	r.mortal.Boot()
+	r.await(vault.host, vault.name, "healthy", status.healthy)
+	r.targets[0].StartPortal(late)
+	vault.host.Must(vault.visit()...)
+	for i, s := range volumes {
+		r.await(s.host, s.name, "whole", status.whole)
+		s.disk().CheckWrites(acknowledged[i])
+		r.counts["writes checked after a boot"] += acknowledged[i].Writes
+		s.writer = s.host.StartWriter(s.device())
 	}
 }
 
@@ -142,7 +190,7 @@ func (r *run) checkNoCrash(h *lab.Host) {
 			r.t.Fatalf("lund on %s has died by itself: %s", h.Name(), line)
 		}
 	}
-	if kills == 0 && h != r.spared && r.counts[countFaults+": lund killed"] > 1 {
+	if kills == 0 && h != r.spared && r.act == 1 && r.counts[countFaults+": lund killed"] > 1 {
 		r.t.Fatalf("the journal of %s shows no kill of lund, so it would show no crash either", h.Name())
 	}
 }

@@ -66,7 +66,7 @@ func contest(v volume) func(*actor) {
 	return func(a *actor) {
 		attach := func(flags ...string) []string { return v.attach(v.target.Portals, append(flags, "--exclusive")...) }
 		holder, rival := a.hosts[0], a.hosts[1]
-		a.must(holder, attach()...)
+		a.must(holder, attach("--takeover", "if-dead")...) // faults may have kept the last act from parking it
 		for ; !a.enough(); holder, rival = rival, holder {
 			var writer *lab.Writer
 			a.inCalm(func() { writer = holder.StartWriter(v.device()) })
@@ -98,5 +98,24 @@ func contest(v volume) func(*actor) {
 			a.counts[countTakeovers]++
 		}
 		a.must(holder, "lunctl", "detach", v.name)
+	}
+}
+
+// drainer takes a portal out of use on some host, again and again.
+func drainer(a *actor) {
+	for !a.enough() {
+		h := a.hosts[a.rand.IntN(len(a.hosts))]
+		portal := a.targets[0].Portals[a.rand.IntN(lab.Networks)]
+		switch name, result := a.call(h, "lunctl", "drain", portal); name {
+		case "":
+			a.counts["drains"]++
+		case "TooFewPaths":
+			a.counts["drains refused"]++
+		default:
+			a.t.Fatalf("%s: %v", h.Name(), result)
+		}
+		a.wait(a.between(5*time.Second, 20*time.Second))
+		a.must(h, "lunctl", "undrain", portal)
+		a.wait(a.between(5*time.Second, 20*time.Second))
 	}
 }
