@@ -18,6 +18,8 @@ const (
 	maxConnections = 16
 	maxScrapes     = 2
 	patience       = 10 * time.Second
+	// scrapeLimit also covers lund's own gathering, which is slowest in an outage, when the metrics matter most.
+	scrapeLimit = time.Minute
 )
 
 type server struct {
@@ -53,7 +55,7 @@ func (m *Metrics) Listen(ctx context.Context, address string) error {
 	mux.Handle("GET /metrics", promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{
 		ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: maxScrapes,
 	}))
-	m.server = server{address, listener, &http.Server{Handler: mux, ReadTimeout: patience, WriteTimeout: patience, IdleTimeout: patience, MaxHeaderBytes: 8 << 10}}
+	m.server = server{address, listener, &http.Server{Handler: mux, ReadTimeout: patience, WriteTimeout: scrapeLimit, IdleTimeout: patience, MaxHeaderBytes: 8 << 10}}
 	go func(s *http.Server) { _ = s.Serve(netutil.LimitListener(listener, maxConnections)) }(m.server.http) // until Close
 	return nil
 }
