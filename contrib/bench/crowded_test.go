@@ -2,6 +2,7 @@ package bench
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -9,16 +10,21 @@ import (
 	"github.com/lund-storage/lund/contrib/bench/job"
 )
 
-const metricsPort = "9632"
+const (
+	metricsPort = "9632"
+	// exitDegraded is the right answer of lunctl status while a path is away.
+	exitDegraded = 3
+)
 
 // questions are what a crowded host has to answer, also while it repairs.
 var questions = []struct {
-	name string
-	args []string
+	name         string
+	args         []string
+	exitStatuses []int
 }{
-	{"`lunctl list`", []string{"lunctl", "list"}},
-	{"`lunctl status`", []string{"lunctl", "status", "v0"}},
-	{"the metrics", []string{"busybox", "wget", "-qO/dev/null", "http://127.0.0.1:" + metricsPort + "/metrics"}},
+	{"`lunctl list`", []string{"lunctl", "list"}, []int{0}},
+	{"`lunctl status`", []string{"lunctl", "status", "v0"}, []int{0, exitDegraded}},
+	{"the metrics", []string{"busybox", "wget", "-qO/dev/null", "http://127.0.0.1:" + metricsPort + "/metrics"}, []int{0}},
 }
 
 // answers holds the seconds that each question has taken.
@@ -28,7 +34,7 @@ type answers map[string]samples
 func (a answers) ask(t track) answers {
 	for _, question := range questions {
 		r := t.Run(question.args...)
-		if r.Code != 0 {
+		if !slices.Contains(question.exitStatuses, r.Code) {
 			fmt.Println(r)
 			t.b.Cleanup(t.b.Fail)
 		}
