@@ -161,3 +161,37 @@ func TestShutdownIsBoundedWithEveryPathDead(t *testing.T) {
 	u.checkLedger(count)
 	u.waitRideOut("db", "forever")
 }
+
+// probeTheMapThatReturns lets multipathd go on once lund has logged out. It then reads the new map, as udev would.
+const probeTheMapThatReturns = lockWWIDs + `import glob, os, time
+while len(glob.glob("/sys/class/iscsi_session/*")) > 1:
+    time.sleep(0.1)
+file.close()
+while True:
+    for device in glob.glob("/dev/dm-*"):
+        try:
+            with open(device, "rb") as disk:
+                disk.read(512)
+        except OSError:
+            pass
+    time.sleep(0.02)
+`
+
+func TestShutdownOutlastsAReconfigureThatMakesTheMapAgain(t *testing.T) {
+	s, u := begin(t)
+	s.SpendGuests()
+	host, u := u.onSecondHost()
+	u.attachAfterADiskWithNoMap()
+	u.Must("systemd-run", "--unit=probe", "--property=Before=lund.service", "--property=StandardOutput=truncate:/root/probe",
+		"--property=ExecStop=/bin/sh -c 'dmsetup ls >/root/maps'", "python3", "-c", probeTheMapThatReturns)
+	s.Until("the lock", func() bool { return u.Run("test", "-s", "/root/probe").Code == 0 })
+	u.startReconfigureThatWaitsForTheLock()
+
+	atMost(t, "the shutdown", host.PowerOff(), 80*time.Second)
+
+	host.Boot()
+	_, shutdown, _ := strings.Cut(u.Must("journalctl", "--boot=-1"), "Stopping lund.service")
+	contains(t, "the journal of the shutdown", shutdown, "addmap")
+	equal(t, "the maps after lund's stop", u.Must("cat", "/root/maps"), "No devices found")
+	contains(t, "the journal of the shutdown", shutdown, "disable queueing")
+}

@@ -135,24 +135,37 @@ func TestBusyNamesTheHolder(t *testing.T) {
 	u.proveAndDetach(db, target)
 }
 
-// multipathd is held up after it has listed the disks: it has to look another disk up in its wwids file, which is locked.
-func TestDetachOutlastsAReconfigureThatMakesTheMapAgain(t *testing.T) {
-	const lockWWIDs = `import fcntl, signal
+// lockWWIDs is Python that holds a reconfigure up after it has listed the disks. multipathd then has to
+// look a disk that has no map up in its wwids file.
+const lockWWIDs = `import fcntl
 file = open("/etc/multipath/wwids", "r+")
 fcntl.lockf(file, fcntl.LOCK_EX)
 print("locked", flush=True)
-signal.pause()`
-	s, u := begin(t)
+`
+
+// attachAfterADiskWithNoMap returns the target of the volume "db".
+func (u user) attachAfterADiskWithNoMap() *lab.Target {
 	onePortal := lab.TargetSpec{Portals: []string{lab.Portal1}}
-	other, target := s.NewTarget(onePortal), s.NewTarget(onePortal)
+	other, target := u.scene.NewTarget(onePortal), u.scene.NewTarget(onePortal)
 	u.loginByHand(other.IQN, lab.Portal1)
-	s.Until("the other disk", func() bool { return u.Sessions(other.IQN)[0].Disks[0] != "" })
-	u.attachWhole(volumeOf("db", target, 0))
+	u.scene.Until("the other disk", func() bool { return u.Sessions(other.IQN)[0].Disks[0] != "" })
+	u.attachWhole(volumeOf("db", target, 0), "--ride-out", "forever")
 	u.Must("udevadm", "settle")
-	lock := u.Start("python3", "-c", lockWWIDs)
-	lock.WaitForOutput("locked")
+	return target
+}
+
+func (u user) startReconfigureThatWaitsForTheLock() *lab.Process {
 	reconfigure := u.Start("multipathd", "reconfigure")
-	s.Until("multipathd to wait for the lock", func() bool { return strings.Contains(u.ReadFile("/proc/locks"), "->") })
+	u.scene.Until("multipathd to wait for the lock", func() bool { return strings.Contains(u.ReadFile("/proc/locks"), "->") })
+	return reconfigure
+}
+
+func TestDetachOutlastsAReconfigureThatMakesTheMapAgain(t *testing.T) {
+	s, u := begin(t)
+	target := u.attachAfterADiskWithNoMap()
+	lock := u.Start("python3", "-c", lockWWIDs+"import signal; signal.pause()")
+	lock.WaitForOutput("locked")
+	reconfigure := u.startReconfigureThatWaitsForTheLock()
 
 	detach := u.Start("lunctl", "detach", "db")
 	s.Until("the logout", func() bool { return len(u.Sessions(target.IQN)) == 0 })

@@ -29,8 +29,9 @@ func (j job) prepareRemoval(ctx context.Context, device string) error {
 		}
 	}
 	mp := s.LiveMap()
-	if mp != nil && s.Record.Phase == records.Undoing && !s.Serving() {
-		// Nobody was given the device, but udev's probe of it would wait out the ride-out.
+	nobodyWasGivenIt := s.Record.Phase == records.Undoing || s.MapHasReturned()
+	if mp != nil && nobodyWasGivenIt && !s.Serving() {
+		// udev's probe of the map would wait out the ride-out.
 		return j.host.Maps.StopQueueing(ctx, *mp)
 	}
 	return nil

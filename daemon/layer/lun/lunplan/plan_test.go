@@ -154,6 +154,7 @@ func TestPlan(t *testing.T) {
 		"a detach":                   {sound(detaching), layer.Remove, keys{on(RemoveMap, "")}},
 		"one whose map has gone":     {sound(detaching, noMap), layer.Remove, keys{on(RemoveDisk, "a"), on(RemoveDisk, "b")}},
 		"one whose paths have gone":  {sound(detaching, noMap, noPaths), layer.Remove, keys{on(AwaitMultipathd, "")}},
+		"a shutdown as far on":       {sound(shutdown, noMap, noPaths), layer.Remove, keys{on(AwaitMultipathd, "")}},
 		"a forced one as far on":     {sound(detaching, noMap, noPaths, forced), layer.Remove, nil},
 		"one with a scan under way":  {sound(detaching, noMap, running(Scan, "a")), layer.Remove, keys{on(RemoveDisk, "b")}},
 		"one of what was found":      {sound(detaching, foundOnForeignSessions), layer.Remove, keys{on(LeaveSession, "a"), on(LeaveSession, "b")}},

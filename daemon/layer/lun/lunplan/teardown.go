@@ -69,9 +69,16 @@ func (s *State) HadMap() bool {
 
 // mapMayReturn reports whether multipathd could yet make the map again. When it starts or is reconfigured, it first lists
 // the disks and then makes their maps, even if the disks have gone meanwhile. The next pass would remove such a map.
+// A shutdown waits too, since the map would queue LVM's last scan for ever.
 func (s *State) mapMayReturn() bool {
-	isHurried := s.Record.Force || s.Intent.Goal == layer.Shutdown
-	return s.HadMap() && !s.Memory.Teardown.MultipathdAwaited && !isHurried
+	return s.HadMap() && !s.Memory.Teardown.MultipathdAwaited && !s.Record.Force
+}
+
+// MapHasReturned reports whether the map has no disk of the volume left, although the volume has been flushed and found unused.
+// multipathd has then made it again behind the teardown.
+func (s *State) MapHasReturned() bool {
+	hasDisk := s.any(func(p Path) bool { return p.Disk != nil })
+	return s.LiveMap() != nil && s.Memory.Teardown.Idle && !hasDisk
 }
 
 // madeReadOnly reports whether lund may have set the device read-only.
