@@ -59,12 +59,7 @@ func (f *Fake) nexusOf(s *session) reservation.Nexus {
 	return reservation.Nexus{Machine: f.machine.number, ISID: s.isid, Portal: s.Portal.Address(), Initiator: s.Initiator}
 }
 
-func (f *Fake) pause() time.Duration {
-	if f.quirks().Pause == nil {
-		return commandTime / 2
-	}
-	return f.quirks().Pause()
-}
+func (f *Fake) pause() time.Duration { return f.quirks().PauseOr(commandTime / 2) }
 
 // reservationCommand is what a command does once it has reached a LUN by a nexus.
 type reservationCommand func(*reservation.LUN, reservation.Nexus) error

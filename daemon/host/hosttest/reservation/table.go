@@ -36,6 +36,14 @@ type Quirks struct {
 	Dawdle func() time.Duration
 }
 
+// PauseOr returns the next Pause, or the usual time of an array that has none.
+func (q *Quirks) PauseOr(usual time.Duration) time.Duration {
+	if q.Pause == nil {
+		return usual
+	}
+	return q.Pause()
+}
+
 // Nexus is an I_T nexus: a session as the target knows it.
 type Nexus struct {
 	Machine   int // 0 for one that is not in the test
