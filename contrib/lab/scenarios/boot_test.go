@@ -162,36 +162,38 @@ func TestShutdownIsBoundedWithEveryPathDead(t *testing.T) {
 	u.waitRideOut("db", "forever")
 }
 
-// probeTheMapThatReturns lets multipathd go on once lund has logged out. It then reads the new map, as udev would.
-const probeTheMapThatReturns = lockWWIDs + `import glob, os, time
+// makeTheMapAgain holds multipathd up until lund has logged out. It then makes the map that multipathd makes only
+// if it wins a race, and reads it, as udev would.
+const makeTheMapAgain = lockWWIDs + `import glob, os, subprocess, sys, time
 while len(glob.glob("/sys/class/iscsi_session/*")) > 1:
     time.sleep(0.1)
+table = "0 65536 multipath 1 queue_if_no_path 0 0 0"
+subprocess.run(["dmsetup", "create", sys.argv[1], "--uuid", "mpath-" + sys.argv[1], "--noudevsync", "--table", table], check=True)
+device = os.open("/dev/dm-0", os.O_RDONLY)
+print("opened", flush=True)
 file.close()
+try:
+    os.read(device, 512)
+except OSError:
+    os.close(device)
 while True:
-    for device in glob.glob("/dev/dm-*"):
-        try:
-            with open(device, "rb") as disk:
-                disk.read(512)
-        except OSError:
-            pass
-    time.sleep(0.02)
+    time.sleep(60)
 `
 
-func TestShutdownOutlastsAReconfigureThatMakesTheMapAgain(t *testing.T) {
+func TestShutdownRemovesAMapThatIsMadeAgain(t *testing.T) {
 	s, u := begin(t)
 	s.SpendGuests()
 	host, u := u.onSecondHost()
-	u.attachAfterADiskWithNoMap()
+	wwid := u.attachAfterADiskWithNoMap().Disk(0).WWID
 	u.Must("systemd-run", "--unit=probe", "--property=Before=lund.service", "--property=StandardOutput=truncate:/root/probe",
-		"--property=ExecStop=/bin/sh -c 'dmsetup ls >/root/maps'", "python3", "-c", probeTheMapThatReturns)
+		"--property=ExecStop=/bin/sh -c 'dmsetup ls >/root/maps'", "python3", "-c", makeTheMapAgain, wwid)
 	s.Until("the lock", func() bool { return u.Run("test", "-s", "/root/probe").Code == 0 })
 	u.startReconfigureThatWaitsForTheLock()
 
 	atMost(t, "the shutdown", host.PowerOff(), 80*time.Second)
 
 	host.Boot()
-	_, shutdown, _ := strings.Cut(u.Must("journalctl", "--boot=-1"), "Stopping lund.service")
-	contains(t, "the journal of the shutdown", shutdown, "addmap")
+	contains(t, "the probe's output", u.ReadFile("/root/probe"), "opened")
 	equal(t, "the maps after lund's stop", u.Must("cat", "/root/maps"), "No devices found")
-	contains(t, "the journal of the shutdown", shutdown, "disable queueing")
+	contains(t, "multipathd's journal", u.Must("journalctl", "--boot=-1", "--unit=multipathd"), "disable queueing")
 }
