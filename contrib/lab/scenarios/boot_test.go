@@ -185,7 +185,7 @@ func TestShutdownRemovesAMapThatIsMadeAgain(t *testing.T) {
 	s.SpendGuests()
 	host, u := u.onSecondHost()
 	wwid := u.attachAfterADiskWithNoMap().Disk(0).WWID
-	u.Must("systemd-run", "--unit=probe", "--property=Before=lund.service", "--property=StandardOutput=truncate:/root/probe",
+	u.Must("systemd-run", "--unit=probe", "--property=Before=lund.service", "--property=StandardOutput=append:/root/probe",
 		"--property=ExecStop=/bin/sh -c 'dmsetup ls >/root/maps'", "python3", "-c", makeTheMapAgain, wwid)
 	s.Until("the lock", func() bool { return u.Run("test", "-s", "/root/probe").Code == 0 })
 	u.startReconfigureThatWaitsForTheLock()
