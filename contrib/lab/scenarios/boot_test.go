@@ -195,5 +195,5 @@ func TestShutdownRemovesAMapThatIsMadeAgain(t *testing.T) {
 	host.Boot()
 	contains(t, "the probe's output", u.ReadFile("/root/probe"), "opened")
 	equal(t, "the maps after lund's stop", u.Must("cat", "/root/maps"), "No devices found")
-	contains(t, "multipathd's journal", u.Must("journalctl", "--boot=-1", "--unit=multipathd"), "disable queueing")
+	contains(t, "multipathd's journal", u.Must("journalctl", "--boot=-1", "--unit=multipathd"), "]: disable queueing") // of all maps, so no name comes first
 }

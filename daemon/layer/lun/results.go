@@ -103,6 +103,8 @@ func (l *Layer) noteVolumeStep(o outcome) {
 		teardown.BarrierDeferred = o.Result.deferred
 	case lunplan.Park:
 		teardown.ParkTried = true
+	case lunplan.RemoveMap:
+		teardown.MapRemoved = true
 	case lunplan.AwaitMultipathd:
 		teardown.MultipathdAwaited = true
 	case lunplan.Tidy:

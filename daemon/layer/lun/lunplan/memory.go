@@ -37,6 +37,7 @@ type TeardownMemory struct {
 	BarrierDeferred   bool // a forced detach has left the barrier to its last close
 	ParkTried         bool
 	MapRemovalTried   bool
+	MapRemoved        bool
 	MultipathdAwaited bool
 	Tidied            bool
 }

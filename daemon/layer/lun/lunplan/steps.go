@@ -152,6 +152,9 @@ func (s *State) setTiming(policy *reconcile.Policy, op reconcile.Op, args Args) 
 		policy.Timeout = LastFlush
 	case AwaitMultipathd:
 		policy.Timeout, policy.CancelIfUnplanned = reconfigureTime, true
+		if s.Intent.Goal == layer.Shutdown {
+			policy.Timeout = LastFlush // the steps after this one must fit in the stop too
+		}
 	case CheckDetach:
 		policy.Timeout, policy.Retry = 0, layer.Every(returnPoll) // the callers keep their own time
 		policy.Inputs, policy.CancelIfUnplanned = []uint64{uint64(s.Intent.DetachCheck.Serial)}, true

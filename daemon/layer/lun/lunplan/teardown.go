@@ -74,12 +74,8 @@ func (s *State) mapMayReturn() bool {
 	return s.HadMap() && !s.Memory.Teardown.MultipathdAwaited && !s.Record.Force
 }
 
-// MapHasReturned reports whether the map has no disk of the volume left, although the volume has been flushed and found unused.
-// multipathd has then made it again behind the teardown.
-func (s *State) MapHasReturned() bool {
-	hasDisk := s.any(func(p Path) bool { return p.Disk != nil })
-	return s.LiveMap() != nil && s.Memory.Teardown.Idle && !hasDisk
-}
+// MapHasReturned reports whether multipathd has made the map again after the teardown removed it.
+func (s *State) MapHasReturned() bool { return s.Memory.Teardown.MapRemoved && s.LiveMap() != nil }
 
 // madeReadOnly reports whether lund may have set the device read-only.
 func (s *State) madeReadOnly() bool {
