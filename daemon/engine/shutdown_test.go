@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lund-storage/lund/daemon/host/hosttest/array"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -125,5 +126,24 @@ func TestNoFenceBeginsOnceLundIsStopping(t *testing.T) {
 
 		b.fails(<-fence, volume.HostNotReady)
 		a.reservedBy(false, 2)
+	})
+}
+
+func TestAShutdownEndsTheQueueingOfAMapThatReturns(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.attach(spec(0, p1, p2))
+		w.setAll(array.Silent)
+		w.becomes(time.Minute, "v0", volume.Down, 0)
+		w.Lag("RemoveDisk", 5*time.Second)
+		time.AfterFunc(2*time.Second, func() {
+			w.AdminMap(disk(0).WWID)
+			w.check(w.mapOf(0).Queueing, "the new map does not queue")
+			w.Use(w.mapOf(0).Device, "blkid")
+		})
+
+		w.BeginShutdown()
+		w.stop()
+
+		w.check(!w.mapOf(0).Queueing, "the map would hang the shutdown")
 	})
 }

@@ -158,6 +158,7 @@ func (l *Layer) recheckAllBut(except *lunplan.PathMemory) {
 func (l *Layer) Assess(in layer.Input, _ layer.Verifier) (layer.Device, layer.Verifier) {
 	if in.Intent.Goal == layer.Up && in.Intent.DetachCheck.Serial == 0 {
 		l.memory.Teardown.Idle = false // the device may have come into use since
+		l.memory.Teardown.MapRemoved = false
 	}
 	s := l.seen
 	s.Now, s.Record, s.Settings, s.Intent = in.Now, in.Record, in.Settings, in.Intent
