@@ -46,7 +46,8 @@ func (t *Turns) Run(ctx context.Context, pass func()) {
 	pass()
 }
 
-// awaitStandstill returns when no pass has ended for stuckLimit, or done is closed. endedBefore is the count of stuckLimit ago.
+// awaitStandstill returns when no pass has ended for stuckLimit, or done is closed.
+// endedBefore is how many passes had ended one stuckLimit before the call.
 func (t *Turns) awaitStandstill(endedBefore uint64, done <-chan struct{}) {
 	for t.ended.Load() != endedBefore {
 		endedBefore = t.ended.Load()

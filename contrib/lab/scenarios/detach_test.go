@@ -135,8 +135,8 @@ func TestBusyNamesTheHolder(t *testing.T) {
 	u.proveAndDetach(db, target)
 }
 
-// lockWWIDs is Python that holds a reconfigure up after it has listed the disks. multipathd then has to
-// look a disk that has no map up in its wwids file.
+// lockWWIDs is Python that locks multipathd's wwids file. A reconfigure lists the disks, and then
+// blocks on that file when it comes to a disk that has no map.
 const lockWWIDs = `import fcntl
 file = open("/etc/multipath/wwids", "r+")
 fcntl.lockf(file, fcntl.LOCK_EX)

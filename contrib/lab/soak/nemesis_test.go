@@ -73,7 +73,7 @@ func (a *actor) draw() *fault {
 			begin: func() { target.StopPortal(portal) }, end: func() { target.StartPortal(portal) },
 		}
 	case n < 16:
-		return kill(a.mortal.Host, "lund", lasts/5)
+		return kill(a.second.Host, "lund", lasts/5)
 	case n < 18:
 		return kill(h, "iscsid", lasts/5)
 	default:

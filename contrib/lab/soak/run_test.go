@@ -34,9 +34,10 @@ type run struct {
 	scene   *lab.Scene
 	hosts   []*lab.Host
 	targets []*lab.Target
-	// spared is the host whose lund is never killed, since a new process would hide a leak. The other also reboots.
+	// spared is the host whose lund is never killed, since a new process would hide a leak.
 	spared *lab.Host
-	mortal *lab.SecondHost
+	// second is the host whose lund is killed, and which reboots.
+	second *lab.SecondHost
 	act    int // from 1
 
 	roles    []func(*actor)
@@ -49,8 +50,8 @@ type run struct {
 
 func newRun(t *testing.T, seed uint64) *run {
 	s := shared.Begin(t)
-	r := &run{t: t, seed: seed, scene: s, spared: s.Host, mortal: s.SecondHost(), began: time.Now(), counts: map[string]int{}}
-	r.hosts = []*lab.Host{r.spared, r.mortal.Host}
+	r := &run{t: t, seed: seed, scene: s, spared: s.Host, second: s.SecondHost(), began: time.Now(), counts: map[string]int{}}
+	r.hosts = []*lab.Host{r.spared, r.second.Host}
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Logf("seed %d failed; make soak FLAGS=-seeds=%[1]d draws the same again. Its schedule:\n%s", seed, strings.Join(r.schedule, "\n"))
@@ -231,7 +232,8 @@ func (s status) healthy() bool { return s.whole() && s.Health == "healthy" }
 
 func (r *run) status(h *lab.Host, name string) (s status) {
 	result := h.Run("lunctl", "status", name, "--json")
-	if result.Code != 0 { // as just after a boot
+	if result.Code != 0 {
+		// lund does not answer just after a boot. The missing path keeps this status from counting as whole.
 		return status{Reason: result.String(), PathsWanted: 1}
 	}
 	if err := json.Unmarshal([]byte(result.Stdout), &s); err != nil {

@@ -157,16 +157,16 @@ func (r *run) reboot(volumes []*standing, vault *vault) {
 	vault.host.Must(vault.visit()...)
 	if r.act == 1 {
 		r.note("loss of power")
-		r.mortal.PowerLoss()
+		r.second.PowerLoss()
 		r.counts["losses of power"]++
 	} else {
 		r.note("reboot")
-		r.mortal.PowerOff()
+		r.second.PowerOff()
 		r.counts["reboots"]++
 	}
 	late := r.targets[0].Portals[(int(r.seed)+r.act)%lab.Networks]
 	r.targets[0].StopPortal(late)
-	r.mortal.Boot()
+	r.second.Boot()
 	r.await(vault.host, vault.name, "healthy", status.healthy)
 	r.targets[0].StartPortal(late)
 	vault.host.Must(vault.visit()...)

@@ -157,7 +157,8 @@ func (l *Layer) recheckAllBut(except *lunplan.PathMemory) {
 // Assess implements layer.Layer.
 func (l *Layer) Assess(in layer.Input, _ layer.Verifier) (layer.Device, layer.Verifier) {
 	if in.Intent.Goal == layer.Up && in.Intent.DetachCheck.Serial == 0 {
-		l.memory.Teardown.Idle = false // the device may have come into use since
+		// After a detach that was called off, the device may have come into use again.
+		l.memory.Teardown.Idle = false
 		l.memory.Teardown.MapRemoved = false
 	}
 	s := l.seen

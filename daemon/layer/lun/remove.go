@@ -29,9 +29,9 @@ func (j job) prepareRemoval(ctx context.Context, device string) error {
 		}
 	}
 	mp := s.LiveMap()
-	nobodyWasGivenIt := s.Record.Phase == records.Undoing || s.MapHasReturned()
-	if mp != nil && nobodyWasGivenIt && !s.Serving() {
-		// udev's probe of the map would wait out the ride-out.
+	neverHandedOut := s.Record.Phase == records.Undoing || s.MapHasReturned()
+	if mp != nil && neverHandedOut && !s.Serving() {
+		// No caller has writes queued on this map, but udev's probe of it would wait out the ride-out.
 		return j.host.Maps.StopQueueing(ctx, *mp)
 	}
 	return nil

@@ -153,7 +153,7 @@ func (s *State) setTiming(policy *reconcile.Policy, op reconcile.Op, args Args) 
 	case AwaitMultipathd:
 		policy.Timeout, policy.CancelIfUnplanned = reconfigureTime, true
 		if s.Intent.Goal == layer.Shutdown {
-			policy.Timeout = LastFlush // the steps after this one must fit in the stop too
+			policy.Timeout = LastFlush // lund's stop has a time limit, and more steps follow
 		}
 	case CheckDetach:
 		policy.Timeout, policy.Retry = 0, layer.Every(returnPoll) // the callers keep their own time

@@ -69,7 +69,7 @@ func (s *State) HadMap() bool {
 
 // mapMayReturn reports whether multipathd could yet make the map again. When it starts or is reconfigured, it first lists
 // the disks and then makes their maps, even if the disks have gone meanwhile. The next pass would remove such a map.
-// A shutdown waits too, since the map would queue LVM's last scan for ever.
+// A shutdown waits too: lvm2-monitor.service reads every device as it stops, and would hang on a map that queues with no path.
 func (s *State) mapMayReturn() bool {
 	return s.HadMap() && !s.Memory.Teardown.MultipathdAwaited && !s.Record.Force
 }
