@@ -20,7 +20,7 @@ const (
 	// while multipathd is at work share the next one.
 	gatherTime = 50 * time.Millisecond
 	// settleTime is how long a reconfigure may take to show. multipathd answers the command
-	// at once, and then waits up to 30 s for udev to finish with any new map.
+	// at once, and then waits up to 30 s for udev to finish with each new map.
 	settleTime = 35 * time.Second
 	// maxReconfigures is 2 because a map that multipathd was not expecting keeps its old settings through one.
 	maxReconfigures = 2
@@ -58,8 +58,8 @@ type request struct {
 	mapExists bool
 
 	// Only run touches these.
-	reconfigures   int // since multipathd last agreed
-	reconfiguredAt time.Time
+	reconfigures int       // since multipathd last agreed
+	showsBy      time.Time // when the last of them must have shown; zero once the request has an outcome
 }
 
 func (q *request) answered() bool { return q.applied != nil && q.applied.Asked == q.rideOut }
@@ -77,8 +77,9 @@ type rideOuts struct {
 
 	// Only run touches these.
 	polling       time.Duration
-	reconfiguring bool      // a reconfigure has been ordered, and has not shown yet
-	lastNeeded    time.Time // when the drop-in last had an entry; zero once multipathd has unloaded it
+	listed        map[string]mapQueueing // multipathd's maps in the last pass
+	reconfiguring bool                   // a reconfigure has been ordered, and has not shown yet
+	lastNeeded    time.Time              // when the drop-in last had an entry; zero once multipathd has unloaded it
 }
 
 func newRideOuts(log *slog.Logger, daemon commander, file *dropIn, orders standingOrders) *rideOuts {
@@ -216,6 +217,7 @@ func (r *rideOuts) apply(ctx context.Context, notify func(host.Event)) (settled 
 		ordersStand = r.orders.repeatOrders(ctx)
 	}
 	loaded, queueing := r.file.loadedIn(config), parseQueueing(reply, r.polling)
+	r.allowForNewMaps(queueing, requests)
 
 	byNeed := map[need][]*request{}
 	for wwid, q := range requests {
@@ -230,6 +232,24 @@ func (r *rideOuts) apply(ctx context.Context, notify func(host.Event)) (settled 
 		r.finishReconfigure()
 	}
 	return !r.reconfiguring && len(byNeed[needsMapListed]) == 0, writeErr
+}
+
+// allowForNewMaps begins the wait for a reconfigure again at each new map, for which multipathd puts it off.
+func (r *rideOuts) allowForNewMaps(listed map[string]mapQueueing, requests map[string]*request) {
+	hasNewMap := false
+	for wwid := range listed {
+		_, known := r.listed[wwid]
+		hasNewMap = hasNewMap || !known
+	}
+	r.listed = listed
+	if !hasNewMap || !r.reconfiguring {
+		return
+	}
+	for _, q := range requests {
+		if !q.showsBy.IsZero() {
+			q.showsBy = time.Now().Add(settleTime)
+		}
+	}
 }
 
 // mapState is what one pass has learned about a map.
@@ -282,7 +302,7 @@ func (q *request) afterDisagreement(loaded, written bool) need {
 		return needsNothing
 	case q.reconfigures == 0, loaded && q.reconfigures < maxReconfigures:
 		return needsReconfigure
-	case time.Since(q.reconfiguredAt) < settleTime:
+	case time.Now().Before(q.showsBy):
 		return needsReconfigureToShow
 	}
 	return needsNothing // another reconfigure would do no better
@@ -332,6 +352,7 @@ func (r *rideOuts) conclude(wwid string, q *request, inForce volume.RideOut, not
 		inForce = q.rideOut // which multipathd can only round up
 	}
 	outcome := host.AppliedRideOut{Asked: q.rideOut, InForce: inForce}
+	q.showsBy = time.Time{}
 	r.mu.Lock()
 	changed := q.applied == nil || *q.applied != outcome
 	q.applied = &outcome
@@ -353,7 +374,7 @@ func (r *rideOuts) reconfigure(ctx context.Context, requests []*request) error {
 	}
 	for _, q := range requests {
 		q.reconfigures++
-		q.reconfiguredAt = time.Now()
+		q.showsBy = time.Now().Add(settleTime)
 	}
 	return nil
 }

@@ -237,6 +237,25 @@ func TestOverrideIsReportedNotFought(t *testing.T) {
 	})
 }
 
+func TestAReconfigureIsAwaitedWhileNewMapsPutItOff(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := startDaemon(t, map[string]string{"a": "2,3 chk"})
+		d.change(func() { d.overridden = true })
+		d.set("a", minute)
+		for n := range 5 {
+			d.after(settleTime/2, 1, "a", "unknown")
+			d.change(func() { d.states[fmt.Sprint("foreign", n)] = "1,-" })
+		}
+		d.change(func() {
+			if !d.guarded {
+				t.Error("the reconfigure could reinstate a failed path")
+			}
+			d.loaded, d.states["a"] = d.text(), "2,15 chk"
+		})
+		d.after(2*lastPoll, 1, "a", "60s")
+	})
+}
+
 func TestAFileThatCannotBeWrittenIsReportedAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := startDaemon(t, map[string]string{"a": "2,3 chk"})

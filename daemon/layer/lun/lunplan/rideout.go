@@ -7,11 +7,13 @@ import (
 )
 
 // planRideOut asks as soon as the volume is about to get a map, which lets multipathd read its
-// configuration while udev is still busy with the disks.
+// configuration while udev is still busy with the disks. At boot the WWID is known from the start.
+// One reconfigure then serves all volumes, before their new maps make multipathd put it off.
 func (s *State) planRideOut() []Step {
 	rec := s.Record
 	mapIsComing := rec.LUN.Mapped && (!rec.Spec.Exclusive || s.Holds())
-	needed := rec.Presence.IdentityConfirmed && (mapIsComing || s.LiveMap() != nil)
+	mapIsReturning := rec.LUN.Mapped && rec.Established && rec.Unattended() && rec.LUN.WWID != ""
+	needed := mapIsReturning || (rec.Presence.IdentityConfirmed && (mapIsComing || s.LiveMap() != nil))
 	asked := s.Memory.RideOut != nil && *s.Memory.RideOut == rec.Spec.RideOut
 	if !needed || asked {
 		return nil
