@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lund-storage/lund/daemon/host/hosttest/array"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
@@ -24,6 +25,25 @@ func TestAttachWhoseRideOutNeverAppliesIsTakenBack(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.Lag("SetRideOut", time.Hour)
 		w.fails(w.try(spec(0, p1, p2), atLeast(1)), volume.Timeout, "ride_out")
+		w.clean()
+	})
+}
+
+func TestABootAsksForRideOutsBeforeAnyDiskExists(t *testing.T) {
+	inWorld(t, func(w *world) {
+		persistent := spec(0, p1, p2)
+		persistent.Persistent = true
+		w.attach(persistent)
+		w.attach(spec(1, p3))
+		before := w.Count("SetRideOut")
+		w.setAll(array.Refusing)
+
+		w.powerCut()
+		time.Sleep(time.Minute)
+
+		w.check(w.Count("SetRideOut") == before+1, "%d requests since the boot, want only the persistent volume's", w.Count("SetRideOut")-before)
+		w.ok(w.detach("v0"))
+		w.ok(w.detach("v1"))
 		w.clean()
 	})
 }

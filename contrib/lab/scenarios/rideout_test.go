@@ -3,8 +3,10 @@
 package scenarios
 
 import (
+	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/lund-storage/lund/contrib/lab"
 )
@@ -54,6 +56,47 @@ func TestRideOutIsInForceWhenAttachReturns(t *testing.T) {
 	u.detach("second")
 	// tgt itself keeps the sessions whose connections were lost while the links were down.
 	equal(t, "what the host has left", u.Leftovers(tgt), nil)
+}
+
+// multipathd puts a reconfigure off while udev is busy with any new map, for up to 30 s each.
+func TestRideOutIsInForceAfterNewMapsHavePutOffTheReconfigure(t *testing.T) {
+	const betweenMaps = 15 * time.Second
+	s, u := begin(t)
+	target := s.NewTarget(lab.TargetSpec{LUNs: []int{0, 1, 2, 3}})
+	db := volumeOf("db", target, 0)
+	u.attachWhole(db)
+	u.Must("udevadm", "settle")
+	release := u.holdUdev()
+	var attaches []*lab.Process
+	makeMap := func() {
+		lun := len(attaches) + 1
+		attaches = append(attaches, u.Start(volumeOf(fmt.Sprint("new", lun), target, lun).attachCommand("--timeout", "4m")...))
+		s.Until("a new map", func() bool { return len(u.Maps()[target.Disk(lun).WWID].Disks) > 0 })
+	}
+	makeMap()
+
+	update := u.Start("sh", "-ec", `lunctl update db --ride-out 30s --timeout 4m; multipathd show maps raw format '%w %Q'`)
+	awaitUpdate := func() {
+		select {
+		case <-update.Ended():
+		case <-time.After(betweenMaps):
+		}
+	}
+	for range 2 {
+		awaitUpdate()
+		makeMap()
+	}
+	awaitUpdate()
+	release()
+
+	updated := update.Wait()
+	succeeded(t, updated)
+	contains(t, "the maps once the update has returned", updated.Stdout, target.Disk(0).WWID+" 6 chk")
+	for i, attach := range attaches {
+		succeeded(t, attach.Wait())
+		u.detach(fmt.Sprint("new", i+1))
+	}
+	u.proveAndDetach(db, target)
 }
 
 // The overrides stand in for multipathd's built-in entry for NetApp arrays.
