@@ -65,6 +65,9 @@ func TestRideOutIsInForceAfterNewMapsHavePutOffTheReconfigure(t *testing.T) {
 	target := s.NewTarget(lab.TargetSpec{LUNs: []int{0, 1, 2, 3}})
 	db := volumeOf("db", target, 0)
 	u.attachWhole(db)
+	// multipathd keeps this LUN's settings, so its next attach needs no reconfigure, which would make the map without any wait.
+	u.attachWhole(volumeOf("new1", target, 1))
+	u.detach("new1")
 	u.Must("udevadm", "settle")
 	release := u.holdUdev()
 	var attaches []*lab.Process
@@ -92,6 +95,9 @@ func TestRideOutIsInForceAfterNewMapsHavePutOffTheReconfigure(t *testing.T) {
 	updated := update.Wait()
 	succeeded(t, updated)
 	contains(t, "the maps once the update has returned", updated.Stdout, target.Disk(0).WWID+" 6 chk")
+	if updated.Took < betweenMaps {
+		t.Errorf("the update took %s, so multipathd has not put off the reconfigure", updated.Took)
+	}
 	for i, attach := range attaches {
 		succeeded(t, attach.Wait())
 		u.detach(fmt.Sprint("new", i+1))
