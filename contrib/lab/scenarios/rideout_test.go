@@ -3,7 +3,6 @@
 package scenarios
 
 import (
-	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -58,38 +57,37 @@ func TestRideOutIsInForceWhenAttachReturns(t *testing.T) {
 	equal(t, "what the host has left", u.Leftovers(tgt), nil)
 }
 
-// multipathd puts a reconfigure off while udev is busy with any new map, for up to 30 s each.
+// multipathd puts a reconfigure off while udev is busy with any map that a uevent has made, for up to 30 s each.
 func TestRideOutIsInForceAfterNewMapsHavePutOffTheReconfigure(t *testing.T) {
 	const betweenMaps = 15 * time.Second
 	s, u := begin(t)
 	target := s.NewTarget(lab.TargetSpec{LUNs: []int{0, 1, 2, 3}})
 	db := volumeOf("db", target, 0)
+	others := []volume{volumeOf("a", target, 1), volumeOf("b", target, 2), volumeOf("c", target, 3)}
 	u.attachWhole(db)
-	// multipathd keeps this LUN's settings, so its next attach needs no reconfigure, which would make the map without any wait.
-	u.attachWhole(volumeOf("new1", target, 1))
-	u.detach("new1")
+	// Only a LUN that multipathd knows gets its map from a uevent, as at boot.
+	for _, v := range others {
+		u.attachWhole(v)
+	}
+	for _, v := range others {
+		u.detach(v.name)
+	}
 	u.Must("udevadm", "settle")
 	release := u.holdUdev()
-	var attaches []*lab.Process
-	makeMap := func() {
-		lun := len(attaches) + 1
-		attaches = append(attaches, u.Start(volumeOf(fmt.Sprint("new", lun), target, lun).attachCommand("--timeout", "4m")...))
-		s.Until("a new map", func() bool { return len(u.Maps()[target.Disk(lun).WWID].Disks) > 0 })
-	}
-	makeMap()
 
-	update := u.Start("sh", "-ec", `lunctl update db --ride-out 30s --timeout 4m; multipathd show maps raw format '%w %Q'`)
-	awaitUpdate := func() {
+	var update *lab.Process
+	var attaches []*lab.Process
+	for _, v := range others {
+		attaches = append(attaches, u.Start(v.attachCommand("--timeout", "4m")...))
+		s.Until("a new map", func() bool { return len(u.Maps()[target.Disk(v.lun).WWID].Disks) > 0 })
+		if update == nil {
+			update = u.Start("sh", "-ec", `lunctl update db --ride-out 30s --timeout 4m; multipathd show maps raw format '%w %Q'`)
+		}
 		select {
 		case <-update.Ended():
 		case <-time.After(betweenMaps):
 		}
 	}
-	for range 2 {
-		awaitUpdate()
-		makeMap()
-	}
-	awaitUpdate()
 	release()
 
 	updated := update.Wait()
@@ -100,7 +98,7 @@ func TestRideOutIsInForceAfterNewMapsHavePutOffTheReconfigure(t *testing.T) {
 	}
 	for i, attach := range attaches {
 		succeeded(t, attach.Wait())
-		u.detach(fmt.Sprint("new", i+1))
+		u.detach(others[i].name)
 	}
 	u.proveAndDetach(db, target)
 }
