@@ -40,6 +40,7 @@ func TestABootAsksForRideOutsBeforeAnyDiskExists(t *testing.T) {
 
 		w.powerCut()
 		time.Sleep(time.Minute)
+		w.fails(w.try(spec(1, p3), atLeast(1)), volume.Unreachable)
 
 		w.check(w.Count("SetRideOut") == before+1, "%d requests since the boot, want only the persistent volume's", w.Count("SetRideOut")-before)
 		w.ok(w.detach("v0"))

@@ -59,13 +59,13 @@ func TestRideOutIsInForceWhenAttachReturns(t *testing.T) {
 
 // multipathd puts a reconfigure off while udev is busy with any map that a uevent has made, for up to 30 s each.
 func TestRideOutIsInForceAfterNewMapsHavePutOffTheReconfigure(t *testing.T) {
-	const betweenMaps = 15 * time.Second
+	const betweenMaps, waitForOneMap = 15 * time.Second, 35 * time.Second
 	s, u := begin(t)
 	target := s.NewTarget(lab.TargetSpec{LUNs: []int{0, 1, 2, 3}})
 	db := volumeOf("db", target, 0)
 	others := []volume{volumeOf("a", target, 1), volumeOf("b", target, 2), volumeOf("c", target, 3)}
 	u.attachWhole(db)
-	// Only a LUN that multipathd knows gets its map from a uevent, as at boot.
+	// Only a LUN that is in multipathd's wwids file gets its map from a uevent, as at boot.
 	for _, v := range others {
 		u.attachWhole(v)
 	}
@@ -93,8 +93,8 @@ func TestRideOutIsInForceAfterNewMapsHavePutOffTheReconfigure(t *testing.T) {
 	updated := update.Wait()
 	succeeded(t, updated)
 	contains(t, "the maps once the update has returned", updated.Stdout, target.Disk(0).WWID+" 6 chk")
-	if updated.Took < betweenMaps {
-		t.Errorf("the update took %s, so multipathd has not put off the reconfigure", updated.Took)
+	if updated.Took < waitForOneMap {
+		t.Errorf("the update took %s, so the later maps have not put off the reconfigure", updated.Took)
 	}
 	for i, attach := range attaches {
 		succeeded(t, attach.Wait())

@@ -12,8 +12,10 @@ import (
 func (s *State) planRideOut() []Step {
 	rec := s.Record
 	mapIsComing := rec.LUN.Mapped && (!rec.Spec.Exclusive || s.Holds())
-	mapIsReturning := rec.LUN.Mapped && rec.Established && rec.Unattended() && rec.LUN.WWID != ""
-	needed := mapIsReturning || (rec.Presence.IdentityConfirmed && (mapIsComing || s.LiveMap() != nil))
+	reattachesAtBoot := rec.Established && rec.Unattended() && rec.LUN.Mapped && rec.LUN.WWID != ""
+	// A map that is there before lund has confirmed a path may be someone else's.
+	asksEarly := reattachesAtBoot && s.Map == nil
+	needed := asksEarly || (rec.Presence.IdentityConfirmed && (mapIsComing || s.LiveMap() != nil))
 	asked := s.Memory.RideOut != nil && *s.Memory.RideOut == rec.Spec.RideOut
 	if !needed || asked {
 		return nil
