@@ -178,5 +178,5 @@ func TestDetachOutlastsAReconfigureThatMakesTheMapAgain(t *testing.T) {
 	u.waitJournal("db: detached")
 	journal, _, _ := strings.Cut(u.Journal(), "db: detached")
 	_, duringDetach, _ := strings.Cut(journal, "db: detaching")
-	contains(t, "the journal of the detach", duringDetach, "addmap")
+	contains(t, "the journal of the detach", duringDetach, ": addmap [")
 }
