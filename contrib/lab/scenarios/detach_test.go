@@ -178,5 +178,7 @@ func TestDetachOutlastsAReconfigureThatMakesTheMapAgain(t *testing.T) {
 	u.waitJournal("db: detached")
 	journal, _, _ := strings.Cut(u.Journal(), "db: detached")
 	_, duringDetach, _ := strings.Cut(journal, "db: detaching")
-	contains(t, "the journal of the detach", duringDetach, ": addmap [")
+	// Debian 13's multipathd tries to reload the map that has gone, which the kernel refuses.
+	staleOrder := map[lab.Release]string{lab.Debian12: ": addmap [", lab.Debian13: ": reload ["}[s.Release()]
+	contains(t, "the journal of the detach", duringDetach, target.Disk(0).WWID+staleOrder)
 }
