@@ -127,7 +127,10 @@ func TestLUNsChangeUnderASession(t *testing.T) {
 	equal(t, "WWID of the replacement", wwidOf(h, device), target.Disk(0).WWID)
 
 	target.SetALUA(lab.Portal2v6, lab.Standby)
-	s.Until("standby", func() bool { return strings.Contains(h.Run("sg_rtpg", "--decode", device).Stdout, "(standby)") })
+	// The kernel may have seen the write protection, and then lets nobody open the disk for writing.
+	s.Until("standby", func() bool {
+		return strings.Contains(h.Run("sg_rtpg", "--readonly", "--decode", device).Stdout, "(standby)")
+	})
 }
 
 func TestWriterNoticesLostData(t *testing.T) {
