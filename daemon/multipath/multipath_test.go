@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -295,6 +296,27 @@ func TestKillMapNeedsNoMultipathd(t *testing.T) {
 		"kernel: remove part1-mpath-36 true", "kernel: remove mpath-36 true")
 	if got, err := m.Map("36"); got == nil || !got.Failed {
 		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
+func TestConfiguredRideOutWaitsForTheFirstCheckOfANewMap(t *testing.T) {
+	m := newMachine(t)
+	var listings atomic.Int32
+	m.serve(func(command string) string {
+		switch {
+		case command != listQueueing:
+			return "defaults {\n\tpolling_interval 10\n}"
+		case listings.Add(1) < 3:
+			return theMap.WWID + ",0,300 sec"
+		}
+		return theMap.WWID + ",1,30 chk"
+	})
+	mp := host.Map{WWID: theMap.WWID, Queueing: true, Paths: map[string]host.MapPath{"sdb": {Active: true}}}
+
+	got, err := m.ConfiguredRideOut(t.Context(), mp)
+
+	if err != nil || got != volume.RideOut(5*time.Minute) {
+		t.Errorf("got %s, %v", got, err)
 	}
 }
 

@@ -3,10 +3,13 @@ package multipath
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -49,18 +52,32 @@ func (m *Maps) ConfiguredRideOut(ctx context.Context, mp host.Map) (volume.RideO
 	if err != nil {
 		return 0, err
 	}
-	reply, err := m.daemon.ask(ctx, listQueueing)
-	if err != nil {
-		return 0, err
-	}
-	seen := parseQueueing(reply, pollingInterval(ParseConfig(config)))[mp.WWID]
+	seen, err := m.queueingOf(ctx, mp, pollingInterval(ParseConfig(config)))
 	switch {
+	case err != nil:
+		return 0, err
 	case seen.inOutage:
 		return 0, volume.Errorf(volume.Unreachable, "its map has no working path, so multipathd does not say how long it queues; give ride_out")
 	case mp.Queueing && seen.rideOut == 0:
 		return volume.Forever, nil // the kernel queues, and multipathd will not end that
 	}
 	return seen.rideOut, nil
+}
+
+// queueingOf waits if multipathd is behind the kernel. Newer versions count no path of a new map until they have checked one.
+func (m *Maps) queueingOf(ctx context.Context, mp host.Map, polling time.Duration) (seen mapQueueing, err error) {
+	blocking.Until(ctx, 2*polling, func() bool {
+		var reply string
+		reply, err = m.daemon.ask(ctx, listQueueing)
+		seen = parseQueueing(reply, polling)[mp.WWID]
+		isBehind := seen.inOutage && hasActivePath(mp)
+		return err != nil || !isBehind
+	})
+	return seen, err
+}
+
+func hasActivePath(mp host.Map) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(mp.Paths)), func(p host.MapPath) bool { return p.Active })
 }
 
 // parseQueueing reads lines of "WWID,PATHS,QUEUEING".

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"log/slog"
 	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -150,8 +149,7 @@ func (r *rideOuts) report(mp host.Map) *host.AppliedRideOut {
 	if q == nil {
 		return nil
 	}
-	hasPath := slices.ContainsFunc(slices.Collect(maps.Values(mp.Paths)), func(p host.MapPath) bool { return p.Active })
-	lostQueueing := q.applied != nil && q.applied.InForce > 0 && hasPath && !mp.Queueing
+	lostQueueing := q.applied != nil && q.applied.InForce > 0 && hasActivePath(mp) && !mp.Queueing
 	if !q.mapExists || lostQueueing {
 		q.mapExists = true
 		r.wake()
