@@ -8,7 +8,7 @@ import (
 
 // planRideOut asks as soon as the volume is about to get a map, which lets multipathd read its
 // configuration while udev is still busy with the disks. At boot the WWID is known from the start.
-// One reconfigure then serves all volumes, before their new maps make multipathd put it off.
+// Asking then gets the reconfigure in before the new maps, for which multipathd would put it off.
 func (s *State) planRideOut() []Step {
 	rec := s.Record
 	mapIsComing := rec.LUN.Mapped && (!rec.Spec.Exclusive || s.Holds())
