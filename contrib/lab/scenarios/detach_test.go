@@ -160,7 +160,7 @@ func (u user) startReconfigureThatWaitsForTheLock() *lab.Process {
 	return reconfigure
 }
 
-func TestDetachOutlastsAReconfigureThatMakesTheMapAgain(t *testing.T) {
+func TestDetachOutlastsAReconfigureThatHasListedItsMap(t *testing.T) {
 	s, u := begin(t)
 	target := u.attachAfterADiskWithNoMap()
 	lock := u.Start("python3", "-c", lockWWIDs+"import signal; signal.pause()")
@@ -178,7 +178,6 @@ func TestDetachOutlastsAReconfigureThatMakesTheMapAgain(t *testing.T) {
 	u.waitJournal("db: detached")
 	journal, _, _ := strings.Cut(u.Journal(), "db: detached")
 	_, duringDetach, _ := strings.Cut(journal, "db: detaching")
-	// Debian 13's multipathd tries to reload the map that has gone, which the kernel refuses.
-	staleOrder := map[lab.Release]string{lab.Debian12: ": addmap [", lab.Debian13: ": reload ["}[s.Release()]
-	contains(t, "the journal of the detach", duringDetach, target.Disk(0).WWID+staleOrder)
+	// multipathd has gone on with its old list, and has tried to load a table for the map that has gone.
+	contains(t, "the journal of the detach", duringDetach, target.Disk(0).WWID+": reload [")
 }
