@@ -131,6 +131,16 @@ type Map struct {
 	RideOut *AppliedRideOut
 }
 
+// HasActivePath reports whether the kernel has any of the map's paths in use.
+func (m Map) HasActivePath() bool {
+	for _, path := range m.Paths {
+		if path.Active {
+			return true
+		}
+	}
+	return false
+}
+
 // HasPathBeyond reports whether the map has a path that is none of these disks.
 func (m Map) HasPathBeyond(disks []string) bool {
 	for name := range m.Paths {

@@ -3,8 +3,6 @@ package multipath
 import (
 	"context"
 	"fmt"
-	"maps"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -70,14 +68,10 @@ func (m *Maps) queueingOf(ctx context.Context, mp host.Map, polling time.Duratio
 		var reply string
 		reply, err = m.daemon.ask(ctx, listQueueing)
 		seen = parseQueueing(reply, polling)[mp.WWID]
-		isBehind := seen.inOutage && hasActivePath(mp)
+		isBehind := seen.inOutage && mp.HasActivePath()
 		return err != nil || !isBehind
 	})
 	return seen, err
-}
-
-func hasActivePath(mp host.Map) bool {
-	return slices.ContainsFunc(slices.Collect(maps.Values(mp.Paths)), func(p host.MapPath) bool { return p.Active })
 }
 
 // parseQueueing reads lines of "WWID,PATHS,QUEUEING".

@@ -58,7 +58,7 @@ type request struct {
 
 	// Only run touches these.
 	reconfigures int       // since multipathd last agreed
-	showsBy      time.Time // when the last of them must have shown; zero once the request has an outcome
+	deadline     time.Time // for the last of them to take effect; zero once the request has an outcome
 }
 
 func (q *request) answered() bool { return q.applied != nil && q.applied.Asked == q.rideOut }
@@ -149,7 +149,7 @@ func (r *rideOuts) report(mp host.Map) *host.AppliedRideOut {
 	if q == nil {
 		return nil
 	}
-	lostQueueing := q.applied != nil && q.applied.InForce > 0 && hasActivePath(mp) && !mp.Queueing
+	lostQueueing := q.applied != nil && q.applied.InForce > 0 && mp.HasActivePath() && !mp.Queueing
 	if !q.mapExists || lostQueueing {
 		q.mapExists = true
 		r.wake()
@@ -215,7 +215,7 @@ func (r *rideOuts) apply(ctx context.Context, notify func(host.Event)) (settled 
 		ordersStand = r.orders.repeatOrders(ctx)
 	}
 	loaded, queueing := r.file.loadedIn(config), parseQueueing(reply, r.polling)
-	r.allowForNewMaps(queueing, requests)
+	r.extendDeadlinesForNewMaps(queueing, requests)
 
 	byNeed := map[need][]*request{}
 	for wwid, q := range requests {
@@ -232,8 +232,8 @@ func (r *rideOuts) apply(ctx context.Context, notify func(host.Event)) (settled 
 	return !r.reconfiguring && len(byNeed[needsMapListed]) == 0, writeErr
 }
 
-// allowForNewMaps begins the wait for a reconfigure again at each new map, for which multipathd puts it off.
-func (r *rideOuts) allowForNewMaps(listed map[string]mapQueueing, requests map[string]*request) {
+// extendDeadlinesForNewMaps gives a pending reconfigure more time, because multipathd delays it for each new map.
+func (r *rideOuts) extendDeadlinesForNewMaps(listed map[string]mapQueueing, requests map[string]*request) {
 	hasNewMap := false
 	for wwid := range listed {
 		_, known := r.listed[wwid]
@@ -244,8 +244,8 @@ func (r *rideOuts) allowForNewMaps(listed map[string]mapQueueing, requests map[s
 		return
 	}
 	for _, q := range requests {
-		if !q.showsBy.IsZero() {
-			q.showsBy = time.Now().Add(settleTime)
+		if !q.deadline.IsZero() {
+			q.deadline = time.Now().Add(settleTime)
 		}
 	}
 }
@@ -300,7 +300,7 @@ func (q *request) afterDisagreement(loaded, written bool) need {
 		return needsNothing
 	case q.reconfigures == 0, loaded && q.reconfigures < maxReconfigures:
 		return needsReconfigure
-	case time.Now().Before(q.showsBy):
+	case time.Now().Before(q.deadline):
 		return needsReconfigureToShow
 	}
 	return needsNothing // another reconfigure would do no better
@@ -350,7 +350,7 @@ func (r *rideOuts) conclude(wwid string, q *request, inForce volume.RideOut, not
 		inForce = q.rideOut // which multipathd can only round up
 	}
 	outcome := host.AppliedRideOut{Asked: q.rideOut, InForce: inForce}
-	q.showsBy = time.Time{}
+	q.deadline = time.Time{}
 	r.mu.Lock()
 	changed := q.applied == nil || *q.applied != outcome
 	q.applied = &outcome
@@ -372,7 +372,7 @@ func (r *rideOuts) reconfigure(ctx context.Context, requests []*request) error {
 	}
 	for _, q := range requests {
 		q.reconfigures++
-		q.showsBy = time.Now().Add(settleTime)
+		q.deadline = time.Now().Add(settleTime)
 	}
 	return nil
 }

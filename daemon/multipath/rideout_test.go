@@ -240,7 +240,7 @@ func TestOverrideIsReportedNotFought(t *testing.T) {
 func TestAReconfigureIsAwaitedWhileNewMapsPutItOff(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := startDaemon(t, map[string]string{"a": "2,3 chk"})
-		d.change(func() { d.overridden = true })
+		d.change(func() { d.overridden = true }) // the reconfigure has no effect until the test loads the file
 		d.set("a", minute)
 		for n := range 5 {
 			d.after(settleTime/2, 1, "a", "unknown")

@@ -7,8 +7,8 @@ import (
 )
 
 // planRideOut asks as soon as the volume is about to get a map, which lets multipathd read its
-// configuration while udev is still busy with the disks. At boot the WWID is known from the start.
-// Asking then gets the reconfigure in before the new maps, for which multipathd would put it off.
+// configuration while udev is still busy with the disks. At boot it asks at once, since the record has the WWID.
+// multipathd delays a reconfigure for each new map, so the best time for one is before any map exists.
 func (s *State) planRideOut() []Step {
 	rec := s.Record
 	mapIsComing := rec.LUN.Mapped && (!rec.Spec.Exclusive || s.Holds())
