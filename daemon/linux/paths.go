@@ -84,7 +84,7 @@ func (h *Host) FailPath(ctx context.Context, disk host.Disk) error {
 
 // SetRunning implements driver.Disks.
 func (h *Host) SetRunning(ctx context.Context, disk host.Disk) error {
-	return h.UnlessReconfiguring(disk, func() error { return h.Disks.SetRunning(ctx, disk) })
+	return h.SetPathRunning(ctx, h.Disks, disk)
 }
 
 // RemoveDisk implements driver.Disks.

@@ -83,6 +83,24 @@ func (c *client) running(ctx context.Context) bool {
 	return err == nil || ctx.Err() != nil
 }
 
+// daemonStatus is multipathd's answer to "show daemon", which it gives even during a reconfigure.
+type daemonStatus struct {
+	pid  string
+	idle bool
+}
+
+func (c *client) status(ctx context.Context) (daemonStatus, error) {
+	reply, err := c.ask(ctx, "show daemon")
+	if err != nil {
+		return daemonStatus{}, err
+	}
+	words := strings.Fields(reply) // "pid 812 idle"
+	if len(words) < 3 {
+		return daemonStatus{}, fmt.Errorf("multipathd answered \"show daemon\" with %s", volume.Quote(reply))
+	}
+	return daemonStatus{pid: words[1], idle: words[2] == "idle"}, nil
+}
+
 // ask returns multipathd's answer to a command, which must be safe to repeat.
 func (c *client) ask(ctx context.Context, command string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, commandLimit)

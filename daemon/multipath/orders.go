@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -14,7 +13,6 @@ import (
 	"github.com/lund-storage/lund/daemon/devmapper"
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/sysfs"
-	"github.com/lund-storage/lund/daemon/volume"
 )
 
 const (
@@ -22,8 +20,6 @@ const (
 	// Nothing shows a reconfigure that someone else orders, so the orders are also repeated blindly.
 	restartCheckInterval = time.Second
 	repeatInterval       = 10 * time.Second
-	// identifyPatience is how long a reconfigure waits for a failed path that is back to be reinstated or removed.
-	identifyPatience = 2 * time.Second
 )
 
 // orders are what multipathd has been told and would forget at a reconfigure or a restart.
@@ -32,7 +28,7 @@ type orders struct {
 	turn sync.RWMutex
 	// paths keeps an order that is given again from overtaking its withdrawal. The key is the disk's instance.
 	paths blocking.Locks[uint64]
-	// settingRunning is held for reading while a failed disk is set running, which can take long.
+	// settingRunning is held for reading while a failed disk is set running, and for writing while a reconfigure is ordered.
 	settingRunning sync.RWMutex
 	reconfiguring  bool // covered by settingRunning
 
@@ -159,52 +155,6 @@ func (m *Maps) queueingStopped(wwid string) bool {
 	return m.orders.stopped[wwid]
 }
 
-// failedAndRunning lists the failed disks that would take I/O. Any of them may be another disk by now.
-func (m *Maps) failedAndRunning() (names []string) {
-	for _, disk := range m.failedDisks() {
-		if sysfs.Text(m.sys, "block", disk.Name, "device/state") == "running" && m.inMap(disk) {
-			names = append(names, disk.Name)
-		}
-	}
-	return names
-}
-
-// beginReconfigure sets the failed disks offline, since a reconfigure reinstates every path that answers.
-func (m *Maps) beginReconfigure(ctx context.Context) error {
-	blocking.Until(ctx, identifyPatience, func() bool { return len(m.failedAndRunning()) == 0 })
-	m.setReconfiguring(true)
-	m.orders.turn.Lock()
-	defer m.orders.turn.Unlock()
-	for _, name := range m.failedAndRunning() {
-		err := m.kernel.Do(ctx, "offline "+name, func() error { return sysfs.Write("offline\n", m.sys, "block", name, "device/state") })
-		if err != nil && !sysfs.Gone(err) {
-			return fmt.Errorf("cannot set %s offline for a reconfigure: %w", name, err)
-		}
-	}
-	return nil
-}
-
-func (m *Maps) endReconfigure() { m.setReconfiguring(false) }
-
-func (m *Maps) setReconfiguring(reconfiguring bool) {
-	m.orders.settingRunning.Lock()
-	defer m.orders.settingRunning.Unlock()
-	m.orders.reconfiguring = reconfiguring
-}
-
-// UnlessReconfiguring calls setRunning, which sets an offline disk running, unless a reconfigure would then reinstate its failed path.
-func (m *Maps) UnlessReconfiguring(disk host.Disk, setRunning func() error) error {
-	if !m.isFailed(disk) {
-		return setRunning()
-	}
-	m.orders.settingRunning.RLock()
-	defer m.orders.settingRunning.RUnlock()
-	if m.orders.reconfiguring {
-		return volume.Errorf(volume.Unreachable, "the disk stays offline while multipathd is reconfigured")
-	}
-	return setRunning()
-}
-
 // repeatOrders follows a reconfigure or a restart, which puts failed paths back in use and turns queueing on.
 // It gives every order, however many there are, and stops only if multipathd does not answer.
 func (m *Maps) repeatOrders(ctx context.Context) (complete bool) {
@@ -235,14 +185,13 @@ func (m *Maps) keepPathsFailed(ctx context.Context) {
 		if !slices.ContainsFunc(m.failedDisks(), m.inMap) {
 			continue
 		}
-		reply, err := m.daemon.ask(ctx, "show daemon")
-		words := strings.Fields(reply) // "pid 812 idle"
-		if err != nil || len(words) < 2 {
+		status, err := m.daemon.status(ctx)
+		if err != nil {
 			continue
 		}
-		isDue := words[1] != process || time.Since(repeated) >= repeatInterval
+		isDue := status.pid != process || time.Since(repeated) >= repeatInterval
 		if isDue && m.repeatOrders(ctx) {
-			process, repeated = words[1], time.Now()
+			process, repeated = status.pid, time.Now()
 		}
 	}
 }

@@ -6,18 +6,16 @@ import (
 	"slices"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/lund-storage/lund/daemon/blocking"
 	"github.com/lund-storage/lund/daemon/host"
-	"github.com/lund-storage/lund/daemon/sysfs"
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
 func (m *machine) addPathOfTheMap(name string) host.Disk {
 	disk := m.addDisk(name)
-	disk.MapWWID = theMap.WWID
+	disk.WWID, disk.MapWWID = theMap.WWID, theMap.WWID
 	m.Put("block/"+name, files{"dev": "8:16"})
 	return disk
 }
@@ -135,47 +133,6 @@ func TestOrdersAreNotCompleteWithoutMultipathd(t *testing.T) {
 	if m.repeatOrders(t.Context()) {
 		t.Error("the orders count as given")
 	}
-}
-
-func TestAFailedDiskIsOfflineThroughoutAReconfigure(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		m := newMachine(t)
-		failed, free, stray := m.addPathOfTheMap("sdb"), m.addPathOfTheMap("sdc"), m.addDisk("sdd")
-		m.Remove("block/sdd/holders/dm-3")
-		m.setFailed(failed, true)
-		m.setFailed(stray, true)
-		setRunning := func() error { return nil }
-		start := time.Now()
-
-		m.check(m.beginReconfigure(t.Context()), "")
-
-		var states []string
-		for _, name := range []string{"sdb", "sdc", "sdd"} {
-			states = append(states, sysfs.Text(m.Root, "block", name, "device/state"))
-		}
-		if !slices.Equal(states, []string{"offline", "running", "running"}) || time.Since(start) > identifyPatience {
-			t.Errorf("after %s the disks are %q", time.Since(start), states)
-		}
-		m.check(m.UnlessReconfiguring(failed, setRunning), volume.Unreachable)
-		m.check(m.UnlessReconfiguring(free, setRunning), "")
-		m.endReconfigure()
-		m.check(m.UnlessReconfiguring(failed, setRunning), "")
-	})
-}
-
-func TestOrdersAreRepeatedDuringASlowSetRunning(t *testing.T) {
-	m := newMachine(t)
-	m.addMap(0)
-	m.serve(always("ok"))
-	disk := m.addPathOfTheMap("sdb")
-	m.setFailed(disk, true)
-
-	err := m.UnlessReconfiguring(disk, func() error {
-		m.repeatOrders(t.Context())
-		return nil
-	})
-
-	m.check(err, "", "fail path sdb")
 }
 
 func TestFailedPathsAreForgottenOnlyWhenTheyHaveGone(t *testing.T) {

@@ -40,7 +40,7 @@ type commander interface {
 
 // standingOrders are what multipathd forgets at a reconfigure.
 type standingOrders interface {
-	// beginReconfigure sees to it that the reconfigure reinstates no path that lund has failed.
+	// beginReconfigure orders a reconfigure, and sees to it that it puts no unconfirmed path in use.
 	beginReconfigure(ctx context.Context) error
 	// repeatOrders gives the orders again. It is called until the reconfigure has shown, and it has given them all.
 	repeatOrders(ctx context.Context) (complete bool)
@@ -363,9 +363,6 @@ func (r *rideOuts) conclude(wwid string, q *request, inForce volume.RideOut, not
 func (r *rideOuts) reconfigure(ctx context.Context, requests []*request) error {
 	r.reconfiguring = true
 	err := r.orders.beginReconfigure(ctx)
-	if err == nil {
-		err = r.daemon.order(ctx, "reconfigure")
-	}
 	if err != nil {
 		r.finishReconfigure()
 		return err

@@ -60,9 +60,9 @@ func (d *fakeDaemon) change(f func()) {
 	f()
 }
 
-func (d *fakeDaemon) beginReconfigure(context.Context) error {
+func (d *fakeDaemon) beginReconfigure(ctx context.Context) error {
 	d.change(func() { d.guarded = true })
-	return nil
+	return d.order(ctx, "reconfigure")
 }
 
 func (d *fakeDaemon) repeatOrders(context.Context) (complete bool) {
