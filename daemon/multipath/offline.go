@@ -13,14 +13,23 @@ import (
 )
 
 // A reconfigure reinstates every path that answers, although a failed path may lead to another disk by now.
-// The disks of failed paths are therefore offline from the moment that lund orders one.
+// lund therefore sets the disks of failed paths offline before it orders one.
 
 // identifyPatience is how long a reconfigure waits for a failed path that is back to be reinstated or removed.
 const identifyPatience = 2 * time.Second
 
 var errStaysOffline = volume.Errorf(volume.Unreachable, "the disk stays offline while multipathd is reconfigured")
 
-// Disks is scsi.Disks.
+// reconfigurePhase is how far lund's own reconfigure has come.
+type reconfigurePhase int
+
+const (
+	noReconfigure reconfigurePhase = iota
+	ordering                       // multipathd does not know of it yet
+	ordered                        // multipathd is at work on it, or has put it off
+)
+
+// Disks can set a path's SCSI disk running, and ask the target which disk it is.
 type Disks interface {
 	SetRunning(ctx context.Context, disk host.Disk) error
 	HasWWID(ctx context.Context, disk host.Disk, wwid string) bool
@@ -42,9 +51,8 @@ func (m *Maps) isRunning(disk host.Disk) bool {
 
 func (m *Maps) beginReconfigure(ctx context.Context) error {
 	blocking.Until(ctx, identifyPatience, func() bool { return len(m.failedAndRunning()) == 0 })
-	m.orders.settingRunning.Lock()
-	defer m.orders.settingRunning.Unlock()
-	m.orders.reconfiguring = true
+	m.setPhase(ordering)
+	defer m.setPhase(ordered)
 	err := m.setFailedDisksOffline(ctx)
 	if err != nil {
 		return err
@@ -52,10 +60,12 @@ func (m *Maps) beginReconfigure(ctx context.Context) error {
 	return m.daemon.order(ctx, "reconfigure")
 }
 
-func (m *Maps) endReconfigure() {
+func (m *Maps) endReconfigure() { m.setPhase(noReconfigure) }
+
+func (m *Maps) setPhase(phase reconfigurePhase) {
 	m.orders.settingRunning.Lock()
 	defer m.orders.settingRunning.Unlock()
-	m.orders.reconfiguring = false
+	m.orders.phase = phase
 }
 
 func (m *Maps) setFailedDisksOffline(ctx context.Context) error {
@@ -86,12 +96,12 @@ func (m *Maps) SetPathRunning(ctx context.Context, disks Disks, disk host.Disk) 
 	}
 	m.orders.settingRunning.RLock()
 	defer m.orders.settingRunning.RUnlock()
-	if !m.orders.reconfiguring {
+	if m.orders.phase == noReconfigure {
 		return disks.SetRunning(ctx, disk)
 	}
-	// The kernel reads the WWID again when a disk is set running, so a wrong disk gets only one try.
+	// The kernel reads the WWID again when a disk is set running, which spares most wrong disks a second try.
 	isKnownToBeWrong := disk.WWID != disk.MapWWID
-	if isKnownToBeWrong || !m.awaitIdle(ctx) {
+	if isKnownToBeWrong || m.orders.phase == ordering || !m.awaitIdle(ctx) {
 		return errStaysOffline
 	}
 	return m.runIfConfirmed(ctx, disks, disk)
@@ -100,6 +110,8 @@ func (m *Maps) SetPathRunning(ctx context.Context, disks Disks, disk host.Disk) 
 // awaitIdle reports whether multipathd is neither in a reconfigure nor about to begin one.
 // It is idle for an instant before it begins, so one answer is not enough.
 func (m *Maps) awaitIdle(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, briefLimit)
+	defer cancel()
 	wasIdle := false
 	return blocking.Until(ctx, briefLimit, func() bool {
 		status, err := m.daemon.status(ctx)
@@ -117,6 +129,7 @@ func (m *Maps) runIfConfirmed(ctx context.Context, disks Disks, disk host.Disk) 
 	if err == nil && disks.HasWWID(asking, disk, disk.MapWWID) {
 		return nil
 	}
+	// The kernel will not set a disk offline while its session is down. That path is confirmed on its return, like any other.
 	if !m.present(disk) || !m.isRunning(disk) {
 		return errors.Join(errStaysOffline, err)
 	}

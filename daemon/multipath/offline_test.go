@@ -14,6 +14,7 @@ import (
 type fakeDisks struct {
 	m         *machine
 	wwid      string
+	err       error  // of SetRunning
 	meanwhile func() // runs while a disk is being set running
 }
 
@@ -22,7 +23,7 @@ func (f fakeDisks) SetRunning(_ context.Context, disk host.Disk) error {
 	if f.meanwhile != nil {
 		f.meanwhile()
 	}
-	return nil
+	return f.err
 }
 
 func (f fakeDisks) HasWWID(_ context.Context, _ host.Disk, wwid string) bool { return wwid == f.wwid }
@@ -50,6 +51,9 @@ func TestFailedDisksGoOfflineBeforeAReconfigureIsOrdered(t *testing.T) {
 	m.setFailed(stray, true)
 	m.serve(func(string) string {
 		m.checkState("sdb", "offline")
+		if m.orders.phase != ordering {
+			t.Error("a failed disk could be set running before multipathd knows of the reconfigure")
+		}
 		return "ok"
 	})
 
@@ -122,6 +126,50 @@ func TestAnUnconfirmedDiskGoesOfflineAgainAfterItsCallerHasGivenUp(t *testing.T)
 	m.check(m.runIfConfirmed(ctx, fakeDisks{m: m, meanwhile: cancel}, disk), volume.Unreachable)
 
 	m.checkState("sdb", "offline")
+}
+
+func TestADiskThatTheKernelWasSlowToSetRunningGoesOfflineAgain(t *testing.T) {
+	m := newMachine(t)
+	disk := m.addOfflinePath("sdb")
+	disks := fakeDisks{m: m, wwid: theMap.WWID, err: context.DeadlineExceeded}
+
+	m.check(m.runIfConfirmed(t.Context(), disks, disk), volume.Unreachable)
+
+	m.checkState("sdb", "offline")
+}
+
+func TestADiskThatHasTakenAFailedDisksNameStaysRunning(t *testing.T) {
+	m := newMachine(t)
+	disk := m.addOfflinePath("sdb")
+	disk.Instance++
+
+	m.check(m.runIfConfirmed(t.Context(), fakeDisks{m: m}, disk), volume.Unreachable)
+
+	m.checkState("sdb", "running")
+}
+
+func TestOnlyFailedDisksWaitWhileAReconfigureIsOrdered(t *testing.T) {
+	m := newMachine(t)
+	failed, other := m.addOfflinePath("sdb"), m.addOfflinePath("sdc")
+	m.setFailed(other, false)
+	disks := fakeDisks{m: m, wwid: theMap.WWID}
+	m.setPhase(ordering)
+
+	m.check(m.SetPathRunning(t.Context(), disks, failed), volume.Unreachable)
+	m.check(m.SetPathRunning(t.Context(), disks, other), "")
+
+	m.checkState("sdb", "offline")
+	m.checkState("sdc", "running")
+}
+
+func TestAFailedDiskDoesNotWaitForAMultipathdThatHasStopped(t *testing.T) {
+	m := newMachine(t)
+	disk := m.addOfflinePath("sdb")
+	m.setPhase(ordered)
+
+	m.check(m.SetPathRunning(t.Context(), fakeDisks{m: m, wwid: theMap.WWID}, disk), "")
+
+	m.checkState("sdb", "running")
 }
 
 func TestOrdersAreRepeatedDuringASlowSetRunning(t *testing.T) {

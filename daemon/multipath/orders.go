@@ -28,9 +28,9 @@ type orders struct {
 	turn sync.RWMutex
 	// paths keeps an order that is given again from overtaking its withdrawal. The key is the disk's instance.
 	paths blocking.Locks[uint64]
-	// settingRunning is held for reading while a failed disk is set running, and for writing while a reconfigure is ordered.
+	// settingRunning is held for reading while a failed disk is set running, which can take long.
 	settingRunning sync.RWMutex
-	reconfiguring  bool // covered by settingRunning
+	phase          reconfigurePhase // covered by settingRunning
 
 	mu      sync.Mutex
 	failed  map[uint64]host.Disk // the paths that lund has failed, by instance

@@ -40,7 +40,7 @@ type commander interface {
 
 // standingOrders are what multipathd forgets at a reconfigure.
 type standingOrders interface {
-	// beginReconfigure orders a reconfigure, and sees to it that it puts no unconfirmed path in use.
+	// beginReconfigure sets the disks of failed paths offline, and orders a reconfigure.
 	beginReconfigure(ctx context.Context) error
 	// repeatOrders gives the orders again. It is called until the reconfigure has shown, and it has given them all.
 	repeatOrders(ctx context.Context) (complete bool)
