@@ -84,6 +84,25 @@ func TestIscsidThatDiesInALogoutLeavesNothing(t *testing.T) {
 	dieAtEach(t, func(n int) int { return n + 1 }, attachIt, detachIt, nothing)
 }
 
+// The request waits in iscsid's socket, and outlives both iscsiadm and the volume.
+func TestLoginThatIscsidMakesAfterTheDetachIsLoggedOut(t *testing.T) {
+	s, u := begin(t)
+	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1}})
+	u.restart("iscsid")
+	thaw := func() { u.Must("systemctl", "kill", "--signal=CONT", "iscsid") }
+	s.Defer(thaw)
+	u.Must("systemctl", "kill", "--signal=STOP", "iscsid")
+	attach := u.tryAttach(volumeOf("db", target, 0), "--timeout", "5s")
+	equal(t, "the attach's exit status", attach.Code, 1)
+	s.Until("the volume to be detached", func() bool { return strings.Contains(u.Journal("--unit=lund"), "db: detached") })
+	equal(t, "the sessions", u.Sessions(""), nil)
+
+	thaw()
+
+	s.Until("lund to log out", func() bool { return strings.Contains(u.Journal("--unit=lund"), "logged out") })
+	u.CheckClean(target)
+}
+
 func TestOrphanedSessionOfAnotherLoginIsALeak(t *testing.T) {
 	s, u := begin(t)
 	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1}})

@@ -9,7 +9,8 @@ import (
 	"github.com/lund-storage/lund/contrib/lab"
 )
 
-const newRideOut, newRetries = "300s", "no_path_retry 60"
+// None of multipathd's built-in entries has this number of retries.
+const newRideOut, newRetries = "305s", "no_path_retry 61"
 
 // putOffReconfigure is a host on which lund has ordered a reconfigure that multipathd does not begin.
 // The volume db has a writer, and its second path is drained and offline.

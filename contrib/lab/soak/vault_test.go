@@ -41,6 +41,7 @@ func (v *vault) visit() []string {
 
 // tend visits the vault, and in between unmounts it or detaches it.
 func (v *vault) tend(a *actor) {
+	iscsid := iscsidOf(v.host)
 	for !a.enough() {
 		if result := a.try(v.host, lab.Command{Args: v.visit(), Timeout: patience}); result.Code != 0 {
 			a.t.Fatalf("%s: %v", v.host.Name(), result)
@@ -51,7 +52,8 @@ func (v *vault) tend(a *actor) {
 			a.counts["mounts of an encrypted volume"]++
 		} else {
 			a.must(v.host, "lunctl", "detach", v.name, "--unmount")
-			a.checkGone(v.host, v.volume)
+			a.checkGone(v.host, v.volume, iscsid)
+			iscsid = iscsidOf(v.host)
 			a.counts["attaches of an encrypted volume"]++
 		}
 		a.must(v.host, v.open()...)

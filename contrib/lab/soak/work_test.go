@@ -15,6 +15,7 @@ import (
 func churn(h *lab.Host, v volume) func(*actor) {
 	return func(a *actor) {
 		for cycle := 0; !a.enough(); cycle++ {
+			iscsid := iscsidOf(h)
 			a.must(h, v.attach(a.twoOf(v.target.Portals))...)
 			switch a.rand.IntN(6) {
 			case 0:
@@ -36,7 +37,7 @@ func churn(h *lab.Host, v volume) func(*actor) {
 			if got := v.disk().Read(0, 4096); got != data {
 				a.t.Fatalf("%s on %s holds %.40q, not %.40q", v.name, h.Name(), got, data)
 			}
-			a.checkGone(h, v)
+			a.checkGone(h, v, iscsid)
 			a.counts[countCycles]++
 		}
 	}
@@ -48,17 +49,31 @@ func (a *actor) twoOf(portals []string) []string {
 }
 
 // checkGone looks only at what is surely this volume's, since others come and go meanwhile.
-func (a *actor) checkGone(h *lab.Host, v volume) {
+// iscsidAtAttach is what iscsidOf returned before the volume was attached.
+func (a *actor) checkGone(h *lab.Host, v volume, iscsidAtAttach string) {
 	for _, f := range h.Glob("/sys/block/sd*/device/wwid", "/sys/block/dm-*/dm/uuid") {
 		if strings.Contains(f.Data, v.disk().Serial) {
 			a.t.Fatalf("%s: the detach of %s left %s", h.Name(), v.name, f.Path)
 		}
 	}
-	if v.target != a.targets[0] {
-		if left := h.Sessions(v.target.IQN); len(left) > 0 {
-			a.t.Fatalf("%s: the detach of %s left %+v", h.Name(), v.name, left)
-		}
+	if v.target == a.targets[0] {
+		return
 	}
+	left := h.Sessions(v.target.IQN)
+	if len(left) == 0 {
+		return
+	}
+	if iscsidOf(h) == iscsidAtAttach {
+		a.t.Fatalf("%s: the detach of %s left %+v", h.Name(), v.name, left)
+	}
+	// A new iscsid acts on the requests that have waited in its socket, including logins that lund has given up.
+	a.counts["sessions that were ended after the detach"] += len(left)
+	a.until(fmt.Sprintf("%s to log out of %+v", h.Name(), left), func() bool { return len(h.Sessions(v.target.IQN)) == 0 })
+}
+
+// iscsidOf returns a text that changes whenever iscsid is started.
+func iscsidOf(h *lab.Host) string {
+	return h.Must("systemctl", "show", "--value", "--property=InvocationID", "iscsid")
 }
 
 // contest moves an exclusive volume from host to host, by agreement or by force, while its holder writes.
