@@ -103,7 +103,7 @@ func TestSwapBehindADrainedPathTakesNoWritesWhileAReconfigureIsPutOff(t *testing
 	p.target.Map(1, theirs)
 	u.Must("systemctl", "kill", "--signal=CONT", "lund")
 
-	u.waitStatus("db", "refusing the drained path", func(s status) bool { return strings.Contains(s.Paths[1].LastError, theirs.WWID) })
+	u.waitStatus("db", "refusing the drained path", func(s status) bool { return strings.Contains(s.Reason, theirs.WWID) })
 	p.letItRun()
 	equal(t, "the other disk's checksum", theirs.Checksum(), untouched)
 	p.target.Map(1, ours)
