@@ -42,6 +42,8 @@ type mapQueueing struct {
 	rideOut volume.RideOut
 	// inOutage is set for a map with no path. It shows a countdown, and then "off", in place of its ride-out.
 	inOutage bool
+	// unset is for a map in which multipathd counts no path, and for which it has no no_path_retry at all.
+	unset bool
 }
 
 // ConfiguredRideOut implements driver.Inventory.
@@ -88,7 +90,9 @@ func parseQueueing(reply string, polling time.Duration) map[string]mapQueueing {
 		switch {
 		case state == "on":
 			found[wwid] = mapQueueing{rideOut: volume.Forever}
-		case state == "-", state == "off" && paths != "0":
+		case state == "-":
+			found[wwid] = mapQueueing{unset: paths == "0"}
+		case state == "off" && paths != "0":
 			found[wwid] = mapQueueing{}
 		case unit == "chk":
 			found[wwid] = mapQueueing{rideOut: volume.RideOut(time.Duration(checks) * polling)}

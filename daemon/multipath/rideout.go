@@ -55,10 +55,12 @@ type request struct {
 	// rideOuts.mu covers these.
 	applied   *host.AppliedRideOut // of an earlier request, until this one has its outcome
 	mapExists bool
+	mapIsDown bool // the kernel has no active path
 
 	// Only run touches these.
 	reconfigures int       // since multipathd last agreed
 	deadline     time.Time // for the last of them to take effect; zero once the request has an outcome
+	settingsLost bool      // see noteLostSettings
 }
 
 func (q *request) answered() bool { return q.applied != nil && q.applied.Asked == q.rideOut }
@@ -107,7 +109,7 @@ func (r *rideOuts) set(wwid string, d volume.RideOut) {
 	}
 	next := &request{rideOut: d}
 	if old != nil {
-		next.applied, next.mapExists = old.applied, old.mapExists
+		next.applied, next.mapExists, next.mapIsDown = old.applied, old.mapExists, old.mapIsDown
 	}
 	r.requests[wwid] = next
 	r.wake()
@@ -151,9 +153,9 @@ func (r *rideOuts) report(mp host.Map) *host.AppliedRideOut {
 	}
 	lostQueueing := q.applied != nil && q.applied.InForce > 0 && mp.HasActivePath() && !mp.Queueing
 	if !q.mapExists || lostQueueing {
-		q.mapExists = true
 		r.wake()
 	}
+	q.mapExists, q.mapIsDown = true, !mp.HasActivePath()
 	if q.applied == nil {
 		return nil
 	}
@@ -220,6 +222,8 @@ func (r *rideOuts) apply(ctx context.Context, notify func(host.Event)) (settled 
 	byNeed := map[need][]*request{}
 	for wwid, q := range requests {
 		seen, listed := queueing[wwid]
+		r.noteLostSettings(q, seen)
+		seen.inOutage = seen.inOutage || q.settingsLost
 		next := r.review(wwid, q, mapState{seen, listed, loaded[wwid], writeErr == nil}, notify)
 		byNeed[next] = append(byNeed[next], q)
 	}
@@ -229,7 +233,16 @@ func (r *rideOuts) apply(ctx context.Context, notify func(host.Event)) (settled 
 	if len(byNeed[needsReconfigureToShow]) == 0 && ordersStand {
 		r.finishReconfigure()
 	}
-	return !r.reconfiguring && len(byNeed[needsMapListed]) == 0, writeErr
+	return !r.reconfiguring && len(byNeed[needsMapListed]) == 0 && len(byNeed[needsPath]) == 0, writeErr
+}
+
+// noteLostSettings follows a map that had no path at a reconfigure. multipathd forgets such a map's settings, and
+// the kernel goes on queueing. Only a reconfigure after a path has returned brings the settings back.
+func (r *rideOuts) noteLostSettings(q *request, seen mapQueueing) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	isStillWithoutPath := q.settingsLost && seen.inOutage
+	q.settingsLost = (seen.unset && q.mapIsDown) || isStillWithoutPath
 }
 
 // extendDeadlinesForNewMaps gives a pending reconfigure more time, because multipathd delays it for each new map.
@@ -268,6 +281,9 @@ func (r *rideOuts) review(wwid string, q *request, state mapState, notify func(h
 	case state.listed && agrees:
 		q.reconfigures = 0
 		r.conclude(wwid, q, q.rideOut, notify)
+		if q.settingsLost {
+			return needsPath
+		}
 		return needsNothing
 	case state.loaded && !state.listed:
 		return r.awaitMap(q)
@@ -291,6 +307,7 @@ const (
 	needsReconfigure
 	needsReconfigureToShow
 	needsMapListed
+	needsPath
 )
 
 // afterDisagreement decides about a request that multipathd does not follow.
