@@ -55,12 +55,11 @@ type request struct {
 	// rideOuts.mu covers these.
 	applied   *host.AppliedRideOut // of an earlier request, until this one has its outcome
 	mapExists bool
-	mapIsDown bool // the kernel has no active path
+	outage    mapOutage
 
 	// Only run touches these.
 	reconfigures int       // since multipathd last agreed
 	deadline     time.Time // for the last of them to take effect; zero once the request has an outcome
-	settingsLost bool      // see noteLostSettings
 }
 
 func (q *request) answered() bool { return q.applied != nil && q.applied.Asked == q.rideOut }
@@ -109,7 +108,7 @@ func (r *rideOuts) set(wwid string, d volume.RideOut) {
 	}
 	next := &request{rideOut: d}
 	if old != nil {
-		next.applied, next.mapExists, next.mapIsDown = old.applied, old.mapExists, old.mapIsDown
+		next.applied, next.mapExists, next.outage = old.applied, old.mapExists, old.outage
 	}
 	r.requests[wwid] = next
 	r.wake()
@@ -152,10 +151,11 @@ func (r *rideOuts) report(mp host.Map) *host.AppliedRideOut {
 		return nil
 	}
 	lostQueueing := q.applied != nil && q.applied.InForce > 0 && mp.HasActivePath() && !mp.Queueing
-	if !q.mapExists || lostQueueing {
+	mayNeedSettings := q.outage.update(mp)
+	if !q.mapExists || lostQueueing || mayNeedSettings {
+		q.mapExists = true
 		r.wake()
 	}
-	q.mapExists, q.mapIsDown = true, !mp.HasActivePath()
 	if q.applied == nil {
 		return nil
 	}
@@ -222,9 +222,8 @@ func (r *rideOuts) apply(ctx context.Context, notify func(host.Event)) (settled 
 	byNeed := map[need][]*request{}
 	for wwid, q := range requests {
 		seen, listed := queueing[wwid]
-		r.noteLostSettings(q, seen)
-		seen.inOutage = seen.inOutage || q.settingsLost
-		next := r.review(wwid, q, mapState{seen, listed, loaded[wwid], writeErr == nil}, notify)
+		state := mapState{seen: seen, listed: listed, loaded: loaded[wwid], written: writeErr == nil}
+		next := r.review(wwid, q, r.allowForLostSettings(q, state), notify)
 		byNeed[next] = append(byNeed[next], q)
 	}
 	if len(byNeed[needsReconfigure]) > 0 {
@@ -233,16 +232,7 @@ func (r *rideOuts) apply(ctx context.Context, notify func(host.Event)) (settled 
 	if len(byNeed[needsReconfigureToShow]) == 0 && ordersStand {
 		r.finishReconfigure()
 	}
-	return !r.reconfiguring && len(byNeed[needsMapListed]) == 0 && len(byNeed[needsPath]) == 0, writeErr
-}
-
-// noteLostSettings follows a map that had no path at a reconfigure. multipathd forgets such a map's settings, and
-// the kernel goes on queueing. Only a reconfigure after a path has returned brings the settings back.
-func (r *rideOuts) noteLostSettings(q *request, seen mapQueueing) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	isStillWithoutPath := q.settingsLost && seen.inOutage
-	q.settingsLost = (seen.unset && q.mapIsDown) || isStillWithoutPath
+	return !r.reconfiguring && len(byNeed[needsMapListed]) == 0, writeErr
 }
 
 // extendDeadlinesForNewMaps gives a pending reconfigure more time, because multipathd delays it for each new map.
@@ -269,6 +259,8 @@ type mapState struct {
 	listed  bool        // multipathd lists the map
 	loaded  bool        // multipathd has read the map's entry in the drop-in
 	written bool        // the drop-in is up to date
+
+	settingsRestorable bool // multipathd has forgotten the map's settings, and a reconfigure would now bring them back
 }
 
 // review concludes a request if it can, and otherwise says what the request needs.
@@ -278,12 +270,11 @@ func (r *rideOuts) review(wwid string, q *request, state mapState, notify func(h
 	switch {
 	case r.orders.queueingStopped(wwid):
 		return needsNothing
+	case state.settingsRestorable:
+		return needsReconfigure
 	case state.listed && agrees:
 		q.reconfigures = 0
 		r.conclude(wwid, q, q.rideOut, notify)
-		if q.settingsLost {
-			return needsPath
-		}
 		return needsNothing
 	case state.loaded && !state.listed:
 		return r.awaitMap(q)
@@ -307,7 +298,6 @@ const (
 	needsReconfigure
 	needsReconfigureToShow
 	needsMapListed
-	needsPath
 )
 
 // afterDisagreement decides about a request that multipathd does not follow.
@@ -385,6 +375,7 @@ func (r *rideOuts) reconfigure(ctx context.Context, requests []*request) error {
 		return err
 	}
 	for _, q := range requests {
+		r.forgetLostSettings(q)
 		q.reconfigures++
 		q.deadline = time.Now().Add(settleTime)
 	}

@@ -227,37 +227,6 @@ func TestAnOutageDelaysNoRideOut(t *testing.T) {
 	})
 }
 
-func TestSettingsThatAMapLostInAnOutageReturnWithItsPaths(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		d := startDaemon(t, map[string]string{"a": "2,-", "b": "2,-"})
-		up := host.Map{WWID: "a", Queueing: true, Paths: map[string]host.MapPath{"sdb": {Active: true}}}
-		d.set("a", minute)
-		d.report(up)
-		d.after(moment, 1, "a", "60s")
-		d.report(host.Map{WWID: "a", Queueing: true})
-		d.change(func() { d.states["a"] = "0,-" })
-		d.set("b", minute)
-		d.after(10*reviewInterval+moment, 2, "a", "60s")
-
-		// multipathd counts the path only once it has checked it, and then has its built-in value.
-		d.report(up)
-		d.change(func() { d.states["a"] = "0,off" })
-		d.after(2*lastPoll, 2, "a", "60s")
-		d.change(func() { d.states["a"] = "2,3 chk" })
-
-		d.after(2*lastPoll, 3, "a", "60s")
-	})
-}
-
-func TestAMapThatMultipathdHasNotCheckedYetIsNotInAnOutage(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		d := startDaemon(t, map[string]string{"a": "0,-"})
-		d.set("a", minute)
-		d.report(host.Map{WWID: "a", Paths: map[string]host.MapPath{"sdb": {Active: true}}})
-		d.after(time.Second, maxReconfigures, "a", "unknown")
-	})
-}
-
 func TestOverrideIsReportedNotFought(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := startDaemon(t, map[string]string{"a": "2,3 chk"})

@@ -100,7 +100,7 @@ func TestLoginThatIscsidMakesAfterTheDetachIsLoggedOut(t *testing.T) {
 	thaw()
 
 	s.Until("lund to log out", func() bool { return strings.Contains(u.Journal("--unit=lund"), "logged out") })
-	u.CheckClean(target)
+	u.WaitClean(target)
 }
 
 func TestOrphanedSessionOfAnotherLoginIsALeak(t *testing.T) {

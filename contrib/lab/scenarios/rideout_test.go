@@ -125,8 +125,8 @@ func TestRideOutOutlastsTheDeletionOfTheLastPath(t *testing.T) {
 	u.proveAndDetach(db, target)
 }
 
-// multipathd forgets the settings of a map that has no path at a reconfigure.
-func TestRideOutReturnsToAMapThatHadNoPathDuringAnotherAttach(t *testing.T) {
+// multipathd forgets the settings of a map that has no disk at a reconfigure.
+func TestRideOutReturnsToAMapThatHadNoDiskDuringAnotherAttach(t *testing.T) {
 	s, u := begin(t)
 	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1}, LUNs: []int{1, 2}})
 	db, disk := volumeOf("db", target, 1), target.Disk(1)
