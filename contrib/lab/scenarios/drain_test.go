@@ -26,6 +26,11 @@ func (u user) requestsOn(name string, path int) int64 {
 	return u.number("awk", "{print $1 + $5}", "/sys/block/"+u.status(name).Paths[path].Disk+"/stat")
 }
 
+func (u user) waitDiskState(disk, state string) {
+	u.t.Helper()
+	u.scene.Until(disk+" to be "+state, func() bool { return u.Must("cat", "/sys/block/"+disk+"/device/state") == state })
+}
+
 // checkAlwaysHealthy follows the volumes. The function that it returns proves that no monitor would have seen trouble since.
 func (u user) checkAlwaysHealthy() (check func()) {
 	u.t.Helper()
@@ -122,13 +127,13 @@ func TestADrainedPathTakesOverWhileLundIsStopped(t *testing.T) {
 	s.Defer(func() { u.Run("lunctl", "undrain", "--all") })
 	writer := u.StartWriter(u.attachWhole(volumeOf("db", target, 0), exclusive...))
 	u.Must("lunctl", "drain", lab.Portal2)
-	drained := "/sys/block/" + u.status("db").Paths[1].Disk + "/device/state"
-	s.Until("the drained disk to be offline", func() bool { return u.Must("cat", drained) == "offline" })
+	drained := u.status("db").Paths[1].Disk
+	u.waitDiskState(drained, "offline")
 	u.Must("systemctl", "stop", "lund")
 
 	target.StopPortal(lab.Portal1)
 
-	s.Until("the drained disk to run", func() bool { return u.Must("cat", drained) == "running" })
+	u.waitDiskState(drained, "running")
 	writer.WaitForProgress()
 	equal(t, "lund's state", u.Must("systemctl", "show", "--value", "--property=ActiveState", "lund"), "inactive")
 	target.StartPortal(lab.Portal1)

@@ -94,12 +94,12 @@ func TestLoginThatIscsidMakesAfterTheDetachIsLoggedOut(t *testing.T) {
 	u.Must("systemctl", "kill", "--signal=STOP", "iscsid")
 	attach := u.tryAttach(volumeOf("db", target, 0), "--timeout", "5s")
 	equal(t, "the attach's exit status", attach.Code, 1)
-	s.Until("the volume to be detached", func() bool { return strings.Contains(u.Journal("--unit=lund"), "db: detached") })
+	u.waitJournal("db: detached", "--unit=lund")
 	equal(t, "the sessions", u.Sessions(""), nil)
 
 	thaw()
 
-	s.Until("lund to log out", func() bool { return strings.Contains(u.Journal("--unit=lund"), "logged out") })
+	u.waitJournal("logged out", "--unit=lund")
 	u.WaitClean(target)
 }
 

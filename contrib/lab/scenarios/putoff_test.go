@@ -42,8 +42,7 @@ func (u user) putOffAReconfigure(rideOut string) putOffReconfigure {
 
 	s.Defer(func() { u.Run("lunctl", "undrain", "--all") })
 	u.Must("lunctl", "drain", lab.Portal2)
-	state := "/sys/block/" + u.status("db").Paths[1].Disk + "/device/state"
-	s.Until("the drained disk to be offline", func() bool { return u.Must("cat", state) == "offline" })
+	u.waitDiskState(u.status("db").Paths[1].Disk, "offline")
 
 	p.releaseUdev = u.holdUdev()
 	p.attach = u.Start(other.attachCommand("--timeout", "4m")...)
