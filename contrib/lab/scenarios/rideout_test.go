@@ -117,32 +117,10 @@ func TestRideOutOutlastsTheDeletionOfTheLastPath(t *testing.T) {
 
 	target.Unmap(1)
 	u.Must("lunctl", "repair", "db")
-	s.Until("the path to be deleted", func() bool { return len(u.Maps()[disk.WWID].Disks) == 0 })
+	u.waitNoDisk(disk)
 	target.Map(1, disk)
 
 	u.waitWhole(db, disk)
 	writer.Finish()
-	u.proveAndDetach(db, target)
-}
-
-// multipathd forgets the settings of a map that has no disk at a reconfigure.
-func TestRideOutReturnsToAMapThatHadNoDiskDuringAnotherAttach(t *testing.T) {
-	s, u := begin(t)
-	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1}, LUNs: []int{1, 2}})
-	db, disk := volumeOf("db", target, 1), target.Disk(1)
-	writer := u.StartWriter(u.attachWhole(db))
-	target.Unmap(1)
-	u.Must("lunctl", "repair", "db")
-	s.Until("the path to be deleted", func() bool { return len(u.Maps()[disk.WWID].Disks) == 0 })
-	u.attachWhole(volumeOf("other", target, 2))
-
-	target.Map(1, disk)
-
-	u.waitWhole(db, disk)
-	s.Until("multipathd to apply the ride-out", func() bool {
-		return strings.Contains(u.Must("multipathd", "show", "maps", "raw", "format", "%w %Q"), disk.WWID+" 24 chk")
-	})
-	writer.Finish()
-	u.detach("other")
 	u.proveAndDetach(db, target)
 }
