@@ -1,9 +1,13 @@
 package multipath
 
-import "github.com/lund-storage/lund/daemon/host"
+import (
+	"time"
+
+	"github.com/lund-storage/lund/daemon/host"
+)
 
 // At a reconfigure or a restart, multipathd forgets the settings of a map in which it finds no usable disk.
-// The kernel goes on queueing until multipathd next reloads the map, which it does with its built-in settings.
+// It then counts no ride-out down, and reloads the map with its built-in settings when a disk returns.
 // Another reconfigure is of no use until the map has a disk or a working path again, and is urgent then.
 
 // outage is how much of a map is missing in the kernel. A greater value is worse.
@@ -29,12 +33,17 @@ func outageOf(mp host.Map) outage {
 type mapOutage struct {
 	now            outage
 	settingsLostIn outage // noOutage if multipathd has the settings, as far as lund knows
+	// countdownStart is when the last path failed, a disk returned, the settings were lost or the ride-out changed.
+	countdownStart time.Time
 }
 
 // update reports whether multipathd should be asked about the map again.
 func (o *mapOutage) update(mp host.Map) (isNews bool) {
 	before := o.now
 	o.now = outageOf(mp)
+	if before == noOutage || o.now < before {
+		o.countdownStart = time.Now()
+	}
 	// Someone else's reconfigure may have cost it the settings, unseen.
 	regainedDisk := before == disksGone && o.now != disksGone
 	return regainedDisk || (o.now != before && o.canRestoreSettings())
@@ -50,6 +59,9 @@ func (r *rideOuts) allowForLostSettings(q *request, state mapState) mapState {
 	case q.outage.canRestoreSettings():
 		state.settingsRestorable = true
 	case state.seen.unset && q.outage.now != noOutage:
+		if q.outage.settingsLostIn == noOutage {
+			q.outage.countdownStart = time.Now()
+		}
 		q.outage.settingsLostIn = q.outage.now
 		state.seen.inOutage = true
 	}

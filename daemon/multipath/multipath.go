@@ -67,6 +67,7 @@ func newMaps(log *slog.Logger, sys string, dm mapper, socket, dropInPath string)
 func (m *Maps) Run(ctx context.Context, notify func(host.Event)) {
 	var group sync.WaitGroup
 	group.Go(func() { m.keepPathsFailed(ctx) })
+	group.Go(func() { m.keepQueueing(ctx, notify) })
 	m.rideOuts.run(ctx, notify)
 	group.Wait()
 }
@@ -153,7 +154,7 @@ func (m *Maps) AllMaps() (all []host.Map, _ error) {
 }
 
 func queueing(table devmapper.Device) bool {
-	return slices.Contains(strings.Fields(table.Params), "queue_if_no_path")
+	return slices.Contains(strings.Fields(table.Params), queueIfNoPath)
 }
 
 // paths finds each "MAJOR:MINOR A|F FAILURES" in a map's status; nothing else there has a

@@ -131,7 +131,12 @@ func (f fakeMapper) Status(uuid string) (device devmapper.Device, err error) {
 
 func (f fakeMapper) Message(uuid, text string) error {
 	return f.with(uuid, text, func(d *devmapper.Device) error {
-		d.Params = text
+		switch text {
+		case queueIfNoPath:
+			d.Params += " " + queueIfNoPath
+		case failIfNoPath:
+			d.Params = strings.ReplaceAll(d.Params, queueIfNoPath, "")
+		}
 		return nil
 	})
 }

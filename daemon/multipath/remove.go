@@ -60,7 +60,7 @@ func (m *Maps) removeMap(ctx context.Context, uuid string) error {
 	}
 	if after, err := m.dm.Table(uuid); err == nil && queueing(before) && !queueing(after) {
 		m.daemon.try(ctx, "restorequeueing map", after.KernelName())
-		if err := m.message(ctx, uuid, "queue_if_no_path"); err != nil {
+		if err := m.message(ctx, uuid, queueIfNoPath); err != nil {
 			return err
 		}
 	}
@@ -93,22 +93,27 @@ func (m *Maps) StopQueueing(ctx context.Context, old host.Map) error {
 	uuid := devmapper.MapPrefix + old.WWID
 	// The kernel comes first, since multipathd may itself be waiting on the queued I/O; and
 	// last, since multipathd turns queueing back on until it is told.
-	if err := m.message(ctx, uuid, "fail_if_no_path"); err != nil {
+	if err := m.message(ctx, uuid, failIfNoPath); err != nil {
 		return err
 	}
 	m.daemon.try(ctx, "disablequeueing map", found.Device)
-	return m.message(ctx, uuid, "fail_if_no_path")
+	return m.message(ctx, uuid, failIfNoPath)
 }
 
 func (m *Maps) message(ctx context.Context, uuid, text string) error {
-	return m.kernel.Do(ctx, "message "+uuid, func() error {
-		err := m.dm.Message(uuid, text)
-		// A suspended map takes no messages, and multipathd suspends it for every reload.
-		for n := 0; n < 20 && errors.Is(err, unix.EBUSY) && blocking.Sleep(ctx, 50*time.Millisecond) == nil; n++ {
-			err = m.dm.Message(uuid, text)
-		}
-		return unlessGone("send "+text+" to", err)
-	})
+	return m.kernel.Do(ctx, messageTurn(uuid), func() error { return m.sendMessage(ctx, uuid, text) })
+}
+
+// messageTurn is the key under which a map's messages go to the kernel one at a time.
+func messageTurn(uuid string) string { return "message " + uuid }
+
+func (m *Maps) sendMessage(ctx context.Context, uuid, text string) error {
+	err := m.dm.Message(uuid, text)
+	// A suspended map takes no messages, and multipathd suspends it for every reload.
+	for n := 0; n < 20 && errors.Is(err, unix.EBUSY) && blocking.Sleep(ctx, 50*time.Millisecond) == nil; n++ {
+		err = m.dm.Message(uuid, text)
+	}
+	return unlessGone("send "+text+" to", err)
 }
 
 // FailMap implements driver.Maps.

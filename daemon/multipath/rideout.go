@@ -55,6 +55,7 @@ type request struct {
 	// rideOuts.mu covers these.
 	applied   *host.AppliedRideOut // of an earlier request, until this one has its outcome
 	mapExists bool
+	queues    bool // the map had queue_if_no_path when it was last seen
 	outage    mapOutage
 
 	// Only run touches these.
@@ -70,7 +71,8 @@ type rideOuts struct {
 	daemon commander
 	file   *dropIn
 	orders standingOrders
-	wakeUp chan struct{}
+	// wakeUp is for run, and checkQueueing for Maps.keepQueueing.
+	wakeUp, checkQueueing chan struct{}
 
 	mu       sync.Mutex // taken after the file's
 	requests map[string]*request
@@ -85,13 +87,16 @@ type rideOuts struct {
 func newRideOuts(log *slog.Logger, daemon commander, file *dropIn, orders standingOrders) *rideOuts {
 	return &rideOuts{
 		log: log, daemon: daemon, file: file, orders: orders,
-		wakeUp: make(chan struct{}, 1), requests: map[string]*request{}, polling: defaultPolling,
+		wakeUp: make(chan struct{}, 1), checkQueueing: make(chan struct{}, 1),
+		requests: map[string]*request{}, polling: defaultPolling,
 	}
 }
 
-func (r *rideOuts) wake() {
+func (r *rideOuts) wake() { signal(r.wakeUp) }
+
+func signal(wakeUp chan<- struct{}) {
 	select {
-	case r.wakeUp <- struct{}{}:
+	case wakeUp <- struct{}{}:
 	default:
 	}
 }
@@ -108,7 +113,7 @@ func (r *rideOuts) set(wwid string, d volume.RideOut) {
 	}
 	next := &request{rideOut: d}
 	if old != nil {
-		next.applied, next.mapExists, next.outage = old.applied, old.mapExists, old.outage
+		next.applied, next.mapExists, next.queues, next.outage = old.applied, old.mapExists, old.queues, old.outage
 	}
 	r.requests[wwid] = next
 	r.wake()
@@ -151,6 +156,10 @@ func (r *rideOuts) report(mp host.Map) *host.AppliedRideOut {
 		return nil
 	}
 	lostQueueing := q.applied != nil && q.applied.InForce > 0 && mp.HasActivePath() && !mp.Queueing
+	if q.queues != mp.Queueing || q.outage.now != outageOf(mp) {
+		signal(r.checkQueueing)
+	}
+	q.queues = mp.Queueing
 	mayNeedSettings := q.outage.update(mp)
 	if !q.mapExists || lostQueueing || mayNeedSettings {
 		q.mapExists = true
@@ -176,6 +185,7 @@ func (r *rideOuts) run(ctx context.Context, notify func(host.Event)) {
 		case <-time.After(wait):
 		}
 		settled, err := r.apply(ctx, notify)
+		signal(r.checkQueueing)
 		switch {
 		case err == nil:
 			complaint = ""
@@ -361,6 +371,9 @@ func (r *rideOuts) conclude(wwid string, q *request, inForce volume.RideOut, not
 	r.mu.Lock()
 	changed := q.applied == nil || *q.applied != outcome
 	q.applied = &outcome
+	if changed {
+		q.outage.countdownStart = time.Now()
+	}
 	r.mu.Unlock()
 	if changed {
 		notify(host.Event{Kind: host.MapChanged, WWID: wwid})

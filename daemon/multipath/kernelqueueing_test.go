@@ -1,0 +1,174 @@
+package multipath
+
+import (
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/volume"
+)
+
+// keptMap is a map with a ride-out of a minute and one working path, whose flag keepQueueing looks after.
+type keptMap struct {
+	*machine
+	multipathd *fakeDaemon
+}
+
+// The path as the kernel shows it.
+const (
+	pathWorks  = "8:16 A 0"
+	pathFailed = "8:16 F 1"
+	noDisk     = ""
+)
+
+func keepAMap(t *testing.T) keptMap {
+	m := keptMap{newMachine(t), startDaemon(t, map[string]string{"36": "2,-"})}
+	m.rideOuts = m.multipathd.rideOuts
+	m.addMap(1)
+	m.Put("dev/block", files{"8:16": "-> ../../block/sdb"})
+	var group sync.WaitGroup
+	group.Go(func() { m.keepQueueing(t.Context(), func(host.Event) { m.observe() }) })
+	t.Cleanup(group.Wait)
+	m.SetRideOut("36", minute)
+	m.become(queueIfNoPath, pathWorks, "2,-")
+	m.sendsAfter(moment)
+	return m
+}
+
+func (m keptMap) observe() {
+	_, err := m.Map("36")
+	if err != nil {
+		m.t.Error(err)
+	}
+}
+
+// changeUnseen gives the map this flag and path in the kernel, and this state in multipathd.
+func (m keptMap) changeUnseen(flag, path, state string) {
+	m.multipathd.change(func() { m.multipathd.states["36"] = state })
+	m.lock.Lock()
+	defer m.lock.Unlock()
+	m.devices[uuid].Params = flag + " " + path
+}
+
+func (m keptMap) become(flag, path, state string) {
+	m.changeUnseen(flag, path, state)
+	m.observe()
+}
+
+func (m keptMap) loseSettings() {
+	m.become(queueIfNoPath, noDisk, "0,-")
+	m.rideOuts.wake()
+	m.sendsAfter(moment)
+}
+
+// sendsAfter lets fake time pass, and then checks the messages that the kernel has had.
+func (m keptMap) sendsAfter(wait time.Duration, messages ...string) {
+	m.t.Helper()
+	time.Sleep(wait)
+	synctest.Wait()
+	var log []string
+	for _, text := range messages {
+		log = append(log, "kernel: "+text)
+	}
+	m.check(nil, "", log...)
+}
+
+func TestAWorkingMapQueuesAgainWithoutWaitingForMultipathd(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := keepAMap(t)
+		m.multipathd.change(func() { m.multipathd.away = true })
+
+		m.become("0", pathWorks, "2,-")
+
+		m.sendsAfter(0, queueIfNoPath)
+		m.sendsAfter(time.Hour)
+	})
+}
+
+func TestARideOutRunsOutAlthoughTheSettingsAreLost(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := keepAMap(t)
+		m.become(queueIfNoPath, noDisk, "0,50 sec")
+		m.sendsAfter(30 * time.Second)
+
+		m.loseSettings()
+
+		m.sendsAfter(59 * time.Second)
+		m.sendsAfter(time.Second, failIfNoPath)
+		m.sendsAfter(time.Hour)
+	})
+}
+
+func TestANewRideOutAppliesAlthoughTheSettingsAreLost(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := keepAMap(t)
+		m.loseSettings()
+		m.sendsAfter(time.Hour, failIfNoPath)
+
+		m.SetRideOut("36", 2*minute)
+		m.sendsAfter(moment, queueIfNoPath)
+		m.sendsAfter(119 * time.Second)
+		m.sendsAfter(time.Second, failIfNoPath)
+
+		m.SetRideOut("36", volume.Forever)
+		m.sendsAfter(24*time.Hour, queueIfNoPath)
+
+		m.SetRideOut("36", 0)
+		m.sendsAfter(moment, failIfNoPath)
+	})
+}
+
+func TestTheCountdownStartsAgainWhenTheMapHasBeenBetterOff(t *testing.T) {
+	for name, path := range map[string]string{"a working path": pathWorks, "a disk that has failed again": pathFailed} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				m := keepAMap(t)
+				m.loseSettings()
+				m.multipathd.change(func() { m.multipathd.away = true })
+				m.sendsAfter(50 * time.Second)
+
+				m.become(queueIfNoPath, path, "0,-")
+				m.become(queueIfNoPath, noDisk, "0,-")
+
+				m.sendsAfter(59 * time.Second)
+				m.sendsAfter(time.Second, failIfNoPath)
+			})
+		})
+	}
+}
+
+func TestTheCountdownSparesAMapWhosePathIsBackUnseen(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := keepAMap(t)
+		m.loseSettings()
+
+		m.changeUnseen(queueIfNoPath, pathWorks, "2,3 chk")
+
+		m.sendsAfter(time.Hour)
+	})
+}
+
+func TestTheFlagIsLeftAlone(t *testing.T) {
+	for name, happens := range map[string]func(keptMap){
+		"while multipathd times an outage": func(m keptMap) { m.become(queueIfNoPath, pathFailed, "0,50 sec") },
+		"once multipathd has given up":     func(m keptMap) { m.become("0", pathFailed, "0,off") },
+		"after StopQueueing": func(m keptMap) {
+			m.setStopped("36", true)
+			m.become("0", pathWorks, "2,off")
+		},
+		"while a change to 0 is pending": func(m keptMap) {
+			m.SetRideOut("36", 0)
+			m.become("0", pathWorks, "2,off")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				m := keepAMap(t)
+				happens(m)
+				m.sendsAfter(time.Hour)
+			})
+		})
+	}
+}
