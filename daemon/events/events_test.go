@@ -103,6 +103,27 @@ func TestQuietChangesOfStateAreNoticed(t *testing.T) {
 	r.want(t, session, disk)
 }
 
+func TestAReconnectionBetweenTwoPollsIsNoticed(t *testing.T) {
+	tree := sysfstest.New(t)
+	tree.Session(1, "iqn.db")
+	connect := func(port string) {
+		tree.Put("class/iscsi_connection/connection1:0", sysfstest.Files{"local_port": port})
+	}
+	connect("40000")
+	session := host.Event{Kind: host.SessionChanged, Session: 1}
+	var r recorder
+	s := newStates(tree.Root, r.notify)
+	s.poll()
+	r.want(t, session, session)
+
+	connect("40002")
+
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	s.run(ctx) // polls once, and closes the files
+	r.want(t, session)
+}
+
 type failingSocket chan error
 
 func (s failingSocket) Read([]byte) (int, error) { return 0, <-s }

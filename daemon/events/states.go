@@ -2,7 +2,6 @@ package events
 
 import (
 	"context"
-	"errors"
 	"path/filepath"
 	"sync"
 	"time"
@@ -82,12 +81,12 @@ func (s *states) poll() {
 	for path, file := range s.files {
 		n, err := unix.Pread(file.fd, buffer[:], 0)
 		switch {
-		case errors.Is(err, unix.EINVAL): // access_state, until a handler is attached
-			continue
-		case err != nil:
+		case sysfs.Gone(err):
 			sysfs.Close(file.fd)
 			delete(s.files, path)
 			s.relist(file.event.Session) // a successor may have the same path
+		case err != nil: // access_state until a handler is attached, and local_port while there is no connection
+			continue
 		case string(buffer[:n]) == file.last:
 			continue
 		default:
@@ -114,7 +113,10 @@ func (s *states) list(id int) {
 	if sysfs.Inode(dir) == 0 {
 		return
 	}
-	s.open(dir+"/state", host.Event{Kind: host.SessionChanged, Session: id})
+	changed := host.Event{Kind: host.SessionChanged, Session: id}
+	s.open(dir+"/state", changed)
+	// A connection can be lost and back between two polls. The new one has another port.
+	s.openIfPresent(sysfs.ConnectionDir(s.sys, id)+"/local_port", changed)
 	targets, _ := filepath.Glob(dir + "/device/target*")
 	for _, target := range targets {
 		names, _ := sysfs.List(target)
@@ -131,9 +133,12 @@ func (s *states) listDisk(session int, dir string) {
 	}
 	s.open(dir+"/state", host.Event{Kind: host.DiskChanged, Session: session, LUN: lun})
 	// ALUA's state, if the kernel has a handler for it.
-	access := dir + "/access_state"
-	if s.files[access] == nil && sysfs.Inode(access) != 0 {
-		s.open(access, host.Event{Kind: host.LUNChanged, Session: session, LUN: lun})
+	s.openIfPresent(dir+"/access_state", host.Event{Kind: host.LUNChanged, Session: session, LUN: lun})
+}
+
+func (s *states) openIfPresent(path string, event host.Event) {
+	if s.files[path] == nil && sysfs.Inode(path) != 0 {
+		s.open(path, event)
 	}
 }
 

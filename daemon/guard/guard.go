@@ -57,6 +57,7 @@ func New(h Host, stored []records.Record, log *slog.Logger) *Guard {
 			g.volumes = append(g.volumes, &guarded{
 				host: h, rec: rec, log: log.With("volume", rec.Spec.Name),
 				wakeUp: make(chan struct{}, 1), failed: map[uint64]bool{}, wrong: map[uint64]bool{}, refused: map[records.Path]bool{},
+				connections: map[uint64]host.Connection{},
 			})
 		}
 	}
@@ -102,6 +103,8 @@ type guarded struct {
 	wrong  map[uint64]bool // those among them that have led to another disk
 	// refused has the paths on which a scan has found another disk.
 	refused map[records.Path]bool
+	// connections has the connection on which each disk was last seen, by the disk's instance.
+	connections map[uint64]host.Connection
 
 	mu       sync.Mutex
 	sessions []int // that its paths were last seen on
@@ -159,7 +162,8 @@ func (v *guarded) check(ctx context.Context) (settled bool) {
 	// Paths are failed first, since an INQUIRY may take long.
 	for _, p := range paths {
 		failed := v.keepsFailed(p)
-		wentAway := !p.answers() && !failed
+		isNewConnection := v.noteConnection(p)
+		wentAway := (isNewConnection || !p.answers()) && !failed
 		reinstatedByOthers := failed && p.active
 		if wentAway || reinstatedByOthers {
 			v.fail(ctx, p)
@@ -177,6 +181,13 @@ func (v *guarded) check(ctx context.Context) (settled bool) {
 		settled = settled && done
 	}
 	return settled
+}
+
+// noteConnection reports whether a path has had an outage since the last check, however short.
+func (v *guarded) noteConnection(p path) (isNew bool) {
+	last, wasSeen := v.connections[p.disk.Instance]
+	v.connections[p.disk.Instance] = p.session.Connection
+	return wasSeen && last != p.session.Connection
 }
 
 // look returns nil for what is absent or cannot be read. The latter is a session or a disk that is going.

@@ -54,8 +54,10 @@ func onMachine(t *testing.T, story func(*machine)) {
 }
 
 // guard starts a guard, and returns what ends its run.
-func (m *machine) guard() (g *Guard, stop func()) {
-	g = New(m.Process(), []records.Record{m.rec}, slog.New(slog.DiscardHandler))
+func (m *machine) guard() (g *Guard, stop func()) { return m.guardOn(m.Process()) }
+
+func (m *machine) guardOn(h Host) (g *Guard, stop func()) {
+	g = New(h, []records.Record{m.rec}, slog.New(slog.DiscardHandler))
 	ctx, cancel := context.WithCancel(m.t.Context())
 	var group sync.WaitGroup
 	group.Go(func() { g.Run(ctx) })
@@ -116,6 +118,39 @@ func TestPathsThatReturnToAnotherDiskStayOutThroughAReload(t *testing.T) {
 			t.Errorf("the reload (%v) put %d paths to the other disk in use", err, m.Count("astray"))
 		}
 	})
+}
+
+// lateEvents is a host whose events are lost until a value is sent on catchUp.
+type lateEvents struct {
+	Host
+	catchUp chan struct{}
+}
+
+func (h lateEvents) Watch(ctx context.Context, notify func(host.Event)) {
+	select {
+	case <-h.catchUp:
+		notify(host.Event{Kind: host.Lost})
+	case <-ctx.Done():
+	}
+	h.Host.Watch(ctx, notify)
+}
+
+func TestPathsAreConfirmedAfterAnOutageThatTheGuardMissed(t *testing.T) {
+	for wantActive, lun := range map[int]hosttest.LUN{2: ours, 0: theirs} {
+		onMachine(t, func(m *machine) {
+			h := lateEvents{m.Process(), make(chan struct{})}
+			m.guardOn(h)
+			m.setPortals(array.Refusing)
+			m.setPortals(array.Serving)
+			m.SetLUN(iqn, 0, lun)
+			m.checkActive(2)
+
+			h.catchUp <- struct{}{}
+
+			time.Sleep(time.Second)
+			m.checkActive(wantActive)
+		})
+	}
 }
 
 // drainSecondPath does what lund does to a drained path.

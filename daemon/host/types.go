@@ -51,8 +51,13 @@ type Session struct {
 	HostInitiator   bool
 	Up              bool
 	RecoveryTimeout volume.RideOut
-	// Outages rises when Watch finds the connection lost, and so shows an outage that began and ended between two passes.
-	Outages int
+	Connection      Connection
+}
+
+// Connection tells a session's connection from its next one, and so shows an outage that began and ended between two looks.
+type Connection struct {
+	LocalPort int // 0 while the session is down, and on adapters that do not show it
+	Outages   int // rises when Watch finds the session down
 }
 
 // SessionKey names a session by what it is for, which is known before it exists.
@@ -172,7 +177,7 @@ const (
 	Lost EventKind = iota
 	// NetworkChanged means that a portal in Network may be reachable now.
 	NetworkChanged
-	// SessionChanged means that Session came, went, or changed state.
+	// SessionChanged means that Session came, went, changed state, or has a new connection.
 	SessionChanged
 	// DiskChanged means that the disk at Session and LUN came, went, or changed state.
 	DiskChanged

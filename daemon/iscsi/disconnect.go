@@ -19,7 +19,7 @@ import (
 // Disconnect implements driver.Reservations. A SCSI reset would do it too, but would reach the
 // target's other LUNs.
 func (i *Initiator) Disconnect(session int) error {
-	dir := fmt.Sprintf("%s/class/iscsi_connection/connection%d:0", i.sys, session)
+	dir := i.connectionDir(session)
 	peer, err := netip.ParseAddr(sysfs.Text(dir, "address"))
 	localPort := sysfs.Text(dir, "local_port")
 	if err != nil || localPort == "" {

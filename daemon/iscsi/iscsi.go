@@ -79,7 +79,7 @@ func (i *Initiator) NoteState(id int) {
 	defer i.mu.Unlock()
 	session, ok := i.known[id]
 	if ok {
-		session.Outages++
+		session.Connection.Outages++
 		i.known[id] = session
 	}
 }
@@ -162,9 +162,7 @@ func (i *Initiator) hasLoggedIn(id int) bool {
 	return sysfs.Number(sysfs.SessionDir(i.sys, id), "max_burst_len") != 0 || sysfs.SessionUp(i.sys, id)
 }
 
-func (i *Initiator) connectionDir(id int) string {
-	return filepath.Join(i.sys, "class/iscsi_connection", fmt.Sprintf("connection%d:0", id))
-}
+func (i *Initiator) connectionDir(id int) string { return sysfs.ConnectionDir(i.sys, id) }
 
 func (i *Initiator) describe(id int) (host.Session, bool) {
 	dir := sysfs.SessionDir(i.sys, id)
@@ -213,6 +211,7 @@ func (i *Initiator) refresh(session *host.Session) {
 		if peer, ok := i.portal(session.ID, ""); ok {
 			session.Current = peer.String()
 		}
+		session.Connection.LocalPort = int(sysfs.Number(i.connectionDir(session.ID), "local_port"))
 	}
 	text := dir.Text("recovery_tmo")
 	if n, _ := strconv.Atoi(text); text == "off" || n < 0 {

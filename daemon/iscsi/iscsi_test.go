@@ -120,13 +120,27 @@ func TestAnOutageStillShowsWhenTheSessionIsBack(t *testing.T) {
 		if err != nil || len(sessions) != 1 {
 			t.Fatal(sessions, err)
 		}
-		return sessions[0].Outages
+		return sessions[0].Connection.Outages
 	}
 
 	got := []int{outagesAfter(), outagesAfter(sysfs.LoggedIn), outagesAfter("FAILED", sysfs.LoggedIn)}
 
 	if want := []int{0, 0, 1}; !reflect.DeepEqual(got, want) {
 		t.Errorf("the outages are %v, want %v", got, want)
+	}
+}
+
+func TestAReconnectionShowsAlthoughTheSessionWasNeverSeenDown(t *testing.T) {
+	m := newMachine(t)
+	m.addSession(1, target, "192.0.2.1")
+	for _, port := range []int{40000, 40002} {
+		m.Put("class/iscsi_connection/connection1:0", files{"local_port": fmt.Sprintln(port)})
+
+		sessions, err := m.Sessions(target)
+
+		if err != nil || sessions[0].Connection != (host.Connection{LocalPort: port}) {
+			t.Errorf("got %+v, %v; want the local port %d", sessions, err, port)
+		}
 	}
 }
 

@@ -62,6 +62,11 @@ func SessionDir(sys string, id int) string {
 	return filepath.Join(sys, "class/iscsi_session/session"+strconv.Itoa(id))
 }
 
+// ConnectionDir returns the directory of a session's only connection.
+func ConnectionDir(sys string, id int) string {
+	return filepath.Join(sys, "class/iscsi_connection/connection"+strconv.Itoa(id)+":0")
+}
+
 // SessionHost returns the number of the SCSI host that carries a session.
 func SessionHost(sys string, id int) (int, bool) {
 	link, _ := os.Readlink(SessionDir(sys, id))

@@ -83,6 +83,67 @@ func TestSwapWhileLundIsStoppedTakesNoWrites(t *testing.T) {
 	u.proveAndDetach(db, target)
 }
 
+// swapUnseen swaps LUN 0 in a connection reset that neither the service nor multipathd sees. multipathd stays frozen.
+func (u user) swapUnseen(service string, target *lab.Target, theirs *lab.Disk) (thawMultipathd func()) {
+	u.t.Helper()
+	const ports = "/sys/class/iscsi_connection/*/local_port"
+	thawMultipathd = func() { u.Must("systemctl", "kill", "--signal=CONT", "multipathd") }
+	u.scene.Defer(thawMultipathd)
+	u.Must("udevadm", "settle")
+	before := u.Glob(ports)
+	u.Must("systemctl", "kill", "--signal=STOP", service, "multipathd")
+	target.SwapInAReset(0, theirs)
+	u.scene.Until("a new connection on every session", func() bool {
+		isOld := func(port lab.File) bool { return slices.Contains(before, port) }
+		isDown := func(s lab.Session) bool { return s.State != "LOGGED_IN" }
+		now := u.Glob(ports)
+		return len(now) == len(before) && !slices.ContainsFunc(now, isOld) && !slices.ContainsFunc(u.Sessions(target.IQN), isDown)
+	})
+	u.Must("systemctl", "kill", "--signal=CONT", service)
+	return thawMultipathd
+}
+
+// No I/O fails on an idle volume, so its paths stay in use through the reset.
+func TestSwapInAResetThatLundMissedIsFoundWithoutAPeriodicCheck(t *testing.T) {
+	s, u := begin(t)
+	u.configure(`check_interval = "1h"`)
+	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1, lab.Portal2}})
+	db, ours, theirs := volumeOf("db", target, 0), target.Disk(0), s.NewDisk(lab.DiskSpec{})
+	u.attachWhole(db)
+
+	thawMultipathd := u.swapUnseen("lund", target, theirs)
+
+	u.waitRefusingAll("db", theirs)
+	thawMultipathd()
+	target.Map(0, ours)
+	u.Must("lunctl", "repair")
+	u.waitWhole(db, ours)
+	u.proveAndDetach(db, target)
+}
+
+func TestSwapInAResetThatTheGuardMissedIsFound(t *testing.T) {
+	s, u := begin(t)
+	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1, lab.Portal2}})
+	db, ours, theirs := volumeOf("db", target, 0), target.Disk(0), s.NewDisk(lab.DiskSpec{})
+	u.attachWhole(db)
+	u.stop("lund")
+	// An outage that the guard sees shows that it has looked at the paths.
+	stopPortals(target)
+	u.waitNoActivePath(ours)
+	startPortals(target)
+	s.Until("both paths to be back", func() bool { return !strings.Contains(u.Must("dmsetup", "status", u.Maps()[ours.WWID].Device), " F ") })
+
+	thawMultipathd := u.swapUnseen("lund-guard", target, theirs)
+	thawMultipathd()
+
+	s.Until("both paths to be refused", func() bool { return strings.Count(u.Journal("--unit=lund-guard"), "another disk") >= 2 })
+	u.waitNoActivePath(ours)
+	target.Map(0, ours)
+	u.restart("lund")
+	u.waitWhole(db, ours)
+	u.proveAndDetach(db, target)
+}
+
 func TestSwapAcrossARestartOfMultipathdTakesNoWrites(t *testing.T) {
 	s, u := begin(t)
 	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1, lab.Portal2}})

@@ -99,7 +99,7 @@ func (f *Fake) reconnect() {
 		if up {
 			s.Current = s.Portal.String()
 		} else {
-			s.Outages++
+			s.Connection.Outages++
 		}
 		f.emit(host.Event{Kind: host.SessionChanged, Session: s.ID})
 	}

@@ -52,11 +52,11 @@ type PathMemory struct {
 	IdentifiedAt time.Time
 	// Generation rises at each such drop, which voids the answers that are then under way.
 	Generation   int
-	Outages      int           // the session's count, as last seen
-	Recheck      bool          // Identity stands, but should be asked for again
-	WriteRefusal WriteRefusal  // as of the last Identity
-	RoundTrip    time.Duration // of the last routine check since the path came up, or 0
-	Unmapped     uint64        // the instance of a disk whose LUN the target no longer has
+	Connection   host.Connection // the session's, as last seen
+	Recheck      bool            // Identity stands, but should be asked for again
+	WriteRefusal WriteRefusal    // as of the last Identity
+	RoundTrip    time.Duration   // of the last routine check since the path came up, or 0
+	Unmapped     uint64          // the instance of a disk whose LUN the target no longer has
 
 	Order        FailOrder
 	ReinstatedAt time.Time
@@ -103,10 +103,10 @@ func (s *State) Remember(p Path) PathMemory {
 	diskHasGone := m.Instance != 0 && m.Instance != instance
 	m.Instance = instance
 	if p.Session != nil {
-		m.Outages = p.Session.Outages
+		m.Connection = p.Session.Connection
 	}
 	// On a busy host, a pass may come only after the connection is back.
-	wasAway := p.Memory.Instance != 0 && m.Outages != p.Memory.Outages
+	wasAway := p.Memory.Instance != 0 && m.Connection != p.Memory.Connection
 	if diskHasGone || wasAway || !p.Answering() {
 		m.Identity, m.RoundTrip = nil, 0
 		m.Generation++

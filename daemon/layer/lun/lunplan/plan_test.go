@@ -243,7 +243,7 @@ func TestAnOutageThatNoPassSawKeepsAFailedPathOutUntilItIsIdentifiedAgain(t *tes
 	for outages, want := range []reconcile.Op{ReinstatePath, Identify} {
 		s := sound(keptFailed, func(s *State) {
 			p := &s.Paths[0]
-			p.Memory.Instance, p.Session.Outages = p.Disk.Instance, outages
+			p.Memory.Instance, p.Session.Connection.Outages = p.Disk.Instance, outages
 			p.Memory = s.Remember(*p)
 		})
 		if got := s.Paths[0].Diagnosis.Next; got != want {
