@@ -10,78 +10,124 @@ import (
 	"github.com/lund-storage/lund/daemon/volume"
 )
 
-// multipathd implements a ride-out by turning the map's queue_if_no_path on and off. It stops doing so when it has
-// lost the map's settings, and the reconfigure that restores them can be long in coming. lund sets the flag until then.
+// multipathd implements a ride-out by turning a map's queue_if_no_path on and off. It stops doing so when it has
+// lost the map's settings, and the reconfigure that restores them can be long in coming. So lund turns queueing
+// on for any working map that should have it, and counts the ride-out down for a map that has no settings.
 
-// The flag, which is also the message to device-mapper that sets it, and the message that clears it.
+// Messages to device-mapper. The first is also the feature's name in a map's table.
 const (
 	queueIfNoPath = "queue_if_no_path"
 	failIfNoPath  = "fail_if_no_path"
 )
 
-// rideOutLeft is the time left of an outage that multipathd does not time. It is not positive once that has run out.
-func (q *request) rideOutLeft() (left time.Duration, lundTimesIt bool) {
-	if q.applied == nil || q.outage.settingsLostIn == noOutage {
-		return 0, false
-	}
-	return time.Duration(q.applied.InForce) - time.Since(q.outage.countdownStart), true
+// kernelQueueing follows one map's queue_if_no_path.
+type kernelQueueing struct {
+	seen           mapSighting
+	lundCountsDown bool // multipathd has no no_path_retry for the map
+	countdownStart time.Time
+	// hasQueued is set once the map has queued in this ride-out. Whoever turns queueing off after that has ended it.
+	hasQueued bool
 }
 
-// correction returns the message that brings the flag of such a map in line with the ride-out, or "".
-func (q *request) correction(state outage, queues bool) string {
-	left, lundTimesIt := q.rideOutLeft()
-	// While a change to 0 is pending, it is multipathd that has turned the flag off.
-	hasRideOut := q.applied != nil && q.applied.InForce > 0 && q.rideOut > 0
-	isRidingOut := state != noOutage && lundTimesIt && left > 0
-	hasRunOut := state != noOutage && lundTimesIt && left <= 0
+// mapSighting is what matters of a map to its queueing.
+type mapSighting struct {
+	queues, hasActivePath bool
+	disks                 int
+}
+
+func sightingOf(mp host.Map) mapSighting {
+	return mapSighting{queues: mp.Queueing, hasActivePath: mp.HasActivePath(), disks: len(mp.Paths)}
+}
+
+// update reports whether the map has changed.
+func (k *kernelQueueing) update(mp host.Map) (changed bool) {
+	before, now := k.seen, sightingOf(mp)
+	k.seen = now
+	if before.hasActivePath || now.hasActivePath || now.disks > before.disks {
+		k.restartRideOut()
+	}
+	k.hasQueued = k.hasQueued || now.queues
+	return now != before
+}
+
+func (k *kernelQueueing) restartRideOut() {
+	k.countdownStart = time.Now()
+	k.hasQueued = false
+}
+
+// setLundCountsDown starts the countdown again when lund takes it over, as any reconfigure would.
+func (k *kernelQueueing) setLundCountsDown(countsDown bool) {
+	if countsDown && !k.lundCountsDown {
+		k.countdownStart = time.Now()
+	}
+	k.lundCountsDown = countsDown
+}
+
+// rideOutLeft is how long the map is still to queue. While an update is pending, the longer value counts.
+func (q *request) rideOutLeft() time.Duration {
+	return time.Duration(max(q.rideOut, q.applied.InForce)) - time.Since(q.queueing.countdownStart)
+}
+
+func (q *request) lundTimesOutage(mp mapSighting) bool {
+	return q.applied != nil && q.queueing.lundCountsDown && !mp.hasActivePath
+}
+
+// queueingMessage returns the message that brings the map in line with its ride-out, or "".
+func (q *request) queueingMessage(mp mapSighting) string {
+	// multipathd turns queueing off for an update to 0 before lund has its outcome.
+	hasRideOut := q.rideOut > 0 && q.applied != nil && q.applied.InForce > 0
+	hasRunOut := q.lundTimesOutage(mp) && q.rideOutLeft() <= 0
+	hasYetToBegin := q.lundTimesOutage(mp) && !hasRunOut && !q.queueing.hasQueued
 	switch {
-	case queues && hasRunOut:
+	case mp.queues && hasRunOut:
 		return failIfNoPath
-	case !queues && hasRideOut && (state == noOutage || isRidingOut):
+	case !mp.queues && hasRideOut && (mp.hasActivePath || hasYetToBegin):
 		return queueIfNoPath
 	}
 	return ""
 }
 
-// findWrongQueueing lists the maps whose flag was wrong when last seen. next is when the first ride-out that lund times runs out.
+// findWrongQueueing lists the maps that needed a message when they were last seen, and says when another may.
 func (r *rideOuts) findWrongQueueing() (wwids []string, next time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	next = time.Duration(volume.Forever)
 	for wwid, q := range r.requests {
-		left, _ := q.rideOutLeft()
-		if left > 0 {
-			next = min(next, left)
+		if q.lundTimesOutage(q.queueing.seen) && q.rideOutLeft() > 0 {
+			next = min(next, q.rideOutLeft())
 		}
-		if q.correction(q.outage.now, q.queues) != "" {
+		if q.queueingMessage(q.queueing.seen) != "" {
 			wwids = append(wwids, wwid)
 		}
 	}
 	return wwids, next
 }
 
-func (r *rideOuts) correctionFor(mp host.Map) string {
+func (r *rideOuts) queueingMessage(mp host.Map) string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	q := r.requests[mp.WWID]
 	if q == nil {
 		return ""
 	}
-	return q.correction(outageOf(mp), mp.Queueing)
+	return q.queueingMessage(sightingOf(mp))
 }
 
-// keepQueueing corrects the flags until ctx ends. It never waits for multipathd.
+// keepQueueing sends the messages until ctx ends. It does not wait for multipathd.
 func (m *Maps) keepQueueing(ctx context.Context, notify func(host.Event)) {
 	for {
 		wwids, wait := m.rideOuts.findWrongQueueing()
 		for _, wwid := range wwids {
 			sent, err := m.correctQueueing(ctx, wwid)
-			if err != nil && ctx.Err() == nil {
+			switch {
+			case err != nil && ctx.Err() == nil:
 				m.rideOuts.log.Warn("cannot apply a ride-out in the kernel", "wwid", wwid, "error", err)
 				wait = min(wait, lastPoll)
-			}
-			if sent {
-				notify(host.Event{Kind: host.MapChanged, WWID: wwid}) // the kernel sends none for a message
+			case err == nil && sent != "":
+				m.rideOuts.log.Info("applied a ride-out in the kernel, since multipathd has not", "wwid", wwid, "message", sent)
+				// A message causes no event. multipathd learns of it from the next listing.
+				notify(host.Event{Kind: host.MapChanged, WWID: wwid})
+				m.rideOuts.wake()
 			}
 		}
 		select {
@@ -93,21 +139,20 @@ func (m *Maps) keepQueueing(ctx context.Context, notify func(host.Event)) {
 	}
 }
 
-// correctQueueing decides in the map's turn and on a fresh look, so that it cannot undo StopQueueing or miss a path that is back.
-func (m *Maps) correctQueueing(ctx context.Context, wwid string) (sent bool, _ error) {
+// correctQueueing looks at the map again under its message lock, so that it cannot undo StopQueueing or miss a path that is back.
+func (m *Maps) correctQueueing(ctx context.Context, wwid string) (sent string, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, briefLimit)
 	defer cancel()
 	uuid := devmapper.MapPrefix + wwid
-	return blocking.Call(ctx, &m.kernel, messageTurn(uuid), func() (bool, error) {
+	return blocking.Call(ctx, &m.kernel, messageLockKey(uuid), func() (string, error) {
 		found, err := m.Map(wwid)
 		if found == nil || found.Failed || m.queueingStopped(wwid) {
-			return false, err
+			return "", err
 		}
-		text := m.rideOuts.correctionFor(*found)
+		text := m.rideOuts.queueingMessage(*found)
 		if text == "" {
-			return false, nil
+			return "", nil
 		}
-		err = m.sendMessage(ctx, uuid, text)
-		return err == nil, err
+		return text, m.sendMessage(ctx, uuid, text)
 	})
 }

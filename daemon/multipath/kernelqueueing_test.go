@@ -63,6 +63,8 @@ func (m keptMap) loseSettings() {
 	m.sendsAfter(moment)
 }
 
+func (m keptMap) putOffReconfigures() { m.multipathd.change(func() { m.multipathd.overridden = true }) }
+
 // sendsAfter lets fake time pass, and then checks the messages that the kernel has had.
 func (m keptMap) sendsAfter(wait time.Duration, messages ...string) {
 	m.t.Helper()
@@ -120,6 +122,35 @@ func TestANewRideOutAppliesAlthoughTheSettingsAreLost(t *testing.T) {
 	})
 }
 
+func TestALongerRideOutCountsWhileItsReconfigureIsPutOff(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := keepAMap(t)
+		m.loseSettings()
+		m.putOffReconfigures()
+
+		m.SetRideOut("36", volume.Forever)
+
+		m.sendsAfter(time.Hour)
+	})
+}
+
+func TestTheRideOutHoldsHoweverLongTheReconfigureIsPutOff(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := keepAMap(t)
+		m.loseSettings()
+		m.putOffReconfigures()
+		m.become("0", pathWorks, "1,-")
+		m.sendsAfter(time.Hour, queueIfNoPath)
+
+		// Another reload, and the path fails before lund looks.
+		m.become("0", pathFailed, "0,-")
+
+		m.sendsAfter(0, queueIfNoPath)
+		m.sendsAfter(59 * time.Second)
+		m.sendsAfter(time.Second, failIfNoPath)
+	})
+}
+
 func TestTheCountdownStartsAgainWhenTheMapHasBeenBetterOff(t *testing.T) {
 	for name, path := range map[string]string{"a working path": pathWorks, "a disk that has failed again": pathFailed} {
 		t.Run(name, func(t *testing.T) {
@@ -144,7 +175,7 @@ func TestTheCountdownSparesAMapWhosePathIsBackUnseen(t *testing.T) {
 		m := keepAMap(t)
 		m.loseSettings()
 
-		m.changeUnseen(queueIfNoPath, pathWorks, "2,3 chk")
+		m.changeUnseen(queueIfNoPath, pathWorks, "0,-")
 
 		m.sendsAfter(time.Hour)
 	})
@@ -154,6 +185,14 @@ func TestTheFlagIsLeftAlone(t *testing.T) {
 	for name, happens := range map[string]func(keptMap){
 		"while multipathd times an outage": func(m keptMap) { m.become(queueIfNoPath, pathFailed, "0,50 sec") },
 		"once multipathd has given up":     func(m keptMap) { m.become("0", pathFailed, "0,off") },
+		"if multipathd had given up before it lost the settings": func(m keptMap) {
+			m.become(queueIfNoPath, noDisk, "0,5 sec")
+			m.become("0", noDisk, "0,-")
+		},
+		"if someone ends the queueing that lund counts down": func(m keptMap) {
+			m.loseSettings()
+			m.become("0", noDisk, "0,off")
+		},
 		"after StopQueueing": func(m keptMap) {
 			m.setStopped("36", true)
 			m.become("0", pathWorks, "2,off")

@@ -1,10 +1,6 @@
 package multipath
 
-import (
-	"time"
-
-	"github.com/lund-storage/lund/daemon/host"
-)
+import "github.com/lund-storage/lund/daemon/host"
 
 // At a reconfigure or a restart, multipathd forgets the settings of a map in which it finds no usable disk.
 // It then counts no ride-out down, and reloads the map with its built-in settings when a disk returns.
@@ -33,17 +29,12 @@ func outageOf(mp host.Map) outage {
 type mapOutage struct {
 	now            outage
 	settingsLostIn outage // noOutage if multipathd has the settings, as far as lund knows
-	// countdownStart is when the last path failed, a disk returned, the settings were lost or the ride-out changed.
-	countdownStart time.Time
 }
 
 // update reports whether multipathd should be asked about the map again.
 func (o *mapOutage) update(mp host.Map) (isNews bool) {
 	before := o.now
 	o.now = outageOf(mp)
-	if before == noOutage || o.now < before {
-		o.countdownStart = time.Now()
-	}
 	// Someone else's reconfigure may have cost it the settings, unseen.
 	regainedDisk := before == disksGone && o.now != disksGone
 	return regainedDisk || (o.now != before && o.canRestoreSettings())
@@ -55,13 +46,15 @@ func (o *mapOutage) canRestoreSettings() bool { return o.now < o.settingsLostIn 
 func (r *rideOuts) allowForLostSettings(q *request, state mapState) mapState {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	// Once it has loaded a map's entry, multipathd can lack a no_path_retry only by having lost the settings.
+	q.queueing.setLundCountsDown(state.seen.unset && (state.loaded || q.queueing.lundCountsDown))
+	if q.queueing.lundCountsDown && q.applied != nil {
+		state.inForce = q.applied.InForce
+	}
 	switch {
 	case q.outage.canRestoreSettings():
 		state.settingsRestorable = true
 	case state.seen.unset && q.outage.now != noOutage:
-		if q.outage.settingsLostIn == noOutage {
-			q.outage.countdownStart = time.Now()
-		}
 		q.outage.settingsLostIn = q.outage.now
 		state.seen.inOutage = true
 	}

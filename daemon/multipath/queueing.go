@@ -42,7 +42,7 @@ type mapQueueing struct {
 	rideOut volume.RideOut
 	// inOutage is set for a map with no path. It shows a countdown, and then "off", in place of its ride-out.
 	inOutage bool
-	// unset is for a map in which multipathd counts no path, and for which it has no no_path_retry at all.
+	// unset is for a map for which multipathd has no no_path_retry at all.
 	unset bool
 }
 
@@ -91,7 +91,7 @@ func parseQueueing(reply string, polling time.Duration) map[string]mapQueueing {
 		case state == "on":
 			found[wwid] = mapQueueing{rideOut: volume.Forever}
 		case state == "-":
-			found[wwid] = mapQueueing{unset: paths == "0"}
+			found[wwid] = mapQueueing{unset: true}
 		case state == "off" && paths != "0":
 			found[wwid] = mapQueueing{}
 		case unit == "chk":

@@ -101,11 +101,11 @@ func (m *Maps) StopQueueing(ctx context.Context, old host.Map) error {
 }
 
 func (m *Maps) message(ctx context.Context, uuid, text string) error {
-	return m.kernel.Do(ctx, messageTurn(uuid), func() error { return m.sendMessage(ctx, uuid, text) })
+	return m.kernel.Do(ctx, messageLockKey(uuid), func() error { return m.sendMessage(ctx, uuid, text) })
 }
 
-// messageTurn is the key under which a map's messages go to the kernel one at a time.
-func messageTurn(uuid string) string { return "message " + uuid }
+// messageLockKey makes the messages for a map go to the kernel one at a time.
+func messageLockKey(uuid string) string { return "message " + uuid }
 
 func (m *Maps) sendMessage(ctx context.Context, uuid, text string) error {
 	err := m.dm.Message(uuid, text)

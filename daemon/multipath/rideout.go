@@ -55,8 +55,8 @@ type request struct {
 	// rideOuts.mu covers these.
 	applied   *host.AppliedRideOut // of an earlier request, until this one has its outcome
 	mapExists bool
-	queues    bool // the map had queue_if_no_path when it was last seen
 	outage    mapOutage
+	queueing  kernelQueueing
 
 	// Only run touches these.
 	reconfigures int       // since multipathd last agreed
@@ -113,7 +113,8 @@ func (r *rideOuts) set(wwid string, d volume.RideOut) {
 	}
 	next := &request{rideOut: d}
 	if old != nil {
-		next.applied, next.mapExists, next.queues, next.outage = old.applied, old.mapExists, old.queues, old.outage
+		next.applied, next.mapExists = old.applied, old.mapExists
+		next.outage, next.queueing = old.outage, old.queueing
 	}
 	r.requests[wwid] = next
 	r.wake()
@@ -156,10 +157,9 @@ func (r *rideOuts) report(mp host.Map) *host.AppliedRideOut {
 		return nil
 	}
 	lostQueueing := q.applied != nil && q.applied.InForce > 0 && mp.HasActivePath() && !mp.Queueing
-	if q.queues != mp.Queueing || q.outage.now != outageOf(mp) {
+	if q.queueing.update(mp) {
 		signal(r.checkQueueing)
 	}
-	q.queues = mp.Queueing
 	mayNeedSettings := q.outage.update(mp)
 	if !q.mapExists || lostQueueing || mayNeedSettings {
 		q.mapExists = true
@@ -232,7 +232,7 @@ func (r *rideOuts) apply(ctx context.Context, notify func(host.Event)) (settled 
 	byNeed := map[need][]*request{}
 	for wwid, q := range requests {
 		seen, listed := queueing[wwid]
-		state := mapState{seen: seen, listed: listed, loaded: loaded[wwid], written: writeErr == nil}
+		state := mapState{seen: seen, inForce: seen.rideOut, listed: listed, loaded: loaded[wwid], written: writeErr == nil}
 		next := r.review(wwid, q, r.allowForLostSettings(q, state), notify)
 		byNeed[next] = append(byNeed[next], q)
 	}
@@ -265,10 +265,11 @@ func (r *rideOuts) extendDeadlinesForNewMaps(listed map[string]mapQueueing, requ
 
 // mapState is what one pass has learned about a map.
 type mapState struct {
-	seen    mapQueueing // valid if listed
-	listed  bool        // multipathd lists the map
-	loaded  bool        // multipathd has read the map's entry in the drop-in
-	written bool        // the drop-in is up to date
+	seen    mapQueueing    // valid if listed
+	inForce volume.RideOut // what multipathd applies, or lund in its place
+	listed  bool           // multipathd lists the map
+	loaded  bool           // multipathd has read the map's entry in the drop-in
+	written bool           // the drop-in is up to date
 
 	settingsRestorable bool // multipathd has forgotten the map's settings, and a reconfigure would now bring them back
 }
@@ -296,7 +297,7 @@ func (r *rideOuts) review(wwid string, q *request, state mapState, notify func(h
 	if !state.listed || state.seen.inOutage {
 		return r.awaitMap(q)
 	}
-	r.conclude(wwid, q, state.seen.rideOut, notify)
+	r.conclude(wwid, q, state.inForce, notify)
 	return needsNothing
 }
 
@@ -370,10 +371,10 @@ func (r *rideOuts) conclude(wwid string, q *request, inForce volume.RideOut, not
 	q.deadline = time.Time{}
 	r.mu.Lock()
 	changed := q.applied == nil || *q.applied != outcome
-	q.applied = &outcome
-	if changed {
-		q.outage.countdownStart = time.Now()
+	if changed && q.applied != nil {
+		q.queueing.restartRideOut()
 	}
+	q.applied = &outcome
 	r.mu.Unlock()
 	if changed {
 		notify(host.Event{Kind: host.MapChanged, WWID: wwid})
