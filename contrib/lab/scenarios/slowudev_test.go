@@ -3,6 +3,7 @@
 package scenarios
 
 import (
+	"path"
 	"strings"
 	"testing"
 
@@ -12,10 +13,16 @@ import (
 // holdUdev keeps udev in the middle of each change of a multipath map.
 func (u user) holdUdev() (release func()) {
 	u.t.Helper()
-	const rule = "/etc/udev/rules.d/01-hold.rules"
+	return u.holdUdevBy("01-hold.rules", `KERNEL=="dm-*"`)
+}
+
+// holdUdevBy keeps udev in the middle of each change that matches, with a rule of that name.
+func (u user) holdUdevBy(name, match string) (release func()) {
+	u.t.Helper()
+	rule := "/etc/udev/rules.d/" + name
 	release = func() { u.Shell(`rm -f "$1"; udevadm control --reload`, rule) }
 	u.scene.Defer(release)
-	u.WriteFile(rule, `ACTION=="change", KERNEL=="dm-*", PROGRAM="/bin/sh -c 'while test -e `+rule+`; do sleep 0.2; done'"`+"\n", 0o644)
+	u.WriteFile(rule, `ACTION=="change", `+match+`, PROGRAM="/bin/sh -c 'while test -e `+rule+`; do sleep 0.2; done'"`+"\n", 0o644)
 	u.Must("udevadm", "control", "--reload")
 	return release
 }
@@ -63,6 +70,39 @@ func TestAttachWaitsForUdevToHearOfAForcedDetach(t *testing.T) {
 
 	release()
 	u.attachWhole(db)
+	u.proveAndDetach(db, target)
+}
+
+// A late change of the old map reads the new map's name, which udev then gives to the old map's removal.
+func TestALateRemovalLeavesTheMapThatHasTakenItsNumber(t *testing.T) {
+	s, u := begin(t)
+	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1}, LUNs: []int{0, 1}})
+	old, db, wwid := volumeOf("old", target, 0), volumeOf("db", target, 1), target.Disk(1).WWID
+	u.attachWhole(old)
+	device := u.Maps()[target.Disk(0).WWID].Device
+	sequenceNumber := func() string { return strings.TrimSpace(u.Must("cat", "/sys/block/"+path.Base(device)+"/diskseq")) }
+	oldNumber := sequenceNumber()
+	u.Must("udevadm", "settle")
+	releaseOld := u.holdUdevBy("01-hold.rules", `ENV{DISKSEQ}=="`+oldNumber+`"`)
+	releaseNew := u.holdUdevBy("02-hold.rules", `KERNEL=="dm-*", ENV{DISKSEQ}!="`+oldNumber+`"`)
+	u.Must("udevadm", "trigger", device)
+	u.detach("old", "--force")
+	attach := u.Start(db.attachCommand("--timeout", "4m")...)
+	s.Until("the new map", func() bool { return len(u.Maps()[wwid].Disks) > 0 })
+	equal(t, "the new map's device", u.Maps()[wwid].Device, device)
+
+	releaseOld()
+
+	s.Until("udev to be past the removal", func() bool {
+		return strings.Contains(u.Run("udevadm", "info", device).Stdout, "LUND_DISKSEQ="+sequenceNumber()+"\n")
+	})
+	s.Until("multipathd to have dealt with its events", func() bool {
+		return strings.Contains(u.Must("multipathd", "show", "status"), "busy: False")
+	})
+	contains(t, "multipathd's maps", u.Must("multipathd", "show", "maps", "raw", "format", "%w"), wwid)
+	contains(t, "the map's table", u.Must("dmsetup", "table", device), "queue_if_no_path")
+	releaseNew()
+	succeeded(t, attach.Wait())
 	u.proveAndDetach(db, target)
 }
 
