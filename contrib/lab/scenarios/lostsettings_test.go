@@ -59,7 +59,7 @@ func TestRideOutRunsOutOnAMapThatHasLostItsSettings(t *testing.T) {
 
 	u.waitQueueing(disk, noSettings)
 	s.Until("the ride-out to end", func() bool { return writer.Stats().Errors > 0 })
-	if held := writer.Stop().LongestStall; held < rideOut {
+	if held := writer.Stats().LongestStall; held < rideOut {
 		t.Errorf("a ride-out of %s held I/O for %s", rideOut, held)
 	}
 	u.waitJournal("giving up writes", "VOLUME=db")
@@ -71,6 +71,8 @@ func TestRideOutRunsOutOnAMapThatHasLostItsSettings(t *testing.T) {
 	target.Map(1, disk)
 	u.waitWhole(db, disk)
 	u.waitQueueing(disk, "on")
+	writer.WaitForProgress()
+	writer.Stop()
 	u.proveAndDetach(db, target)
 }
 
