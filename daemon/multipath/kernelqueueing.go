@@ -124,7 +124,7 @@ func (m *Maps) keepQueueing(ctx context.Context, notify func(host.Event)) {
 				m.rideOuts.log.Warn("cannot apply a ride-out in the kernel", "wwid", wwid, "error", err)
 				wait = min(wait, lastPoll)
 			case err == nil && sent != "":
-				m.rideOuts.log.Info("applied a ride-out in the kernel, since multipathd has not", "wwid", wwid, "message", sent)
+				m.rideOuts.log.Info("applied a ride-out in the kernel, since multipathd has not", "wwid", wwid, "dm_message", sent)
 				// A message causes no event. multipathd learns of it from the next listing.
 				notify(host.Event{Kind: host.MapChanged, WWID: wwid})
 				m.rideOuts.wake()

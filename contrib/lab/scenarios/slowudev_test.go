@@ -100,7 +100,7 @@ func TestALateRemovalLeavesTheMapThatHasTakenItsNumber(t *testing.T) {
 		return strings.Contains(u.Must("multipathd", "show", "status"), "busy: False")
 	})
 	contains(t, "multipathd's maps", u.Must("multipathd", "show", "maps", "raw", "format", "%w"), wwid)
-	contains(t, "the map's table", u.Must("dmsetup", "table", device), "queue_if_no_path")
+	contains(t, "the map's table", u.Must("dmsetup", "table", "--uuid", "mpath-"+wwid), "queue_if_no_path")
 	releaseNew()
 	succeeded(t, attach.Wait())
 	u.proveAndDetach(db, target)
