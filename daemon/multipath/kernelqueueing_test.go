@@ -128,9 +128,10 @@ func TestALongerRideOutCountsWhileItsReconfigureIsPutOff(t *testing.T) {
 		m.loseSettings()
 		m.putOffReconfigures()
 
-		m.SetRideOut("36", volume.Forever)
+		m.SetRideOut("36", 10*minute)
 
-		m.sendsAfter(time.Hour)
+		m.sendsAfter(9 * time.Minute)
+		m.sendsAfter(2*time.Minute, failIfNoPath)
 	})
 }
 
@@ -181,6 +182,17 @@ func TestTheCountdownSparesAMapWhosePathIsBackUnseen(t *testing.T) {
 	})
 }
 
+// Looks at a map run side by side, so an older one may have been reported last.
+func TestAWorkingPathOutweighsACountdownThatHasEnded(t *testing.T) {
+	q := request{rideOut: minute, applied: &host.AppliedRideOut{Asked: minute, InForce: minute}}
+	q.queueing = kernelQueueing{lundCountsDown: true, countdownStart: time.Now().Add(-time.Hour)}
+	for hasActivePath, want := range map[bool]string{true: "", false: failIfNoPath} {
+		if got := q.queueingMessage(mapSighting{queues: true, hasActivePath: hasActivePath}); got != want {
+			t.Errorf("with an active path (%t) the message is %q, want %q", hasActivePath, got, want)
+		}
+	}
+}
+
 func TestTheFlagIsLeftAlone(t *testing.T) {
 	for name, happens := range map[string]func(keptMap){
 		"while multipathd times an outage": func(m keptMap) { m.become(queueIfNoPath, pathFailed, "0,50 sec") },
@@ -192,6 +204,10 @@ func TestTheFlagIsLeftAlone(t *testing.T) {
 		"if someone ends the queueing that lund counts down": func(m keptMap) {
 			m.loseSettings()
 			m.become("0", noDisk, "0,off")
+		},
+		"if multipathd does not read lund's file": func(m keptMap) {
+			m.multipathd.change(func() { m.multipathd.loaded, m.multipathd.overridden = "", true })
+			m.become(queueIfNoPath, noDisk, "0,-")
 		},
 		"after StopQueueing": func(m keptMap) {
 			m.setStopped("36", true)
