@@ -11,8 +11,8 @@ import (
 )
 
 // multipathd implements a ride-out by turning a map's queue_if_no_path on and off. It stops doing so when it has
-// lost the map's settings, and the reconfigure that restores them can be long in coming. So lund turns queueing
-// on for any working map that should have it, and counts the ride-out down for a map that has no settings.
+// lost the map's settings, and the reconfigure that restores them can be long in coming. Until then lund does both
+// in its place. It leaves the flag of any other map alone, since multipathd would undo the change.
 
 // Messages to device-mapper. The first is also the feature's name in a map's table.
 const (
@@ -22,29 +22,38 @@ const (
 
 // kernelQueueing follows one map's queue_if_no_path.
 type kernelQueueing struct {
-	seen           mapSighting
-	lundCountsDown bool // multipathd has no no_path_retry for the map
+	seen           queueingState
+	lundCountsDown bool // multipathd has no no_path_retry for the map, or does not know the map
 	countdownStart time.Time
 	// hasQueued is set once the map has queued in this ride-out. Whoever turns queueing off after that has ended it.
 	hasQueued bool
 }
 
-// mapSighting is what matters of a map to its queueing.
-type mapSighting struct {
+// queueingState is what matters of a map to its queueing.
+type queueingState struct {
 	queues, hasActivePath bool
-	disks                 int
+	disks, failures       int
 }
 
-func sightingOf(mp host.Map) mapSighting {
-	return mapSighting{queues: mp.Queueing, hasActivePath: mp.HasActivePath(), disks: len(mp.Paths)}
+func queueingStateOf(mp host.Map) queueingState {
+	state := queueingState{queues: mp.Queueing, hasActivePath: mp.HasActivePath(), disks: len(mp.Paths)}
+	for _, path := range mp.Paths {
+		state.failures += path.Failures
+	}
+	return state
 }
 
 // update reports whether the map has changed.
 func (k *kernelQueueing) update(mp host.Map) (changed bool) {
-	before, now := k.seen, sightingOf(mp)
+	before, now := k.seen, queueingStateOf(mp)
 	k.seen = now
-	if before.hasActivePath || now.hasActivePath || now.disks > before.disks {
+	pathHasWorked := before.hasActivePath || now.hasActivePath || now.failures > before.failures
+	if pathHasWorked || now.disks > before.disks {
 		k.restartRideOut()
+	}
+	// The reload that removes a disk also turns queueing off, which does not end the ride-out.
+	if before.queues && now.disks < before.disks {
+		k.hasQueued = false
 	}
 	k.hasQueued = k.hasQueued || now.queues
 	return now != before
@@ -68,20 +77,23 @@ func (q *request) rideOutLeft() time.Duration {
 	return time.Duration(max(q.rideOut, q.applied.InForce)) - time.Since(q.queueing.countdownStart)
 }
 
-func (q *request) lundTimesOutage(mp mapSighting) bool {
+func (q *request) countdownRuns(mp queueingState) bool {
 	return q.applied != nil && q.queueing.lundCountsDown && !mp.hasActivePath
 }
 
 // queueingMessage returns the message that brings the map in line with its ride-out, or "".
-func (q *request) queueingMessage(mp mapSighting) string {
+func (q *request) queueingMessage(mp queueingState) string {
+	if q.applied == nil || !q.queueing.lundCountsDown {
+		return ""
+	}
 	// multipathd turns queueing off for an update to 0 before lund has its outcome.
-	hasRideOut := q.rideOut > 0 && q.applied != nil && q.applied.InForce > 0
-	hasRunOut := q.lundTimesOutage(mp) && q.rideOutLeft() <= 0
-	hasYetToBegin := q.lundTimesOutage(mp) && !hasRunOut && !q.queueing.hasQueued
+	hasRideOut := q.rideOut > 0 && q.applied.InForce > 0
+	hasRunOut := q.countdownRuns(mp) && q.rideOutLeft() <= 0
+	mustQueue := mp.hasActivePath || (!hasRunOut && !q.queueing.hasQueued)
 	switch {
 	case mp.queues && hasRunOut:
 		return failIfNoPath
-	case !mp.queues && hasRideOut && (mp.hasActivePath || hasYetToBegin):
+	case !mp.queues && hasRideOut && mustQueue:
 		return queueIfNoPath
 	}
 	return ""
@@ -93,7 +105,7 @@ func (r *rideOuts) findWrongQueueing() (wwids []string, next time.Duration) {
 	defer r.mu.Unlock()
 	next = time.Duration(volume.Forever)
 	for wwid, q := range r.requests {
-		if q.lundTimesOutage(q.queueing.seen) && q.rideOutLeft() > 0 {
+		if q.countdownRuns(q.queueing.seen) && q.rideOutLeft() > 0 {
 			next = min(next, q.rideOutLeft())
 		}
 		if q.queueingMessage(q.queueing.seen) != "" {
@@ -110,7 +122,7 @@ func (r *rideOuts) queueingMessage(mp host.Map) string {
 	if q == nil {
 		return ""
 	}
-	return q.queueingMessage(sightingOf(mp))
+	return q.queueingMessage(queueingStateOf(mp))
 }
 
 // keepQueueing sends the messages until ctx ends. It does not wait for multipathd.

@@ -80,12 +80,69 @@ func (m keptMap) sendsAfter(wait time.Duration, messages ...string) {
 func TestAWorkingMapQueuesAgainWithoutWaitingForMultipathd(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := keepAMap(t)
+		m.loseSettings()
 		m.multipathd.change(func() { m.multipathd.away = true })
 
 		m.become("0", pathWorks, "2,-")
 
 		m.sendsAfter(0, queueIfNoPath)
 		m.sendsAfter(time.Hour)
+	})
+}
+
+func TestAWorkingMapThatMultipathdHasForgottenQueuesAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := keepAMap(t)
+		m.multipathd.change(func() { delete(m.multipathd.states, "36") })
+		m.devices[uuid].Params = pathWorks
+
+		m.observe()
+
+		m.sendsAfter(moment, queueIfNoPath)
+	})
+}
+
+func TestTheCountdownOutlastsTheReloadThatRemovesADisk(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := keepAMap(t)
+		m.become(queueIfNoPath, pathFailed, "0,-")
+		m.rideOuts.wake()
+		m.sendsAfter(10 * time.Second)
+
+		m.become("0", noDisk, "0,-")
+
+		m.sendsAfter(49*time.Second, queueIfNoPath)
+		m.sendsAfter(2*time.Second, failIfNoPath)
+	})
+}
+
+func TestTheCountdownStartsAgainAfterAPathHasWorkedUnseen(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := keepAMap(t)
+		m.become(queueIfNoPath, pathFailed, "0,-")
+		m.rideOuts.wake()
+		m.sendsAfter(50 * time.Second)
+
+		m.become(queueIfNoPath, "8:16 F 2", "0,-")
+
+		m.sendsAfter(59 * time.Second)
+		m.sendsAfter(time.Second, failIfNoPath)
+	})
+}
+
+func TestANewProcessTakesOverAMapThatHasLostItsSettings(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := keepAMap(t)
+		m.putOffReconfigures()
+		m.rideOuts.mu.Lock()
+		m.rideOuts.requests["36"] = &request{rideOut: minute}
+		m.rideOuts.mu.Unlock()
+		m.become(queueIfNoPath, pathWorks, "1,-")
+		m.sendsAfter(time.Hour)
+
+		m.become("0", pathWorks, "1,-")
+
+		m.sendsAfter(0, queueIfNoPath)
 	})
 }
 
@@ -187,7 +244,7 @@ func TestAWorkingPathOutweighsACountdownThatHasEnded(t *testing.T) {
 	q := request{rideOut: minute, applied: &host.AppliedRideOut{Asked: minute, InForce: minute}}
 	q.queueing = kernelQueueing{lundCountsDown: true, countdownStart: time.Now().Add(-time.Hour)}
 	for hasActivePath, want := range map[bool]string{true: "", false: failIfNoPath} {
-		if got := q.queueingMessage(mapSighting{queues: true, hasActivePath: hasActivePath}); got != want {
+		if got := q.queueingMessage(queueingState{queues: true, hasActivePath: hasActivePath}); got != want {
 			t.Errorf("with an active path (%t) the message is %q, want %q", hasActivePath, got, want)
 		}
 	}
@@ -210,11 +267,17 @@ func TestTheFlagIsLeftAlone(t *testing.T) {
 			m.become(queueIfNoPath, noDisk, "0,-")
 		},
 		"after StopQueueing": func(m keptMap) {
+			m.loseSettings()
 			m.setStopped("36", true)
-			m.become("0", pathWorks, "2,off")
+			m.become("0", pathWorks, "2,-")
 		},
 		"while a change to 0 is pending": func(m keptMap) {
+			m.loseSettings()
 			m.SetRideOut("36", 0)
+			m.become("0", pathWorks, "2,off")
+		},
+		"if multipathd has ended the queueing as it stopped": func(m keptMap) {
+			m.multipathd.change(func() { m.multipathd.away = true })
 			m.become("0", pathWorks, "2,off")
 		},
 	} {

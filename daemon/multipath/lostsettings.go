@@ -1,6 +1,9 @@
 package multipath
 
-import "github.com/lund-storage/lund/daemon/host"
+import (
+	"github.com/lund-storage/lund/daemon/host"
+	"github.com/lund-storage/lund/daemon/volume"
+)
 
 // At a reconfigure or a restart, multipathd forgets the settings of a map in which it finds no usable disk.
 // It then counts no ride-out down, and reloads the map with its built-in settings when a disk returns.
@@ -47,10 +50,9 @@ func (r *rideOuts) allowForLostSettings(q *request, state mapState) mapState {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	// Once it has loaded a map's entry, multipathd can lack a no_path_retry only by having lost the settings.
-	q.queueing.setLundCountsDown(state.seen.unset && (state.loaded || q.queueing.lundCountsDown))
-	if q.queueing.lundCountsDown && q.applied != nil {
-		state.inForce = q.applied.InForce
-	}
+	lacksSettings := state.seen.unset || !state.listed
+	q.queueing.setLundCountsDown(lacksSettings && (state.loaded || q.queueing.lundCountsDown))
+	state.inForce = q.inForce(state.seen)
 	switch {
 	case q.outage.canRestoreSettings():
 		state.settingsRestorable = true
@@ -59,6 +61,17 @@ func (r *rideOuts) allowForLostSettings(q *request, state mapState) mapState {
 		state.seen.inOutage = true
 	}
 	return state
+}
+
+// inForce is the ride-out that multipathd applies, or lund in its place.
+func (q *request) inForce(seen mapQueueing) volume.RideOut {
+	switch {
+	case q.queueing.lundCountsDown && q.applied != nil:
+		return q.applied.InForce
+	case q.queueing.lundCountsDown && q.queueing.seen.queues: // as an earlier process left it
+		return q.rideOut
+	}
+	return seen.rideOut
 }
 
 func (r *rideOuts) forgetLostSettings(q *request) {

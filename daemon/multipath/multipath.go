@@ -1,5 +1,6 @@
 // Package multipath looks at multipath maps through device-mapper, which always answers,
 // and changes them through multipathd, which would undo changes made behind its back.
+// Only what cannot wait for multipathd goes straight to the kernel: failing a path, and turning queueing on or off.
 package multipath
 
 import (

@@ -232,7 +232,7 @@ func (r *rideOuts) apply(ctx context.Context, notify func(host.Event)) (settled 
 	byNeed := map[need][]*request{}
 	for wwid, q := range requests {
 		seen, listed := queueing[wwid]
-		state := mapState{seen: seen, inForce: seen.rideOut, listed: listed, loaded: loaded[wwid], written: writeErr == nil}
+		state := mapState{seen: seen, listed: listed, loaded: loaded[wwid], written: writeErr == nil}
 		next := r.review(wwid, q, r.allowForLostSettings(q, state), notify)
 		byNeed[next] = append(byNeed[next], q)
 	}
@@ -266,7 +266,7 @@ func (r *rideOuts) extendDeadlinesForNewMaps(listed map[string]mapQueueing, requ
 // mapState is what one pass has learned about a map.
 type mapState struct {
 	seen    mapQueueing    // valid if listed
-	inForce volume.RideOut // what multipathd applies, or lund in its place
+	inForce volume.RideOut // if multipathd does not apply what is asked
 	listed  bool           // multipathd lists the map
 	loaded  bool           // multipathd has read the map's entry in the drop-in
 	written bool           // the drop-in is up to date

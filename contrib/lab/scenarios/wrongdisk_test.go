@@ -89,6 +89,14 @@ func (u user) swapUnseen(service string, target *lab.Target, theirs *lab.Disk) (
 	const ports = "/sys/class/iscsi_connection/*/local_port"
 	thawMultipathd = func() { u.Must("systemctl", "kill", "--signal=CONT", "multipathd") }
 	u.scene.Defer(thawMultipathd)
+	// After an outage that it sees, the service has no first look left that would find the swap by chance.
+	ours := target.Disk(0)
+	stopPortals(target)
+	u.waitNoActivePath(ours)
+	startPortals(target)
+	u.scene.Until("every path to be back", func() bool {
+		return !strings.Contains(u.Must("dmsetup", "status", u.Maps()[ours.WWID].Device), " F ")
+	})
 	u.Must("udevadm", "settle")
 	before := u.Glob(ports)
 	u.Must("systemctl", "kill", "--signal=STOP", service, "multipathd")
@@ -127,11 +135,6 @@ func TestSwapInAResetThatTheGuardMissedIsFound(t *testing.T) {
 	db, ours, theirs := volumeOf("db", target, 0), target.Disk(0), s.NewDisk(lab.DiskSpec{})
 	u.attachWhole(db)
 	u.stop("lund")
-	// An outage that the guard sees shows that it has looked at the paths.
-	stopPortals(target)
-	u.waitNoActivePath(ours)
-	startPortals(target)
-	s.Until("both paths to be back", func() bool { return !strings.Contains(u.Must("dmsetup", "status", u.Maps()[ours.WWID].Device), " F ") })
 
 	thawMultipathd := u.swapUnseen("lund-guard", target, theirs)
 	thawMultipathd()

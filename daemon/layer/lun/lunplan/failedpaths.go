@@ -14,7 +14,7 @@ import (
 func (s *State) mustFail(p Path) bool {
 	entry, inMap := s.InMap(p)
 	isKeptFailed := p.Memory.Order == OrderInForce && !entry.Active
-	mustNotCarry := !p.Answering() || p.Diagnosis.Drained
+	mustNotCarry := !p.Answering() || p.Diagnosis.Drained || (entry.Active && s.unconfirmed(p))
 	return inMap && mustNotCarry && !isKeptFailed && s.Record.Phase == records.Attached
 }
 

@@ -117,6 +117,11 @@ func (s *State) Remember(p Path) PathMemory {
 	if diskHasGone || (m.Order == OrderUnknown && (!inMap || inUseAndConfirmed)) {
 		m.Order = NoOrder
 	}
+	// Failing every path of a map that does not queue would fail its I/O.
+	returnedInUse := wasAway && p.Answering() && entry.Active && s.Map.Queueing
+	if returnedInUse {
+		m.Order = OrderSent
+	}
 	if !p.Answering() {
 		m.ReinstatedAt = time.Time{}
 	}

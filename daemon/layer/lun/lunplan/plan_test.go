@@ -252,6 +252,20 @@ func TestAnOutageThatNoPassSawKeepsAFailedPathOutUntilItIsIdentifiedAgain(t *tes
 	}
 }
 
+func TestAPathThatWasAwayUnseenIsFailedIfItsMapQueues(t *testing.T) {
+	for _, queues := range []bool{true, false} {
+		s := sound(func(s *State) {
+			p := &s.Paths[0]
+			s.Map.Queueing = queues
+			p.Memory.Instance, p.Session.Connection.LocalPort = p.Disk.Instance, 40002
+			p.Memory = s.Remember(*p)
+		})
+		if p := s.Paths[0]; s.mustFail(p) != queues || p.Diagnosis.Next != Identify {
+			t.Errorf("the map queues: %t; the path is failed: %t; the next step is %q", queues, s.mustFail(p), p.Diagnosis.Next)
+		}
+	}
+}
+
 func TestTheWaitForUdevOutlastsARoutineCheckButNotTheDisk(t *testing.T) {
 	unsettled := func(s *State) { s.Paths[0].Disk.Settled = false }
 	checkDue := func(s *State) { s.Paths[0].Memory.Recheck = true }
