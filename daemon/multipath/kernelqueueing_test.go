@@ -210,7 +210,13 @@ func TestTheRideOutHoldsHoweverLongTheReconfigureIsPutOff(t *testing.T) {
 }
 
 func TestTheCountdownStartsAgainWhenTheMapHasBeenBetterOff(t *testing.T) {
-	for name, path := range map[string]string{"a working path": pathWorks, "a disk that has failed again": pathFailed} {
+	for name, c := range map[string]struct {
+		path  string
+		lasts time.Duration
+	}{
+		"a working path": {pathWorks, time.Hour},
+		"a disk whose reload has reset the failures": {"8:16 F 0", 0},
+	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				m := keepAMap(t)
@@ -218,7 +224,8 @@ func TestTheCountdownStartsAgainWhenTheMapHasBeenBetterOff(t *testing.T) {
 				m.multipathd.change(func() { m.multipathd.away = true })
 				m.sendsAfter(50 * time.Second)
 
-				m.become(queueIfNoPath, path, "0,-")
+				m.become(queueIfNoPath, c.path, "0,-")
+				m.sendsAfter(c.lasts)
 				m.become(queueIfNoPath, noDisk, "0,-")
 
 				m.sendsAfter(59 * time.Second)
@@ -265,6 +272,11 @@ func TestTheFlagIsLeftAlone(t *testing.T) {
 		"if multipathd does not read lund's file": func(m keptMap) {
 			m.multipathd.change(func() { m.multipathd.loaded, m.multipathd.overridden = "", true })
 			m.become(queueIfNoPath, noDisk, "0,-")
+		},
+		"if a disk goes after the ride-out has ended": func(m keptMap) {
+			m.become(queueIfNoPath, pathFailed, "0,5 sec")
+			m.become("0", pathFailed, "0,off")
+			m.become("0", noDisk, "0,-")
 		},
 		"after StopQueueing": func(m keptMap) {
 			m.loseSettings()
