@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/lund-storage/lund/daemon/layer"
-	"github.com/lund-storage/lund/daemon/layer/lun/lunplan"
+	"github.com/lund-storage/lund/daemon/layer/lun/pathplan"
 	"github.com/lund-storage/lund/daemon/lifecycle"
 	"github.com/lund-storage/lund/daemon/records"
 	"github.com/lund-storage/lund/daemon/volume"
@@ -49,7 +49,7 @@ func (c *attachCall) offerSettings(w *worker) error {
 func (c *attachCall) checkFeasible(at *attachment) error {
 	rec := at.record().Clone()
 	rec.Spec = c.change.Apply(rec.Spec)
-	err := lunplan.CheckMinPaths(rec.Spec, at.lun.WantedPaths(rec), c.request.wait.MinPaths)
+	err := pathplan.CheckMinPaths(rec.Spec, at.lun.WantedPaths(rec), c.request.wait.MinPaths)
 	if err == nil && c.request.spec.Mount != nil {
 		_, err = rec.AddMount(*c.request.spec.Mount)
 	}

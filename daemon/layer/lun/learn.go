@@ -9,6 +9,7 @@ import (
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/layer"
 	"github.com/lund-storage/lund/daemon/layer/lun/lunplan"
+	"github.com/lund-storage/lund/daemon/layer/lun/pathplan"
 	"github.com/lund-storage/lund/daemon/reconcile"
 	"github.com/lund-storage/lund/daemon/records"
 	"github.com/lund-storage/lund/daemon/volume"
@@ -44,7 +45,7 @@ func (l *Layer) Prepare(rec *records.Record, multipathdRuns bool, adopted []host
 	case needsMap && !rec.LUN.Mapped:
 		return lunplan.ErrPathsNeedMap
 	}
-	err = lunplan.CheckMinPaths(rec.Spec, rec.Presence.Paths, rec.Wait.MinPaths)
+	err = pathplan.CheckMinPaths(rec.Spec, rec.Presence.Paths, rec.Wait.MinPaths)
 	if err != nil || rec.LUN.WWID == "" {
 		return err
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/lund-storage/lund/daemon/host/driver"
 	"github.com/lund-storage/lund/daemon/layer"
 	"github.com/lund-storage/lund/daemon/layer/lun/lunplan"
+	"github.com/lund-storage/lund/daemon/layer/lun/pathplan"
 	"github.com/lund-storage/lund/daemon/reconcile"
 	"github.com/lund-storage/lund/daemon/records"
 	"github.com/lund-storage/lund/daemon/sessions"
@@ -59,7 +60,7 @@ type Layer struct {
 
 	memory   lunplan.Memory
 	paths    map[string]*lunplan.PathMemory // by ID
-	resolved lunplan.Addresses
+	resolved pathplan.Addresses
 	mapWatch mapWatch
 	failsIO  bool // that has been logged
 
@@ -74,7 +75,7 @@ func New(env layer.Env, shared *Shared, account claims.Account) *Layer {
 	rec := env.Recorder.Record()
 	l := &Layer{
 		env: env, shared: shared, host: shared.Host, account: account, memory: lunplan.Memory{WWID: rec.LUN.WWID},
-		paths: map[string]*lunplan.PathMemory{}, resolved: lunplan.Addresses{}, state: new(lunplan.State),
+		paths: map[string]*lunplan.PathMemory{}, resolved: pathplan.Addresses{}, state: new(lunplan.State),
 	}
 	l.steps = reconcile.NewRunner(env.Steps, l.action)
 	l.defence.changed = func() { env.Clock.Wake(layer.Look) }
@@ -96,7 +97,7 @@ func (l *Layer) WWID() string { return l.memory.WWID }
 
 // WantedPaths returns the paths that a record would ask for.
 func (l *Layer) WantedPaths(rec records.Record) []records.Path {
-	return lunplan.WantedPaths(rec, l.shared.Settings(), l.resolved, l.shared.IfaceKey)
+	return pathplan.WantedPaths(rec, l.shared.Settings(), l.resolved, l.shared.IfaceKey)
 }
 
 // DiscoverAgain follows a change of the portals that SendTargets is asked at.

@@ -9,6 +9,7 @@ import (
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/layer"
 	"github.com/lund-storage/lund/daemon/layer/lun/lunplan"
+	"github.com/lund-storage/lund/daemon/layer/lun/pathplan"
 	"github.com/lund-storage/lund/daemon/records"
 	"github.com/lund-storage/lund/daemon/volume"
 )
@@ -48,7 +49,7 @@ func (r pathReader) read(entry records.Path) (p lunplan.Path, err error) {
 
 // Observe implements layer.Layer. A path that cannot be read is left out.
 func (l *Layer) Observe(in layer.Input) error {
-	l.seen = lunplan.State{Now: in.Now, Wanted: lunplan.WantedPaths(in.Record, in.Settings, l.resolved, l.shared.IfaceKey)}
+	l.seen = lunplan.State{Now: in.Now, Wanted: pathplan.WantedPaths(in.Record, in.Settings, l.resolved, l.shared.IfaceKey)}
 	if in.Intent.Goal == layer.Off {
 		return nil
 	}

@@ -1,4 +1,5 @@
-package lunplan
+// Package pathplan works out which paths a volume's record asks for, and what their sessions are named.
+package pathplan
 
 import (
 	"crypto/hmac"
