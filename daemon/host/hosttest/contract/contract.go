@@ -283,7 +283,7 @@ func (c *story) outage() {
 	c.Do(Heal)
 	c.until("iscsid and multipathd bring a path back", func() bool { return c.session(1).Up && c.active(0) })
 	c.check(c.session(1).ID == before.ID && !c.active(1), "the session must be the same, and the failed path still out")
-	c.check(c.session(1).Connection != before.Connection, "the outage does not show in %+v", c.session(1))
+	c.check(c.session(1).Connection.Outages > before.Connection.Outages, "the outage does not show in %+v", c.session(1))
 	c.until("the disk runs", func() bool { return c.disk(1).State == host.DiskRunning })
 	c.ok("ReinstatePath", c.ReinstatePath(c.ctx, *c.disk(1)))
 	c.check(c.active(1) && c.mp().Paths[c.disk(1).Name].Failures > 0, "after ReinstatePath: %+v", c.mp())
