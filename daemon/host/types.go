@@ -54,7 +54,7 @@ type Session struct {
 	Connection      Connection
 }
 
-// Connection tells a session's connection from its next one, and so shows an outage that began and ended between two looks.
+// Connection identifies a session's TCP connection. It changes at each reconnection, so it shows an outage that nobody saw.
 type Connection struct {
 	LocalPort int // 0 while the session is down, and on adapters that do not show it
 	Outages   int // rises when Watch finds the session down

@@ -11,8 +11,8 @@ import (
 )
 
 // multipathd implements a ride-out by turning a map's queue_if_no_path on and off. It stops doing so when it has
-// lost the map's settings, and the reconfigure that restores them can be long in coming. Until then lund does both
-// in its place. It leaves the flag of any other map alone, since multipathd would undo the change.
+// lost the map's settings, and the reconfigure that restores them can be long in coming. Until then lund sets the flag
+// and counts the ride-out down. It leaves the flag of any other map alone, since multipathd would undo the change.
 
 // Messages to device-mapper. The first is also the feature's name in a map's table.
 const (

@@ -157,7 +157,8 @@ func (r *rideOuts) report(mp host.Map) *host.AppliedRideOut {
 		return nil
 	}
 	lostQueueing := q.applied != nil && q.applied.InForce > 0 && mp.HasActivePath() && !mp.Queueing
-	if q.queueing.update(mp) {
+	hasChanged := q.queueing.update(mp)
+	if hasChanged && q.queueing.lundCountsDown {
 		signal(r.checkQueueing)
 	}
 	mayNeedSettings := q.outage.update(mp)
@@ -266,7 +267,7 @@ func (r *rideOuts) extendDeadlinesForNewMaps(listed map[string]mapQueueing, requ
 // mapState is what one pass has learned about a map.
 type mapState struct {
 	seen    mapQueueing    // valid if listed
-	inForce volume.RideOut // if multipathd does not apply what is asked
+	inForce volume.RideOut // the outcome, should multipathd never apply what is asked
 	listed  bool           // multipathd lists the map
 	loaded  bool           // multipathd has read the map's entry in the drop-in
 	written bool           // the drop-in is up to date

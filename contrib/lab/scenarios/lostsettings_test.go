@@ -76,7 +76,7 @@ func TestRideOutRunsOutOnAMapThatHasLostItsSettings(t *testing.T) {
 	u.proveAndDetach(db, target)
 }
 
-// multipathd reloads such a map with its built-in settings when a disk returns, and those do not queue for tgt.
+// When a disk returns to a map that has lost its settings, multipathd reloads it with defaults that do not queue for tgt.
 func TestRideOutHoldsWhileLostSettingsWaitForAReconfigure(t *testing.T) {
 	s, u := begin(t)
 	attach := u.prepareStalledAttach()

@@ -14,9 +14,12 @@ import (
 func (u user) waitNoActivePath(disk *lab.Disk) {
 	u.t.Helper()
 	dm := u.Maps()[disk.WWID]
-	u.scene.Until("every path to fail", func() bool {
-		return strings.Count(u.Must("dmsetup", "status", dm.Device), " F ") == len(dm.Disks)
-	})
+	u.scene.Until("every path to fail", func() bool { return u.failedPaths(dm) == len(dm.Disks) })
+}
+
+func (u user) failedPaths(dm lab.Map) int {
+	u.t.Helper()
+	return strings.Count(u.Must("dmsetup", "status", dm.Device), " F ")
 }
 
 // attachAndShowQueueing returns how multipathd and the kernel treat the volume's map at the moment that the attach returns.

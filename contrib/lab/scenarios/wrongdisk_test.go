@@ -89,14 +89,12 @@ func (u user) swapUnseen(service string, target *lab.Target, theirs *lab.Disk) (
 	const ports = "/sys/class/iscsi_connection/*/local_port"
 	thawMultipathd = func() { u.Must("systemctl", "kill", "--signal=CONT", "multipathd") }
 	u.scene.Defer(thawMultipathd)
-	// After an outage that it sees, the service has no first look left that would find the swap by chance.
+	// An ordinary outage comes first. The checks that follow an attach are then over, and cannot find the swap by chance.
 	ours := target.Disk(0)
 	stopPortals(target)
 	u.waitNoActivePath(ours)
 	startPortals(target)
-	u.scene.Until("every path to be back", func() bool {
-		return !strings.Contains(u.Must("dmsetup", "status", u.Maps()[ours.WWID].Device), " F ")
-	})
+	u.scene.Until("every path to be back", func() bool { return u.failedPaths(u.Maps()[ours.WWID]) == 0 })
 	u.Must("udevadm", "settle")
 	before := u.Glob(ports)
 	u.Must("systemctl", "kill", "--signal=STOP", service, "multipathd")

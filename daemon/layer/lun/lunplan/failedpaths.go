@@ -14,7 +14,8 @@ import (
 func (s *State) mustFail(p Path) bool {
 	entry, inMap := s.InMap(p)
 	isKeptFailed := p.Memory.Order == OrderInForce && !entry.Active
-	mustNotCarry := !p.Answering() || p.Diagnosis.Drained || (entry.Active && s.unconfirmed(p))
+	inUseUnconfirmed := entry.Active && s.unconfirmed(p)
+	mustNotCarry := !p.Answering() || p.Diagnosis.Drained || inUseUnconfirmed
 	return inMap && mustNotCarry && !isKeptFailed && s.Record.Phase == records.Attached
 }
 

@@ -117,7 +117,8 @@ func (s *State) Remember(p Path) PathMemory {
 	if diskHasGone || (m.Order == OrderUnknown && (!inMap || inUseAndConfirmed)) {
 		m.Order = NoOrder
 	}
-	// Failing every path of a map that does not queue would fail its I/O.
+	// A path that has reconnected unseen is failed until its WWID is confirmed. A map that does not queue
+	// is spared that, since failing all its paths would fail its I/O.
 	returnedInUse := wasAway && p.Answering() && entry.Active && s.Map.Queueing
 	if returnedInUse {
 		m.Order = OrderSent
