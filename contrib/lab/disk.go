@@ -17,6 +17,8 @@ type DiskSpec struct {
 	Serial string // 25 hexadecimal digits; disks with one serial have one WWID
 	Sector int    // in bytes; 0 means 512
 	Thin   bool   // it takes discards, which make holes in the backing file
+	// Vendor and Model go together, and choose multipathd's built-in entry. Empty means LIO's own.
+	Vendor, Model string
 }
 
 // Disk is storage in the array, which a target may serve as a LUN.
@@ -26,10 +28,11 @@ type Disk struct {
 	Size   int64
 	File   string // the backing file, in the main guest
 
-	scene  *Scene
-	dir    string // LIO's backstore; empty for tgt
-	sector int
-	thin   bool
+	scene         *Scene
+	dir           string // LIO's backstore; empty for tgt
+	sector        int
+	thin          bool
+	vendor, model string
 }
 
 // NewDisk makes a blank disk for [Target.Map].
@@ -42,6 +45,7 @@ func (s *Scene) NewDisk(spec DiskSpec) *Disk {
 	}
 	d.WWID = "36001405" + d.Serial
 	d.sector, d.thin = cmp.Or(spec.Sector, 512), spec.Thin
+	d.vendor, d.model = spec.Vendor, spec.Model
 	d.dir = fmt.Sprint(configfs, "/core/fileio_0/disk", s.lab.next())
 	s.array.add(func() { s.Host.edit(remove(d.dir)) })
 	d.createBackstore()
@@ -59,6 +63,9 @@ func (d *Disk) createBackstore() {
 	)
 	if d.thin {
 		d.scene.Host.edit(write(d.dir+"/attrib/emulate_tpu", 1))
+	}
+	if d.vendor != "" {
+		d.scene.Host.edit(write(d.dir+"/wwn/vendor_id", d.vendor), write(d.dir+"/wwn/product_id", d.model))
 	}
 }
 

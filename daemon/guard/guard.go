@@ -2,7 +2,8 @@
 //
 // multipathd reinstates a path as soon as anything answers there. While lund runs, it fails a path
 // that has been away, and reinstates it once the target has confirmed the WWID. The guard does the same,
-// scans again for a disk that FailPath has deleted, and falls back on a drained path. It makes no other repair.
+// scans again for a disk that FailPath has deleted, falls back on a drained path, and keeps the ride-outs in force.
+// It makes no other repair.
 package guard
 
 import (
@@ -14,6 +15,7 @@ import (
 
 	"github.com/lund-storage/lund/daemon/host"
 	"github.com/lund-storage/lund/daemon/records"
+	"github.com/lund-storage/lund/daemon/volume"
 )
 
 const (
@@ -32,6 +34,7 @@ type Host interface {
 	Sessions(target string) ([]host.Session, error)
 	Disk(session host.Session, lun uint64) (*host.Disk, error)
 	Map(wwid string) (*host.Map, error)
+	SetRideOut(wwid string, d volume.RideOut)
 	ScanPath(ctx context.Context, session host.Session, lun uint64, knownWWID string) error
 	ReleaseToUdev(disk host.Disk) error
 	RemoveDisk(ctx context.Context, disk host.Disk) error
@@ -136,6 +139,10 @@ func (v *guarded) notify(event host.Event) {
 }
 
 func (v *guarded) run(ctx context.Context) {
+	// lund may have stopped the queueing of any other volume on purpose.
+	if v.rec.Phase == records.Attached && v.rec.LUN.Fenced == "" {
+		v.host.SetRideOut(v.rec.LUN.WWID, v.rec.Spec.RideOut)
+	}
 	// A path that is out of use now may be one that lund has failed.
 	for _, p := range v.paths() {
 		if !p.active {

@@ -327,3 +327,28 @@ func TestLundStartsOnlyOnceTheGuardHasEnded(t *testing.T) {
 		}
 	})
 }
+
+func TestOnlyTheRideOutOfAVolumeInServiceIsKept(t *testing.T) {
+	for name, c := range map[string]struct {
+		change func(*records.Record)
+		isKept bool
+	}{
+		"attached":  {func(*records.Record) {}, true},
+		"detaching": {func(r *records.Record) { r.Phase = records.Detaching }, false},
+		"fenced":    {func(r *records.Record) { r.LUN.Fenced = "another host" }, false},
+	} {
+		onMachine(t, func(m *machine) {
+			m.rec.Spec.RideOut = volume.Forever
+			c.change(&m.rec)
+
+			m.guard()
+
+			time.Sleep(time.Minute)
+			mp, _ := m.Process().Map(ours.WWID)
+			isKept := mp.RideOut != nil && mp.RideOut.InForce == volume.Forever
+			if isKept != c.isKept {
+				t.Errorf("a volume that is %s has the ride-out %+v", name, mp.RideOut)
+			}
+		})
+	}
+}

@@ -38,7 +38,9 @@ type dropIn struct {
 	found        map[string]string // those of them that were there at the start
 	keepQueueing string
 	hostWide     []string // those of hostWideKeys that the file sets
-	outdated     bool     // the last write has failed
+	overrides    overrides
+	overriding   bool // the file has the overrides section
+	outdated     bool // the last write has failed
 }
 
 // openDropIn reads the entries of an earlier process, which must outlive a restart.
@@ -48,10 +50,21 @@ func openDropIn(path string) (*dropIn, error) {
 		return nil, fmt.Errorf("cannot read the ride-outs in force: %w", err)
 	}
 	config := ParseConfig(string(data))
-	d := &dropIn{path: path, retries: config.perMap("no_path_retry"), keepQueueing: oldKeepQueueing}
-	maps.DeleteFunc(d.retries, func(wwid, retry string) bool { return !sysfs.PlainWord(wwid) || !sysfs.PlainWord(retry) })
+	d := &dropIn{path: path, retries: map[string]string{}, keepQueueing: oldKeepQueueing, overriding: hasOverrides(config)}
+	d.overrides = overrides{inOutage: d.overriding, otherMaps: map[string]string{}}
+	flushes := config.perMap("flush_on_last_del")
+	for wwid, retry := range config.perMap("no_path_retry") {
+		isOtherMap := d.overriding && flushes[wwid] == ""
+		switch {
+		case !sysfs.PlainWord(wwid) || !sysfs.PlainWord(retry):
+		case isOtherMap:
+			d.overrides.otherMaps[wwid] = retry
+		default:
+			d.retries[wwid] = retry
+		}
+	}
 	d.found = maps.Clone(d.retries)
-	if slices.Contains(slices.Collect(maps.Values(config.perMap("flush_on_last_del"))), newKeepQueueing) {
+	if slices.Contains(slices.Collect(maps.Values(flushes)), newKeepQueueing) {
 		d.keepQueueing = newKeepQueueing
 	}
 	return d, nil
@@ -82,6 +95,12 @@ func (d *dropIn) empty() bool {
 	return len(d.retries) == 0
 }
 
+func (d *dropIn) hasOverrides() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.overriding
+}
+
 // loadedIn returns the WWIDs for which multipathd has read all that the file says.
 func (d *dropIn) loadedIn(loaded Config) map[string]bool {
 	d.mu.Lock()
@@ -98,13 +117,15 @@ func (d *dropIn) loadedIn(loaded Config) map[string]bool {
 }
 
 // edit changes the entries, and rewrites the file if it does not say what it should.
-func (d *dropIn) edit(change func(retries map[string]string)) error {
+func (d *dropIn) edit(change func(retries map[string]string, o *overrides)) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	retries := maps.Clone(d.retries)
-	change(retries)
-	hostWide := d.unsetByAdministrator()
-	err := d.write(d.render(retries, hostWide))
+	change(retries, &d.overrides)
+	theirs := d.readAdministratorFiles()
+	hostWide := slices.DeleteFunc(slices.Clone(hostWideKeys), theirs.set)
+	overridesText := d.renderOverrides(retries, theirs)
+	err := d.write(d.render(retries, hostWide) + overridesText)
 	// An entry that is no longer wanted is forgotten even so, and the next write drops it.
 	unwanted := func(wwid, _ string) bool { return retries[wwid] == "" }
 	maps.DeleteFunc(d.retries, unwanted)
@@ -113,7 +134,7 @@ func (d *dropIn) edit(change func(retries map[string]string)) error {
 	if err != nil {
 		return fmt.Errorf("cannot write multipathd's drop-in: %w", err)
 	}
-	d.retries, d.hostWide = retries, hostWide
+	d.retries, d.hostWide, d.overriding = retries, hostWide, overridesText != ""
 	return nil
 }
 
@@ -125,12 +146,17 @@ func (d *dropIn) catchUp() error {
 	if !outdated {
 		return nil
 	}
-	return d.edit(func(map[string]string) {})
+	return d.edit(func(map[string]string, *overrides) {})
 }
 
-// unsetByAdministrator lists the host-wide keys that no other file of multipathd's has.
-// The drop-in is read after multipath.conf, and would override it.
-func (d *dropIn) unsetByAdministrator() []string {
+// administratorFiles is the text of multipathd's other files. The drop-in is read after multipath.conf, and would override it.
+type administratorFiles []byte
+
+func (f administratorFiles) set(key string) bool {
+	return regexp.MustCompile(`(?m)^\s*` + key + `\s`).Match(f)
+}
+
+func (d *dropIn) readAdministratorFiles() administratorFiles {
 	dir := filepath.Dir(d.path)
 	paths, _ := filepath.Glob(filepath.Join(dir, "*.conf"))
 	var theirs []byte
@@ -140,9 +166,7 @@ func (d *dropIn) unsetByAdministrator() []string {
 			theirs = slices.Concat(theirs, data, []byte("\n"))
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(hostWideKeys), func(key string) bool {
-		return regexp.MustCompile(`(?m)^\s*` + key + `\s`).Match(theirs)
-	})
+	return theirs
 }
 
 // render returns the file's text, or "" if there is no need for the file.
@@ -159,12 +183,15 @@ func (d *dropIn) render(retries map[string]string, hostWide []string) string {
 	}
 	b.WriteString("}\nmultipaths {\n")
 	for _, wwid := range slices.Sorted(maps.Keys(retries)) {
-		// In quotes, since a # would begin a comment.
-		fmt.Fprintf(&b, "\tmultipath {\n\t\twwid \"%s\"\n", wwid)
-		fmt.Fprintf(&b, "\t\tno_path_retry %s\n\t\tflush_on_last_del %s\n\t}\n", retries[wwid], d.keepQueueing)
+		b.WriteString(renderEntry(wwid, "no_path_retry "+retries[wwid], "flush_on_last_del "+d.keepQueueing))
 	}
 	b.WriteString("}\n")
 	return b.String()
+}
+
+// renderEntry puts the WWID in quotes, since a # would begin a comment.
+func renderEntry(wwid string, settings ...string) string {
+	return fmt.Sprintf("\tmultipath {\n\t\twwid \"%s\"\n\t\t%s\n\t}\n", wwid, strings.Join(settings, "\n\t\t"))
 }
 
 // write compares with the disk, since the file may have been changed or deleted by hand.

@@ -23,7 +23,7 @@ const (
 // kernelQueueing follows one map's queue_if_no_path.
 type kernelQueueing struct {
 	seen           queueingState
-	lundCountsDown bool // multipathd has no no_path_retry for the map, or does not know the map
+	lundCountsDown bool // multipathd lacks the map's own no_path_retry, or does not know the map
 	countdownStart time.Time
 	// hasQueued is set once the map has queued in this ride-out. Whoever turns queueing off after that has ended it.
 	hasQueued bool

@@ -6,7 +6,7 @@ import (
 )
 
 // At a reconfigure or a restart, multipathd forgets the settings of a map in which it finds no usable disk.
-// It then counts no ride-out down, and reloads the map with its built-in settings when a disk returns.
+// It then counts no ride-out down, and reloads the map with its host-wide settings when a disk returns.
 // Another reconfigure is of no use until the map has a disk or a working path again, and is urgent then.
 
 // outage is how much of a map is missing in the kernel. A greater value is worse.
@@ -49,8 +49,10 @@ func (o *mapOutage) canRestoreSettings() bool { return o.now < o.settingsLostIn 
 func (r *rideOuts) allowForLostSettings(q *request, state mapState) mapState {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	// Once it has loaded a map's entry, multipathd can lack a no_path_retry only by having lost the settings.
-	lacksSettings := state.seen.unset || !state.listed
+	// Once it has loaded a map's entry, multipathd can lack that no_path_retry only by having lost the settings.
+	// A countdown does not show which value it began with.
+	stillLacksSettings := q.queueing.lundCountsDown && state.seen.inOutage
+	lacksSettings := state.seen.unset || state.seen.overridden || !state.listed || stillLacksSettings
 	q.queueing.setLundCountsDown(lacksSettings && (state.loaded || q.queueing.lundCountsDown))
 	state.inForce = q.inForce(state.seen)
 	switch {

@@ -21,10 +21,7 @@ var (
 
 // loseSettings has another volume's reconfigure, the second, find map "a" with these paths.
 func loseSettings(t *testing.T, paths map[string]host.MapPath) *fakeDaemon {
-	d := startDaemon(t, map[string]string{"b": "2,-"})
-	d.set("a", minute)
-	d.show(activePath, "2,-")
-	d.after(moment, 1, "a", "60s")
+	d := startWorkingMap(t, map[string]string{"b": "2,-"})
 	d.show(paths, "0,-")
 	d.set("b", minute)
 	d.after(10*reviewInterval+time.Second, 2, "a", "60s")
@@ -67,10 +64,7 @@ func TestSettingsThatAFailedDiskDoesNotRestoreWaitForAWorkingPath(t *testing.T) 
 
 func TestSettingsThatSomeoneElsesReconfigureLostAreRestored(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		d := startDaemon(t, map[string]string{})
-		d.set("a", minute)
-		d.show(activePath, "2,-")
-		d.after(moment, 1, "a", "60s")
+		d := startWorkingMap(t, nil)
 		d.show(nil, "0,-")
 		d.show(activePath, "2,3 chk")
 		d.after(moment, 2, "a", "60s")

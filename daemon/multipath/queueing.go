@@ -44,6 +44,9 @@ type mapQueueing struct {
 	inOutage bool
 	// unset is for a map for which multipathd has no no_path_retry at all.
 	unset bool
+	// overridden is for a map that has its no_path_retry from lund's overrides section.
+	overridden bool
+	hasPath    bool
 }
 
 // ConfiguredRideOut implements driver.Inventory.
@@ -87,18 +90,22 @@ func parseQueueing(reply string, polling time.Duration) map[string]mapQueueing {
 		wwid, paths, state := fields[0], fields[1], fields[2]
 		number, unit, _ := strings.Cut(state, " ")
 		checks, _ := strconv.ParseUint(number, 10, 24) // which stops at its largest
+		seen := mapQueueing{hasPath: paths != "0"}
 		switch {
 		case state == "on":
-			found[wwid] = mapQueueing{rideOut: volume.Forever}
+			seen.rideOut = volume.Forever
 		case state == "-":
-			found[wwid] = mapQueueing{unset: true}
-		case state == "off" && paths != "0":
-			found[wwid] = mapQueueing{}
+			seen.unset = true
+		case state == "off":
+			seen.inOutage = !seen.hasPath
 		case unit == "chk":
-			found[wwid] = mapQueueing{rideOut: volume.RideOut(time.Duration(checks) * polling)}
-		case unit == "sec", state == "off":
-			found[wwid] = mapQueueing{inOutage: true}
+			seen.rideOut, seen.overridden = volume.RideOut(time.Duration(checks)*polling), number == overrideRetry
+		case unit == "sec":
+			seen.inOutage = true
+		default:
+			continue
 		}
+		found[wwid] = seen
 	}
 	return found
 }

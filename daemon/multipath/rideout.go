@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -82,14 +83,20 @@ type rideOuts struct {
 	listed        map[string]mapQueueing // multipathd's maps in the last pass
 	reconfiguring bool                   // a reconfigure has been ordered, and has not shown yet
 	lastNeeded    time.Time              // when the drop-in last had an entry; zero once multipathd has unloaded it
+	overrides     overridesChange
 }
 
 func newRideOuts(log *slog.Logger, daemon commander, file *dropIn, orders standingOrders) *rideOuts {
-	return &rideOuts{
+	r := &rideOuts{
 		log: log, daemon: daemon, file: file, orders: orders,
 		wakeUp: make(chan struct{}, 1), checkQueueing: make(chan struct{}, 1),
 		requests: map[string]*request{}, polling: defaultPolling,
+		overrides: overridesChange{withdrawnAt: time.Now()},
 	}
+	if file.hasOverrides() {
+		r.lastNeeded = time.Now() // after a crash, multipathd may have them although no volume is left
+	}
+	return r
 }
 
 func (r *rideOuts) wake() { signal(r.wakeUp) }
@@ -122,11 +129,12 @@ func (r *rideOuts) set(wwid string, d volume.RideOut) {
 
 // clear does not wait for a disk that is full or read-only. run repeats the write.
 func (r *rideOuts) clear(wwid string) {
-	err := r.file.edit(func(retries map[string]string) {
+	err := r.file.edit(func(retries map[string]string, o *overrides) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		delete(r.requests, wwid)
 		delete(retries, wwid)
+		o.inOutage = r.hasOutage()
 	})
 	if err != nil {
 		r.wake()
@@ -161,8 +169,10 @@ func (r *rideOuts) report(mp host.Map) *host.AppliedRideOut {
 	if hasChanged && q.queueing.lundCountsDown {
 		signal(r.checkQueueing)
 	}
+	hadOutage := hasChanged && r.hasOutage()
 	mayNeedSettings := q.outage.update(mp)
-	if !q.mapExists || lostQueueing || mayNeedSettings {
+	changesOverrides := hasChanged && r.hasOutage() != hadOutage
+	if !q.mapExists || lostQueueing || mayNeedSettings || changesOverrides {
 		q.mapExists = true
 		r.wake()
 	}
@@ -213,21 +223,17 @@ func (r *rideOuts) apply(ctx context.Context, notify func(host.Event)) (settled 
 		return true, r.unload(ctx, unloadDelay)
 	}
 	r.lastNeeded = time.Now()
-	config, askErr := r.loadedConfig(ctx)
+	config, queueing, askErr := r.askMultipathd(ctx)
 	// The file is written even while multipathd is away, for it to find when it starts.
-	requests, writeErr := r.writeFile()
+	requests, writeErr := r.writeFile(queueing)
 	if askErr != nil {
 		return false, errors.Join(askErr, writeErr)
-	}
-	reply, err := r.daemon.ask(ctx, listQueueing)
-	if err != nil {
-		return false, err
 	}
 	ordersStand := true
 	if r.reconfiguring {
 		ordersStand = r.orders.repeatOrders(ctx)
 	}
-	loaded, queueing := r.file.loadedIn(config), parseQueueing(reply, r.polling)
+	loaded := r.file.loadedIn(config)
 	r.extendDeadlinesForNewMaps(queueing, requests)
 
 	byNeed := map[need][]*request{}
@@ -236,6 +242,10 @@ func (r *rideOuts) apply(ctx context.Context, notify func(host.Event)) (settled 
 		state := mapState{seen: seen, listed: listed, loaded: loaded[wwid], written: writeErr == nil}
 		next := r.review(wwid, q, r.allowForLostSettings(q, state), notify)
 		byNeed[next] = append(byNeed[next], q)
+	}
+	if writeErr == nil {
+		next := r.reviewOverrides(hasOverrides(config))
+		byNeed[next] = append(byNeed[next], &r.overrides.request)
 	}
 	if len(byNeed[needsReconfigure]) > 0 {
 		return false, r.reconfigure(ctx, byNeed[needsReconfigure])
@@ -257,7 +267,7 @@ func (r *rideOuts) extendDeadlinesForNewMaps(listed map[string]mapQueueing, requ
 	if !hasNewMap || !r.reconfiguring {
 		return
 	}
-	for _, q := range requests {
+	for _, q := range append(slices.Collect(maps.Values(requests)), &r.overrides.request) {
 		if !q.deadline.IsZero() {
 			q.deadline = time.Now().Add(settleTime)
 		}
@@ -341,21 +351,32 @@ func (r *rideOuts) snapshot() map[string]*request {
 	return maps.Clone(r.requests)
 }
 
-func (r *rideOuts) loadedConfig(ctx context.Context) (Config, error) {
+// askMultipathd returns the configuration that it has loaded, and how it treats each map.
+func (r *rideOuts) askMultipathd(ctx context.Context) (Config, map[string]mapQueueing, error) {
 	text, err := r.daemon.ask(ctx, "show config")
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	config := ParseConfig(text)
 	r.polling = pollingInterval(config)
 	r.file.learnVocabulary(config)
-	return config, nil
+	reply, err := r.daemon.ask(ctx, listQueueing)
+	if err != nil {
+		return nil, nil, err
+	}
+	return config, parseQueueing(reply, r.polling), nil
 }
 
-// writeFile returns the requests that it has put in the drop-in.
-func (r *rideOuts) writeFile() (requests map[string]*request, err error) {
-	err = r.file.edit(func(retries map[string]string) {
-		requests = r.snapshot()
+// writeFile returns the requests that it has put in the drop-in. listed is nil if multipathd has not answered.
+func (r *rideOuts) writeFile(listed map[string]mapQueueing) (requests map[string]*request, err error) {
+	err = r.file.edit(func(retries map[string]string, o *overrides) {
+		if listed != nil {
+			o.otherMaps = retriesOfOtherMaps(listed, o.otherMaps, r.polling)
+		}
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		o.inOutage = r.hasOutage()
+		requests = maps.Clone(r.requests)
 		for wwid, q := range requests {
 			retries[wwid] = noPathRetry(q.rideOut, r.polling)
 		}

@@ -28,6 +28,15 @@ func (u user) attachByHand(target *lab.Target, chap lab.CHAP) string {
 	return u.Maps()[wwid].Device
 }
 
+// detachAdopted also removes the records that attachByHand has made.
+func (u user) detachAdopted(name string, target *lab.Target) {
+	u.t.Helper()
+	u.detach(name)
+	u.Must(removeCommand(u.leaks("node")...)...)
+	u.Shell(`rm -r "$1"/send_targets/*`, u.ISCSIDatabase())
+	u.CheckClean(target)
+}
+
 type leak struct{ ID, Kind, Target string }
 
 func (u user) leaks(kinds string) (ids []string) {
@@ -89,10 +98,7 @@ func TestAdoptionKeepsAMapsLongerQueueing(t *testing.T) {
 			u.Must("lunctl", "adopt", "db", device)
 
 			u.waitRideOut("db", want)
-			u.detach("db")
-			u.Must(removeCommand(u.leaks("node")...)...)
-			u.Shell(`rm -r "$1"/send_targets/*`, u.ISCSIDatabase())
-			u.CheckClean(target)
+			u.detachAdopted("db", target)
 		})
 	}
 }

@@ -13,6 +13,9 @@ import (
 // multipathd forgets the settings of a map that has no disk at a reconfigure, and then shows this for its queueing.
 const noSettings = "-"
 
+// overridesOnly is what multipathd shows for such a map once a disk has returned.
+const overridesOnly = "99999 chk"
+
 // waitQueueing waits until multipathd shows this for a disk's map.
 func (u user) waitQueueing(disk *lab.Disk, queueing string) {
 	u.t.Helper()
@@ -24,6 +27,25 @@ func (u user) waitQueueing(disk *lab.Disk, queueing string) {
 func (u user) waitNoDisk(disk *lab.Disk) {
 	u.t.Helper()
 	u.scene.Until("the path to be deleted", func() bool { return len(u.Maps()[disk.WWID].Disks) == 0 })
+}
+
+// deleteOnlyDisk deletes the disk of a map that has one path, once that has failed.
+func (u user) deleteOnlyDisk(disk *lab.Disk) {
+	u.t.Helper()
+	u.waitNoActivePath(disk)
+	u.Shell(`echo 1 > "/sys/block/$1/device/delete"`, u.Maps()[disk.WWID].Disks[0])
+	u.waitNoDisk(disk)
+}
+
+// loseSettings follows the failure of a map's only path.
+func (u user) loseSettings(disk *lab.Disk) {
+	u.t.Helper()
+	u.deleteOnlyDisk(disk)
+	u.scene.Until("the overrides", func() bool {
+		return strings.Contains(u.Must("cat", "/etc/multipath/conf.d/lund.conf"), "overrides {")
+	})
+	u.Must("multipathd", "reconfigure")
+	u.waitQueueing(disk, noSettings)
 }
 
 func TestRideOutReturnsToAMapThatHadNoDiskDuringAnotherAttach(t *testing.T) {
@@ -76,20 +98,14 @@ func TestRideOutRunsOutOnAMapThatHasLostItsSettings(t *testing.T) {
 	u.proveAndDetach(db, target)
 }
 
-// When a disk returns to a map that has lost its settings, multipathd reloads it with defaults that do not queue for tgt.
 func TestRideOutHoldsWhileLostSettingsWaitForAReconfigure(t *testing.T) {
 	s, u := begin(t)
 	attach := u.prepareStalledAttach()
 	tgt := s.NewTgtTarget()
 	db := volume{"db", tgt.IQN, tgt.Portals[:1], tgt.LUN}
 	writer := u.StartWriter(u.attachWhole(db))
-	pathDisk := u.status("db").Paths[0].Disk
 	u.Link(1).Down()
-	u.waitNoActivePath(tgt.Disk)
-	u.Shell(`echo 1 > "/sys/block/$1/device/delete"`, pathDisk)
-	u.waitNoDisk(tgt.Disk)
-	u.Must("multipathd", "reconfigure")
-	u.waitQueueing(tgt.Disk, noSettings)
+	u.loseSettings(tgt.Disk)
 	attach.start()
 	u.Link(1).Up()
 	writer.WaitForProgress()
@@ -97,8 +113,8 @@ func TestRideOutHoldsWhileLostSettingsWaitForAReconfigure(t *testing.T) {
 	u.Link(1).Down()
 
 	u.waitNoActivePath(tgt.Disk)
-	u.waitQueueing(tgt.Disk, noSettings)
 	u.Link(1).Up()
+	u.waitQueueing(tgt.Disk, overridesOnly)
 	attach.releaseUdev()
 	attach.waitAndDetach()
 	u.waitQueueing(tgt.Disk, "24 chk")
@@ -107,4 +123,86 @@ func TestRideOutHoldsWhileLostSettingsWaitForAReconfigure(t *testing.T) {
 	u.detach("db")
 	// tgt itself keeps the sessions whose connections were lost while the link was down.
 	equal(t, "what the host has left", u.Leftovers(tgt), nil)
+}
+
+// Neither lund nor its guard runs from the disk's return through the second outage, so only multipathd's configuration can keep the I/O.
+func TestAMapThatRegainsADiskWithoutItsSettingsStillQueues(t *testing.T) {
+	for name, spec := range map[string]lab.DiskSpec{
+		"no built-in entry":            {Vendor: "EXAMPLE", Model: "Array"},
+		"a built-in flush_on_last_del": {Vendor: "NETAPP", Model: "LUN C-Mode"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, u := begin(t)
+			target, disk := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1}}), s.NewDisk(spec)
+			target.Map(1, disk)
+			db := volumeOf("db", target, 1)
+			writer := u.StartWriter(u.attachWhole(db))
+			stopPortals(target)
+			u.loseSettings(disk)
+			u.stop("lund")
+			u.waitJournal("guarding paths", "--unit=lund-guard")
+			u.Must("systemctl", "stop", "lund-guard")
+			startPortals(target)
+			s.Until("the session", func() bool { return u.Sessions(target.IQN)[0].State == "LOGGED_IN" })
+			u.Shell(`echo "0 0 1" > /sys/class/scsi_host/$(ls /sys/class/iscsi_host)/scan`)
+			writer.WaitForProgress()
+
+			stopPortals(target)
+			u.deleteOnlyDisk(disk)
+
+			contains(t, "the map's table", u.Must("dmsetup", "table", u.Maps()[disk.WWID].Device), "queue_if_no_path")
+			startPortals(target)
+			u.restart("lund")
+			u.waitWhole(db, disk)
+			u.waitQueueing(disk, "24 chk")
+			disk.CheckWrites(writer.Finish())
+			u.detach("db")
+			u.CheckClean(target)
+		})
+	}
+}
+
+func TestOtherMapsKeepTheirQueueingThroughLundsOverrides(t *testing.T) {
+	const builtIn = "12 chk"
+	s, u := begin(t)
+	theirs := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal3}})
+	theirDevice := u.attachByHand(theirs, lab.CHAP{})
+	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1}})
+	db, disk := volumeOf("db", target, 0), target.Disk(0)
+	writer := u.StartWriter(u.attachWhole(db))
+	u.waitQueueing(theirs.Disk(0), builtIn)
+	stopPortals(target)
+
+	u.loseSettings(disk)
+
+	contains(t, "multipathd's configuration", u.Must("multipathd", "show", "config"), "no_path_retry 99999")
+	u.waitQueueing(theirs.Disk(0), builtIn)
+	startPortals(target)
+	u.waitQueueing(disk, "24 chk")
+	if config := u.Must("multipathd", "show", "config"); strings.Contains(config, "99999") || strings.Contains(config, theirs.Disk(0).WWID) {
+		t.Errorf("multipathd still has the overrides:\n%s", config[strings.Index(config, "overrides {"):])
+	}
+	writer.Finish()
+	u.proveAndDetach(db, target)
+	u.Must("lunctl", "adopt", "theirs", theirDevice)
+	u.detachAdopted("theirs", theirs)
+}
+
+func TestGuardRestoresLostSettings(t *testing.T) {
+	s, u := begin(t)
+	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1}})
+	db, disk := volumeOf("db", target, 0), target.Disk(0)
+	writer := u.StartWriter(u.attachWhole(db))
+	u.stop("lund")
+	u.waitJournal("guarding paths", "--unit=lund-guard")
+	stopPortals(target)
+	u.loseSettings(disk)
+
+	startPortals(target)
+
+	u.waitQueueing(disk, "24 chk")
+	writer.Finish()
+	u.restart("lund")
+	u.waitWhole(db, disk)
+	u.proveAndDetach(db, target)
 }
