@@ -183,9 +183,9 @@ func TestOtherMapsKeepTheirQueueingThroughLundsOverrides(t *testing.T) {
 		t.Errorf("multipathd still has the overrides:\n%s", config[strings.Index(config, "overrides {"):])
 	}
 	writer.Finish()
-	u.proveAndDetach(db, target)
 	u.Must("lunctl", "adopt", "theirs", theirDevice)
 	u.detachAdopted("theirs", theirs)
+	u.proveAndDetach(db, target)
 }
 
 func TestGuardRestoresLostSettings(t *testing.T) {
