@@ -281,5 +281,13 @@ func (v *guarded) confirm(ctx context.Context, p path) {
 		if err != nil {
 			v.log.Warn("cannot set a disk offline", "disk", p.disk.Name, "error", err)
 		}
+		v.reportMisdirectedWrites(p)
+	}
+}
+
+func (v *guarded) reportMisdirectedWrites(p path) {
+	disk, _ := v.host.Disk(p.session, p.disk.LUN) // one that cannot be read has no count
+	if disk != nil && disk.MisdirectedBytes > 0 {
+		v.log.Error(host.MisdirectedWrites, "disk", disk.Name, "bytes", disk.MisdirectedBytes)
 	}
 }

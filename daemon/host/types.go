@@ -97,7 +97,12 @@ type Disk struct {
 	HeldFromUdev bool   // udev waits until it is released to it or removed, and deletes it after a minute
 	Settled      bool   // udev has finished with it
 	MapWWID      string // of the multipath map that holds it, if one does
+	// MisdirectedBytes is set once the path is known to lead to another disk. It counts the writes that may have gone there.
+	MisdirectedBytes uint64
 }
+
+// MisdirectedWrites is what the journal says of a disk's MisdirectedBytes.
+const MisdirectedWrites = "writes may have gone to the wrong disk; check the data on both"
 
 // Identity is a target's fresh answer about a disk.
 type Identity struct {

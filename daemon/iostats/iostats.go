@@ -44,20 +44,35 @@ const (
 	inFlight     = 8
 )
 
+type stat [inFlight + 1]uint64
+
+func readStat(sys, device string) (columns stat, found bool) {
+	words := strings.Fields(sysfs.Text(sys, "class/block", device, "stat"))
+	if device == "" || len(words) < len(columns) {
+		return columns, false
+	}
+	for i := range columns {
+		columns[i], _ = strconv.ParseUint(words[i], 10, 64) // the kernel writes only numbers
+	}
+	return columns, true
+}
+
+// BytesWritten is 0 for a block device that has gone.
+func BytesWritten(sys, device string) uint64 {
+	columns, _ := readStat(sys, device)
+	return columns[writeSectors] * sysfs.SectorSize
+}
+
 func (r Reader) countersOf(device string) (volume.IOCounters, bool) {
-	columns := strings.Fields(sysfs.Text(r.Sys, "class/block", device, "stat"))
-	if device == "" || len(columns) <= inFlight {
+	columns, found := readStat(r.Sys, device)
+	if !found {
 		return volume.IOCounters{}, false
 	}
-	column := func(i int) uint64 {
-		n, _ := strconv.ParseUint(columns[i], 10, 64) // the kernel writes only numbers
-		return n
-	}
-	milliseconds := func(i int) time.Duration { return time.Duration(column(i)) * time.Millisecond }
+	milliseconds := func(i int) time.Duration { return time.Duration(columns[i]) * time.Millisecond }
 	failed, _ := strconv.ParseUint(sysfs.Text(r.Sys, "class/block", device, "device/ioerr_cnt"), 0, 64) // only a SCSI disk has it
 	return volume.IOCounters{
-		Reads: column(reads), ReadBytes: column(readSectors) * sysfs.SectorSize, ReadTime: milliseconds(readTicks),
-		Writes: column(writes), WriteBytes: column(writeSectors) * sysfs.SectorSize, WriteTime: milliseconds(writeTicks),
-		InFlight: column(inFlight), Errors: failed,
+		Reads: columns[reads], ReadBytes: columns[readSectors] * sysfs.SectorSize, ReadTime: milliseconds(readTicks),
+		Writes: columns[writes], WriteBytes: columns[writeSectors] * sysfs.SectorSize, WriteTime: milliseconds(writeTicks),
+		InFlight: columns[inFlight], Errors: failed,
 	}, true
 }

@@ -93,6 +93,9 @@ func (d *Disks) Identify(ctx context.Context, disk host.Disk) (host.Identity, er
 		timed := &timedDevice{device: dev}
 		identity, err := identify(timed, disk)
 		identity.RoundTrip = timed.quickest
+		if err == nil {
+			d.noteIdentity(disk, identity)
+		}
 		if err != nil || disk.LUN <= volume.MaxPeripheralLUN {
 			return identity, err
 		}

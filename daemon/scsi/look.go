@@ -65,6 +65,9 @@ func (d *Disks) Disk(session host.Session, lun uint64) (*host.Disk, error) {
 	if d.unchecked.has(place{session.ID, lun}) {
 		return nil, nil
 	}
+	if disk != nil {
+		disk.MisdirectedBytes = d.misdirectedBytes(*disk)
+	}
 	return disk, err
 }
 
@@ -82,7 +85,7 @@ func (d *Disks) find(session host.Session, lun uint64) (*host.Disk, error) {
 		}
 		disk, err := d.read(dir, session.ID, lun)
 		if disk != nil && disk.Settled {
-			d.known.keep(dir, *disk)
+			d.known.keep(dir, *disk, d.newWriteMark(*disk))
 		}
 		if disk != nil || err != nil {
 			return disk, err

@@ -27,7 +27,8 @@ type fixed struct {
 	dir, name string
 	instance  uint64
 	// state is that attribute, kept open. It cannot be read once the disk has gone.
-	state *os.File
+	state  *os.File
+	writes *writeMark
 }
 
 // isRunning is the quick answer, in one system call, for a disk that is known.
@@ -49,7 +50,7 @@ func (m *memo) get(session int, lun uint64) (fixed, bool) {
 	return known, ok
 }
 
-func (m *memo) keep(dir string, disk host.Disk) {
+func (m *memo) keep(dir string, disk host.Disk, writes *writeMark) {
 	dir, err := filepath.EvalSymlinks(dir)
 	if err != nil {
 		return
@@ -65,7 +66,7 @@ func (m *memo) keep(dir string, disk host.Disk) {
 	}
 	at := place{disk.Session, disk.LUN}
 	m.drop(at)
-	m.disks[at] = fixed{dir, disk.Name, disk.Instance, os.NewFile(uintptr(fd), "state")}
+	m.disks[at] = fixed{dir, disk.Name, disk.Instance, os.NewFile(uintptr(fd), "state"), writes}
 	m.dropIfGone(at) // the file may be a successor's
 	// Nobody asks again about a disk that went with its session.
 	if len(m.disks) > 2*m.swept {

@@ -3,6 +3,7 @@
 package scenarios
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -21,6 +22,21 @@ func (u user) waitRefusingAll(name string, other *lab.Disk) {
 		}
 		return s.Health == "failed" && s.PathsUp == 0
 	})
+}
+
+const misdirectedWrites = "writes may have gone to the wrong disk"
+
+func (u user) checkNoMisdirectedWrites() {
+	u.t.Helper()
+	if journal := u.Journal("VOLUME=db"); strings.Contains(journal, misdirectedWrites) {
+		u.t.Errorf("lund has raised a false alarm:\n%s", journal)
+	}
+}
+
+// writeBlocks writes to a device in blocks of 4 KiB.
+func (u user) writeBlocks(device string, count int) {
+	u.t.Helper()
+	u.Must("dd", "if=/dev/urandom", "of="+device, "bs=4096", fmt.Sprint("count=", count), "oflag=direct")
 }
 
 // sessionTimers lists the recovery_tmo of every session.
@@ -74,6 +90,7 @@ func TestSwapWhileLundIsStoppedTakesNoWrites(t *testing.T) {
 	u.restart("lund")
 	u.waitRefusingAll("db", theirs)
 	equal(t, "the guard", u.Run("systemctl", "is-active", "lund-guard").Stdout, "inactive\n")
+	u.checkNoMisdirectedWrites()
 	equal(t, "the other disk's checksum", theirs.Checksum(), untouched)
 	target.Map(0, ours)
 	u.Must("lunctl", "repair")
@@ -84,7 +101,8 @@ func TestSwapWhileLundIsStoppedTakesNoWrites(t *testing.T) {
 }
 
 // swapUnseen swaps LUN 0 in a connection reset that neither the service nor multipathd sees. multipathd stays frozen.
-func (u user) swapUnseen(service string, target *lab.Target, theirs *lab.Disk) (thawMultipathd func()) {
+// meanwhile runs once the connections are back, before the service does.
+func (u user) swapUnseen(service string, target *lab.Target, theirs *lab.Disk, meanwhile func()) (thawMultipathd func()) {
 	u.t.Helper()
 	const ports = "/sys/class/iscsi_connection/*/local_port"
 	thawMultipathd = func() { u.Must("systemctl", "kill", "--signal=CONT", "multipathd") }
@@ -105,6 +123,7 @@ func (u user) swapUnseen(service string, target *lab.Target, theirs *lab.Disk) (
 		now := u.Glob(ports)
 		return len(now) == len(before) && !slices.ContainsFunc(now, isOld) && !slices.ContainsFunc(u.Sessions(target.IQN), isDown)
 	})
+	meanwhile()
 	u.Must("systemctl", "kill", "--signal=CONT", service)
 	return thawMultipathd
 }
@@ -117,10 +136,35 @@ func TestSwapInAResetThatLundMissedIsFoundWithoutAPeriodicCheck(t *testing.T) {
 	db, ours, theirs := volumeOf("db", target, 0), target.Disk(0), s.NewDisk(lab.DiskSpec{})
 	u.attachWhole(db)
 
-	thawMultipathd := u.swapUnseen("lund", target, theirs)
+	thawMultipathd := u.swapUnseen("lund", target, theirs, func() {})
 
 	u.waitRefusingAll("db", theirs)
+	u.checkNoMisdirectedWrites()
 	thawMultipathd()
+	target.Map(0, ours)
+	u.Must("lunctl", "repair")
+	u.waitWhole(db, ours)
+	u.proveAndDetach(db, target)
+}
+
+// No initiator can see this swap in time.
+func TestWritesAfterASwapWithoutNoticeAreReported(t *testing.T) {
+	s, u := begin(t)
+	u.configure(`check_interval = "1h"`)
+	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1}})
+	db, ours, theirs := volumeOf("db", target, 0), target.Disk(0), s.NewDisk(lab.DiskSpec{})
+	u.writeBlocks(u.attachWhole(db), 5)
+	u.Must("udevadm", "settle")
+	u.Must("lunctl", "resize", "db") // which waits for the target to confirm the WWID
+	u.Must("systemctl", "kill", "--signal=STOP", "lund")
+
+	target.Map(0, theirs)
+	u.writeBlocks(db.device(), 3)
+
+	u.Must("systemctl", "kill", "--signal=CONT", "lund")
+	u.Run("lunctl", "repair", "db")
+	u.waitRefusingAll("db", theirs)
+	u.waitJournal(misdirectedWrites, "VOLUME=db", "BYTES=12288")
 	target.Map(0, ours)
 	u.Must("lunctl", "repair")
 	u.waitWhole(db, ours)
@@ -134,10 +178,11 @@ func TestSwapInAResetThatTheGuardMissedIsFound(t *testing.T) {
 	u.attachWhole(db)
 	u.stop("lund")
 
-	thawMultipathd := u.swapUnseen("lund-guard", target, theirs)
+	thawMultipathd := u.swapUnseen("lund-guard", target, theirs, func() { u.writeBlocks(db.device(), 1) })
 	thawMultipathd()
 
 	s.Until("both paths to be refused", func() bool { return strings.Count(u.Journal("--unit=lund-guard"), "another disk") >= 2 })
+	u.waitJournal(misdirectedWrites, "VOLUME=db", "BYTES=4096")
 	u.waitNoActivePath(ours)
 	target.Map(0, ours)
 	u.restart("lund")
@@ -159,6 +204,7 @@ func TestSwapAcrossARestartOfMultipathdTakesNoWrites(t *testing.T) {
 	startPortals(target)
 
 	u.waitRefusingAll("db", theirs)
+	u.checkNoMisdirectedWrites()
 	equal(t, "the other disk's checksum", theirs.Checksum(), untouched)
 	target.Map(0, ours)
 	u.Must("lunctl", "repair")
