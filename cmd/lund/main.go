@@ -24,8 +24,8 @@ lund manages this host's iSCSI volumes. systemd runs it, and lunctl controls it.
   --check-config   check /etc/lund, or each PATH, and print what it means
   --quiet          with --check-config, print only the mistakes
   --debug          log every step
-  --guard          only check the WWID of each path that returns, until lund
-                   runs again; lund-guard.service uses this
+  --guard          only check the paths that return and keep ride-outs, until
+                   lund runs again; lund-guard.service uses this
   --version        print the version
 `
 

@@ -179,8 +179,9 @@ func TestOtherMapsKeepTheirQueueingThroughLundsOverrides(t *testing.T) {
 	u.waitQueueing(theirs.Disk(0), builtIn)
 	startPortals(target)
 	u.waitQueueing(disk, "24 chk")
-	if config := u.Must("multipathd", "show", "config"); strings.Contains(config, "99999") || strings.Contains(config, theirs.Disk(0).WWID) {
-		t.Errorf("multipathd still has the overrides:\n%s", config[strings.Index(config, "overrides {"):])
+	_, loaded, _ := strings.Cut(u.Must("multipathd", "show", "config"), "overrides {")
+	if loaded == "" || strings.Contains(loaded, "99999") || strings.Contains(loaded, theirs.Disk(0).WWID) {
+		t.Errorf("multipathd's configuration ends in:\n%s", loaded)
 	}
 	writer.Finish()
 	u.Must("lunctl", "adopt", "theirs", theirDevice)
