@@ -50,15 +50,14 @@ func (r *rideOuts) allowForLostSettings(q *request, state mapState) mapState {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	// Once it has loaded a map's entry, multipathd can lack that no_path_retry only by having lost the settings.
-	// A countdown does not show which value it began with.
-	stillLacksSettings := q.queueing.lundCountsDown && state.seen.inOutage
-	lacksSettings := state.seen.unset || state.seen.overridden || !state.listed || stillLacksSettings
+	lacksEntry := state.seen.unset || state.seen.overridden
+	lacksSettings := lacksEntry || !state.listed
 	q.queueing.setLundCountsDown(lacksSettings && (state.loaded || q.queueing.lundCountsDown))
 	state.inForce = q.inForce(state.seen)
 	switch {
 	case q.outage.canRestoreSettings():
 		state.settingsRestorable = true
-	case state.seen.unset && q.outage.now != noOutage:
+	case lacksEntry && q.outage.now != noOutage:
 		q.outage.settingsLostIn = q.outage.now
 		state.seen.inOutage = true
 	}
@@ -74,6 +73,17 @@ func (q *request) inForce(seen mapQueueing) volume.RideOut {
 		return q.rideOut
 	}
 	return seen.rideOut
+}
+
+// reportGone ends the outage of a map that no longer exists.
+func (r *rideOuts) reportGone(wwid string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	q := r.requests[wwid]
+	if q != nil && q.outage.now != noOutage {
+		q.outage = mapOutage{}
+		r.wake()
+	}
 }
 
 func (r *rideOuts) forgetLostSettings(q *request) {

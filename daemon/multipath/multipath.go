@@ -107,6 +107,7 @@ func (m *Maps) Map(wwid string) (*host.Map, error) {
 	}
 	switch {
 	case sysfs.Gone(err):
+		m.rideOuts.reportGone(wwid)
 		return nil, nil
 	case err != nil:
 		return nil, fmt.Errorf("cannot look at the multipath map: %w", err)

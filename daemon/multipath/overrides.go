@@ -13,10 +13,14 @@ import (
 // When a disk returns to a map whose settings multipathd has lost, the map gets the array's defaults, which may not
 // queue at all. Only the host-wide overrides section outranks those. The drop-in therefore has that section while one of
 // lund's maps has no working path, so that the reconfigure or restart that loses the settings also loads it.
-// Entries in the multipaths section outrank it in turn, and keep the host's other maps as they were.
+// Entries in the multipaths section outrank it in turn, and keep the no_path_retry of the host's other maps.
 
-// overrideRetry is the section's no_path_retry. It outlasts any wait for a reconfigure, and is unusual enough for lund to recognise.
-const overrideRetry = "99999"
+const (
+	// overrideRetry is the section's no_path_retry. It outlasts any wait for a reconfigure, and is unusual enough for lund to recognise.
+	overrideRetry = "99999"
+	// overriddenCountdown is the number of retries left above which a countdown is taken to have begun there.
+	overriddenCountdown = 50000
+)
 
 func hasOverrides(config Config) bool {
 	return config.inSection("overrides", "no_path_retry") == overrideRetry
@@ -33,7 +37,10 @@ func retriesOfOtherMaps(listed map[string]mapQueueing, lastKnown map[string]stri
 	retries := map[string]string{}
 	for wwid, seen := range listed {
 		retry := lastKnown[wwid]
-		if seen.hasPath && !seen.inOutage && !seen.overridden {
+		// A map that lacks a value may only have lost its settings, and must not be told to fail I/O for that.
+		mayHaveLostSettings := seen.unset && (seen.queues || retry != "")
+		showsOwnValue := seen.hasPath && !seen.inOutage && !seen.overridden && !mayHaveLostSettings
+		if showsOwnValue {
 			retry = noPathRetry(seen.rideOut, polling)
 		}
 		if retry != "" && sysfs.PlainWord(wwid) {

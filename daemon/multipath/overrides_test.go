@@ -4,6 +4,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -86,22 +87,41 @@ func TestOverridesEndWithTheVolumeThatHadTheOutage(t *testing.T) {
 	})
 }
 
+func TestOverridesEndWithTheMapThatHadTheOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := keepAMap(t)
+		m.become(queueIfNoPath, noDisk, "0,60 sec")
+		m.sendsAfter(moment)
+		checkLines(t, m.multipathd.text(), map[string]bool{overrideLine: true})
+
+		delete(m.devices, uuid)
+		m.observe()
+
+		m.sendsAfter(moment)
+		checkLines(t, m.multipathd.text(), map[string]bool{overrideLine: false})
+	})
+}
+
 func TestOtherMapsKeepTheirValuesUnderTheOverrides(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := startWorkingMap(t, map[string]string{
 			"timed": "1,12 chk", "forever": "1,on", "none": "1,-", "fails-too": "1,7 chk", "loses-its-own": "1,9 chk",
-			"never-up": "0,5 sec", "unsafe\"": "1,on",
+			"never-up": "0,5 sec", "regains-a-path": "1,on", "had-lost-its-own": "1,-,1 " + queueIfNoPath, "unsafe\"": "1,on",
 		})
 		d.change(func() {
 			d.states["fails-too"], d.states["loses-its-own"], d.states["new"] = "0,20 sec", "0,-", "1,"+overrideRetry+" chk"
+			d.states["regains-a-path"] = "1,-,0"
 		})
 
 		d.show(failedPath, "0,60 sec")
 
 		d.after(moment, 1, "a", "60s")
-		others := map[string]string{"timed": "12", "forever": "queue", "none": "fail", "fails-too": "7", "loses-its-own": "9"}
+		others := map[string]string{
+			"timed": "12", "forever": "queue", "none": "fail", "fails-too": "7", "loses-its-own": "9", "regains-a-path": "queue",
+		}
 		next := d.onDisk()
-		if !maps.Equal(next.overrides.otherMaps, others) || !maps.Equal(next.retries, map[string]string{"a": "15"}) {
+		hasOwnMapTwice := strings.Count(d.text(), `"a"`) > 1
+		if hasOwnMapTwice || !maps.Equal(next.overrides.otherMaps, others) || !maps.Equal(next.retries, map[string]string{"a": "15"}) {
 			t.Errorf("the drop-in holds:\n%s", d.text())
 		}
 	})
@@ -152,6 +172,17 @@ func TestLundCountsDownForAMapThatHasOnlyTheOverrides(t *testing.T) {
 		m.sendsAfter(time.Hour)
 
 		m.become(queueIfNoPath, pathFailed, "0,499995 sec")
+
+		m.sendsAfter(time.Minute - moment)
+		m.sendsAfter(2*moment, failIfNoPath)
+	})
+}
+
+func TestLundCountsDownForAMapThatItFirstFindsInTheOverridesCountdown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := keepAMap(t)
+
+		m.become(queueIfNoPath, pathFailed, "0,399995 sec")
 
 		m.sendsAfter(time.Minute - moment)
 		m.sendsAfter(2*moment, failIfNoPath)

@@ -35,7 +35,7 @@ func noPathRetry(d volume.RideOut, polling time.Duration) string {
 }
 
 // listQueueing is the command whose reply parseQueueing reads.
-const listQueueing = "show maps raw format %w,%N,%Q"
+const listQueueing = "show maps raw format %w,%N,%Q,%f"
 
 // mapQueueing is how multipathd treats a map.
 type mapQueueing struct {
@@ -47,6 +47,7 @@ type mapQueueing struct {
 	// overridden is for a map that has its no_path_retry from lund's overrides section.
 	overridden bool
 	hasPath    bool
+	queues     bool // the kernel's table has queue_if_no_path
 }
 
 // ConfiguredRideOut implements driver.Inventory.
@@ -79,18 +80,18 @@ func (m *Maps) queueingOf(ctx context.Context, mp host.Map, polling time.Duratio
 	return seen, err
 }
 
-// parseQueueing reads lines of "WWID,PATHS,QUEUEING".
+// parseQueueing reads lines of "WWID,PATHS,QUEUEING,FEATURES".
 func parseQueueing(reply string, polling time.Duration) map[string]mapQueueing {
 	found := map[string]mapQueueing{}
 	for line := range strings.Lines(reply) {
 		fields := strings.Split(strings.TrimSpace(line), ",")
-		if len(fields) != 3 {
+		if len(fields) < 3 {
 			continue
 		}
 		wwid, paths, state := fields[0], fields[1], fields[2]
 		number, unit, _ := strings.Cut(state, " ")
-		checks, _ := strconv.ParseUint(number, 10, 24) // which stops at its largest
-		seen := mapQueueing{hasPath: paths != "0"}
+		count, _ := strconv.ParseUint(number, 10, 24) // which stops at its largest
+		seen := mapQueueing{hasPath: paths != "0", queues: strings.Contains(line, queueIfNoPath)}
 		switch {
 		case state == "on":
 			seen.rideOut = volume.Forever
@@ -99,9 +100,11 @@ func parseQueueing(reply string, polling time.Duration) map[string]mapQueueing {
 		case state == "off":
 			seen.inOutage = !seen.hasPath
 		case unit == "chk":
-			seen.rideOut, seen.overridden = volume.RideOut(time.Duration(checks)*polling), number == overrideRetry
+			seen.rideOut = volume.RideOut(time.Duration(count) * polling)
+			seen.overridden = number == overrideRetry
 		case unit == "sec":
 			seen.inOutage = true
+			seen.overridden = time.Duration(count)*time.Second > overriddenCountdown*polling
 		default:
 			continue
 		}

@@ -108,7 +108,7 @@ func (l *Layer) action(step lunplan.Step, attempt reconcile.Attempt) reconcile.A
 	case lunplan.FailPath:
 		l.memoryOf(p.ID).Order = lunplan.OrderSent
 	case lunplan.RemoveDisk:
-		l.noteRefusedDisk(p, step.Args.Removal)
+		l.noteRefusedDisk(p, step.Args.Removal.Refusal)
 	case lunplan.LeaveSession:
 		j.lastUser = l.shared.Sessions.Unclaim(p.Record.SessionKey(), l.userOf(p.Record))
 		l.memoryOf(p.ID).Claimed = false
@@ -119,17 +119,13 @@ func (l *Layer) action(step lunplan.Step, attempt reconcile.Attempt) reconcile.A
 	return func(ctx context.Context) (result, error) { return do(j, ctx) }
 }
 
-func (l *Layer) noteRefusedDisk(p lunplan.Path, removal lunplan.Removal) {
-	refusal := removal.Refusal
+func (l *Layer) noteRefusedDisk(p lunplan.Path, refusal error) {
 	if refusal == nil {
 		return
 	}
 	m, now := l.memoryOf(p.ID), l.state.Now
 	if m.Refusal.Err == nil || m.Refusal.Err.Error() != refusal.Error() {
 		l.env.Log.Error("refusing a path", "portal", p.Record.Portal.String(), "error", refusal)
-	}
-	if removal.MisdirectedBytes > 0 {
-		l.env.Log.Error(host.MisdirectedWrites, "portal", p.Record.Portal.String(), "bytes", removal.MisdirectedBytes)
 	}
 	m.Refusal = reconcile.Failure{Err: refusal, At: now}
 	// Each scan could give multipathd a moment's sight of the wrong disk, so scans are rare.

@@ -139,9 +139,6 @@ func (s *State) rejectDisk(p Path, d Diagnosis, stale bool) Diagnosis {
 	justScanned := !p.Record.Found && !p.Disk.Settled
 	d.Next, d.Waiting = RemoveDisk, "a stale disk to be replaced"
 	d.Removal = Removal{Refusal: d.Failure.Err, IgnoreUsers: isPartOfVolume || justScanned}
-	if isPartOfVolume {
-		d.Removal.MisdirectedBytes = p.Disk.MisdirectedBytes
-	}
 	if d.Failure.Err == nil {
 		d.Failure = s.Steps.Last(p.ID, RemoveDisk)
 	}

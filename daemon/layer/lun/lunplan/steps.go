@@ -81,8 +81,6 @@ type Args struct {
 type Removal struct {
 	Refusal     error // why this LUN must not be scanned again soon
 	IgnoreUsers bool
-	// MisdirectedBytes of the volume's writes may have gone to the disk that is refused.
-	MisdirectedBytes uint64
 }
 
 const (
