@@ -139,7 +139,7 @@ func (v *guarded) notify(event host.Event) {
 }
 
 func (v *guarded) run(ctx context.Context) {
-	// lund may have stopped the queueing of any other volume on purpose.
+	// lund may have stopped the queueing of a fenced or detaching volume on purpose.
 	if v.rec.Phase == records.Attached && v.rec.LUN.Fenced == "" {
 		v.host.SetRideOut(v.rec.LUN.WWID, v.rec.Spec.RideOut)
 	}
@@ -288,6 +288,6 @@ func (v *guarded) confirm(ctx context.Context, p path) {
 func (v *guarded) reportMisdirectedWrites(p path) {
 	disk, _ := v.host.Disk(p.session, p.disk.LUN) // one that cannot be read has no count
 	if disk != nil && disk.MisdirectedBytes > 0 {
-		v.log.Error(host.MisdirectedWrites, "disk", disk.Name, "bytes", disk.MisdirectedBytes)
+		v.log.Error(host.MisdirectedWrites, "disk", disk.Name, "max_bytes", disk.MisdirectedBytes)
 	}
 }

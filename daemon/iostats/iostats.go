@@ -42,25 +42,27 @@ const (
 	writeSectors = 6
 	writeTicks   = 7
 	inFlight     = 8
+
+	discardSectors = 13
 )
 
-type stat [inFlight + 1]uint64
+type stat [discardSectors + 1]uint64
 
 func readStat(sys, device string) (columns stat, found bool) {
 	words := strings.Fields(sysfs.Text(sys, "class/block", device, "stat"))
-	if device == "" || len(words) < len(columns) {
+	if device == "" || len(words) <= inFlight {
 		return columns, false
 	}
-	for i := range columns {
+	for i := range min(len(words), len(columns)) {
 		columns[i], _ = strconv.ParseUint(words[i], 10, 64) // the kernel writes only numbers
 	}
 	return columns, true
 }
 
-// BytesWritten is 0 for a block device that has gone.
-func BytesWritten(sys, device string) uint64 {
+// BytesWrittenOrDiscarded is 0 for a block device that has gone.
+func BytesWrittenOrDiscarded(sys, device string) uint64 {
 	columns, _ := readStat(sys, device)
-	return columns[writeSectors] * sysfs.SectorSize
+	return (columns[writeSectors] + columns[discardSectors]) * sysfs.SectorSize
 }
 
 func (r Reader) countersOf(device string) (volume.IOCounters, bool) {

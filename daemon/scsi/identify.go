@@ -90,11 +90,11 @@ var (
 // Identify implements driver.Disks.
 func (d *Disks) Identify(ctx context.Context, disk host.Disk) (host.Identity, error) {
 	return onDisk(ctx, d, fmt.Sprint("identify", disk.Instance), disk, func(dev device) (host.Identity, error) {
-		timed := &timedDevice{device: dev}
+		timed, written := &timedDevice{device: dev}, d.bytesWritten(disk)
 		identity, err := identify(timed, disk)
 		identity.RoundTrip = timed.quickest
 		if err == nil {
-			d.noteIdentity(disk, identity)
+			d.noteIdentity(disk, identity, written)
 		}
 		if err != nil || disk.LUN <= volume.MaxPeripheralLUN {
 			return identity, err

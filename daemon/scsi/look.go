@@ -66,7 +66,7 @@ func (d *Disks) Disk(session host.Session, lun uint64) (*host.Disk, error) {
 		return nil, nil
 	}
 	if disk != nil {
-		disk.MisdirectedBytes = d.misdirectedBytes(*disk)
+		d.accountForWrites(disk)
 	}
 	return disk, err
 }

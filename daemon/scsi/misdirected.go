@@ -13,53 +13,58 @@ import (
 
 // writeMark follows one disk.
 type writeMark struct {
-	firstWWID     string
+	wwid          string        // what the disk should be; a rescan replaces the WWID that the kernel shows
 	bytes         atomic.Uint64 // the count when the target last confirmed the WWID, or the path was last down
 	isAnotherDisk atomic.Bool   // by the target's last answer
 }
 
-// newWriteMark leaves out the writes to a disk that is out of use already, which were an earlier process's to report.
+// newWriteMark vouches for no earlier write, unless the disk is out of use. Those were an earlier process's to report.
 func (d *Disks) newWriteMark(disk host.Disk) *writeMark {
-	mark := &writeMark{firstWWID: disk.WWID}
+	mark := &writeMark{wwid: cmp.Or(disk.MapWWID, disk.WWID)}
 	if disk.State != host.DiskRunning {
-		mark.bytes.Store(iostats.BytesWritten(d.sys, disk.Name))
+		mark.bytes.Store(d.bytesWritten(disk))
 	}
 	return mark
 }
 
-// writeMarkOf also returns the WWID that the disk should have. A rescan replaces the one that the kernel shows.
-func (d *Disks) writeMarkOf(disk host.Disk) (_ *writeMark, wwid string) {
-	known, ok := d.known.get(disk.Session, disk.LUN)
-	if !ok || known.instance != disk.Instance {
-		return nil, ""
-	}
-	return known.writes, cmp.Or(disk.MapWWID, known.writes.firstWWID)
+func (d *Disks) bytesWritten(disk host.Disk) uint64 {
+	return iostats.BytesWrittenOrDiscarded(d.sys, disk.Name)
 }
 
-func (d *Disks) noteIdentity(disk host.Disk, identity host.Identity) {
-	mark, wwid := d.writeMarkOf(disk)
+// writeMarkOf returns nil for a disk that udev has not finished with, which nothing writes to yet, and for one with no WWID.
+func (d *Disks) writeMarkOf(disk host.Disk) *writeMark {
+	known, ok := d.known.get(disk.Session, disk.LUN)
+	if !ok || known.instance != disk.Instance || known.writes.wwid == "" {
+		return nil
+	}
+	return known.writes
+}
+
+// noteIdentity takes the count from before the INQUIRY, since the answer says nothing of later writes.
+func (d *Disks) noteIdentity(disk host.Disk, identity host.Identity, writtenBefore uint64) {
+	mark := d.writeMarkOf(disk)
 	if mark == nil {
 		return
 	}
-	mark.isAnotherDisk.Store(identity.WWID != wwid)
-	if identity.WWID == wwid {
-		mark.bytes.Store(iostats.BytesWritten(d.sys, disk.Name))
+	mark.isAnotherDisk.Store(identity.WWID != mark.wwid)
+	if identity.WWID == mark.wwid {
+		mark.bytes.Store(writtenBefore)
 	}
 }
 
-// misdirectedBytes moves the mark while the path is down, so that a swap in an outage raises no false alarm.
-func (d *Disks) misdirectedBytes(disk host.Disk) uint64 {
-	mark, wwid := d.writeMarkOf(disk)
+// accountForWrites sets a disk's MisdirectedBytes. It moves the mark while the path is down,
+// so that a swap in an outage raises no false alarm.
+func (d *Disks) accountForWrites(disk *host.Disk) {
+	mark := d.writeMarkOf(*disk)
 	if mark == nil {
-		return 0
+		return
 	}
-	wasRenamed := disk.WWID != "" && disk.WWID != wwid
+	wasRenamed := disk.WWID != "" && disk.WWID != mark.wwid
 	switch {
 	case wasRenamed || mark.isAnotherDisk.Load():
-		written := iostats.BytesWritten(d.sys, disk.Name)
-		return written - min(written, mark.bytes.Load())
+		written := d.bytesWritten(*disk)
+		disk.MisdirectedBytes = written - min(written, mark.bytes.Load())
 	case disk.State == host.DiskWaiting:
-		mark.bytes.Store(iostats.BytesWritten(d.sys, disk.Name))
+		mark.bytes.Store(d.bytesWritten(*disk))
 	}
-	return 0
 }

@@ -13,13 +13,13 @@ var anotherPage = page(entry(0x03, strings.Repeat("\x61", 16)))
 // writtenPath is a path of a map that has taken some writes.
 type writtenPath struct {
 	*machine
-	dir     string
-	sectors int
+	dir                string
+	sectors, discarded int
 }
 
 func (p *writtenPath) write(sectors int) {
 	p.sectors += sectors
-	p.Put("class/block/sdb", files{"stat": fmt.Sprintf("0 0 0 0 1 0 %d 0 0 0 0\n", p.sectors)})
+	p.Put("class/block/sdb", files{"stat": fmt.Sprintf("0 0 0 0 1 0 %d 0 0 0 0 1 0 %d 0\n", p.sectors, p.discarded)})
 }
 
 func (p *writtenPath) lookWhile(state string) {
@@ -37,6 +37,20 @@ func (p *writtenPath) answer(identification []byte) {
 	}
 }
 
+// writingTarget has a sector written while it reads its capacity.
+type writingTarget struct {
+	*fakeTarget
+	path *writtenPath
+}
+
+func (w writingTarget) command(cdb []byte, size int) ([]byte, error) {
+	const readCapacity16 = 0x9e
+	if cdb[0] == readCapacity16 {
+		w.path.write(1)
+	}
+	return w.fakeTarget.command(cdb, size)
+}
+
 func TestOnlyWritesSinceAPathWasKnownToBeRightCountAsMisdirected(t *testing.T) {
 	for name, c := range map[string]struct {
 		story   func(*writtenPath)
@@ -48,6 +62,16 @@ func TestOnlyWritesSinceAPathWasKnownToBeRightCountAsMisdirected(t *testing.T) {
 			p.answer(page(naa6))
 			p.answer(anotherPage)
 		}, 0},
+		"a discard": {func(p *writtenPath) {
+			p.discarded = 50
+			p.write(0)
+			p.answer(anotherPage)
+		}, 53},
+		"a write during the last good answer": {func(p *writtenPath) {
+			p.open = func(string) (device, error) { return writingTarget{&fakeTarget{page: page(naa6)}, p}, nil }
+			_, _ = p.Identify(p.t.Context(), p.disk(1)) // the count shows a failure
+			p.answer(anotherPage)
+		}, 1},
 		"a swap in an outage": {func(p *writtenPath) {
 			p.lookWhile("transport-offline")
 			p.answer(anotherPage)

@@ -109,6 +109,7 @@ func (u user) swapUnseen(service string, target *lab.Target, theirs *lab.Disk, m
 	u.scene.Defer(thawMultipathd)
 	// An ordinary outage comes first. The checks that follow an attach are then over, and cannot find the swap by chance.
 	ours := target.Disk(0)
+	u.writeBlocks("/dev/lund/db", 8) // which must not count as misdirected
 	stopPortals(target)
 	u.waitNoActivePath(ours)
 	startPortals(target)
@@ -164,7 +165,7 @@ func TestWritesAfterASwapWithoutNoticeAreReported(t *testing.T) {
 	u.Must("systemctl", "kill", "--signal=CONT", "lund")
 	u.Run("lunctl", "repair", "db")
 	u.waitRefusingAll("db", theirs)
-	u.waitJournal(misdirectedWrites, "VOLUME=db", "BYTES=12288")
+	u.waitJournal(misdirectedWrites, "VOLUME=db", "MAX_BYTES=12288")
 	target.Map(0, ours)
 	u.Must("lunctl", "repair")
 	u.waitWhole(db, ours)
@@ -182,7 +183,7 @@ func TestSwapInAResetThatTheGuardMissedIsFound(t *testing.T) {
 	thawMultipathd()
 
 	s.Until("both paths to be refused", func() bool { return strings.Count(u.Journal("--unit=lund-guard"), "another disk") >= 2 })
-	u.waitJournal(misdirectedWrites, "VOLUME=db", "BYTES=4096")
+	u.waitJournal(misdirectedWrites, "VOLUME=db", "MAX_BYTES=4096")
 	u.waitNoActivePath(ours)
 	target.Map(0, ours)
 	u.restart("lund")

@@ -212,6 +212,7 @@ func (l *Layer) report(s *lunplan.State) {
 		if report.State != p.Memory.Report.State && !s.Fenced() {
 			l.logPathState(p, report.State)
 		}
+		l.logMisdirectedWrites(p)
 		expiry, expires := report.Expires()
 		if expires {
 			l.env.Clock.WakeAt(expiry)
@@ -221,6 +222,15 @@ func (l *Layer) report(s *lunplan.State) {
 		l.env.Log.Error("giving up writes: no path works and the ride-out has run out")
 	}
 	l.failsIO = s.FailsIO()
+}
+
+// logMisdirectedWrites passes over a stale disk that a first attach finds, whose writes were not the volume's.
+func (l *Layer) logMisdirectedWrites(p lunplan.Path) {
+	isNews := p.Disk != nil && p.Disk.MisdirectedBytes > 0 && p.Memory.Misdirected != p.Disk.Instance
+	if isNews && l.state.Record.Established {
+		l.memoryOf(p.ID).Misdirected = p.Disk.Instance
+		l.env.Log.Error(host.MisdirectedWrites, "portal", p.Record.Portal.String(), "max_bytes", p.Disk.MisdirectedBytes)
+	}
 }
 
 func (l *Layer) logPathState(p lunplan.Path, state volume.PathState) {

@@ -15,8 +15,13 @@ func (s *State) mustFail(p Path) bool {
 	entry, inMap := s.InMap(p)
 	isKeptFailed := p.Memory.Order == OrderInForce && !entry.Active
 	inUseUnconfirmed := entry.Active && s.unconfirmed(p)
-	mustNotCarry := !p.Answering() || p.Diagnosis.Drained || inUseUnconfirmed
+	mustNotCarry := !p.Answering() || p.Diagnosis.Drained || inUseUnconfirmed || s.isAnotherDisk(p)
 	return inMap && mustNotCarry && !isKeptFailed && s.Record.Phase == records.Attached
+}
+
+// isAnotherDisk goes by the target's last answer.
+func (s *State) isAnotherDisk(p Path) bool {
+	return p.Memory.Identity != nil && p.Memory.Identity.WWID != s.Memory.WWID
 }
 
 // failedByLund reports whether multipathd may have lund's order to keep the path failed.
@@ -74,8 +79,7 @@ func (s *State) awaitsInquiry() bool {
 // NeedsReinstating reports whether lund has failed a disk that is someone else's and outlives the volume,
 // so that nobody else would reinstate it. One that is known to be another disk stays failed.
 func (s *State) NeedsReinstating(p Path) bool {
-	isAnotherDisk := p.Memory.Identity != nil && p.Memory.Identity.WWID != s.Memory.WWID
-	return !s.GoingUp() && s.failedByLund(p) && s.keepsDisk(p) && !isAnotherDisk
+	return !s.GoingUp() && s.failedByLund(p) && s.keepsDisk(p) && !s.isAnotherDisk(p)
 }
 
 // planHandOver gives the failed paths back to multipathd, so that they can return even where the guard does

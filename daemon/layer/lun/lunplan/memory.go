@@ -69,6 +69,8 @@ type PathMemory struct {
 	Claimed bool              // the session pool counts this path
 	Left    bool              // the session has been given up
 	Report  PathReport
+	// Misdirected is the instance of a disk whose misdirected writes have been logged.
+	Misdirected uint64
 }
 
 // FailOrder says whether lund has told multipathd to keep a path failed.
