@@ -143,6 +143,10 @@ func (m PathMemory) afterMapFailure(now time.Time) PathMemory {
 		return m
 	}
 	m.Recheck = true
-	m.Drops++
+	// multipathd's directio checker fails a standby path after every reload, which stalls no I/O.
+	isStandby := m.Identity != nil && m.Identity.Standby
+	if !isStandby {
+		m.Drops++
+	}
 	return m
 }

@@ -256,6 +256,21 @@ func TestAPathThatWasAwayUnseenIsFailedIfItsMapQueues(t *testing.T) {
 	}
 }
 
+func TestAFailureInTheMapCountsTowardsFlappingUnlessThePathIsOnStandby(t *testing.T) {
+	for standby, drops := range map[bool]int{false: 1, true: 0} {
+		s := sound(func(s *State) {
+			s.Paths[0].Memory.Identity.Standby = standby
+			s.Map.Paths["sda"] = host.MapPath{Failures: 1}
+		})
+
+		m := s.Remember(s.Paths[0])
+
+		if m.Drops != drops || !m.Recheck {
+			t.Errorf("on standby: %t; drops: %d; checked again: %t", standby, m.Drops, m.Recheck)
+		}
+	}
+}
+
 func TestTheWaitForUdevOutlastsARoutineCheckButNotTheDisk(t *testing.T) {
 	unsettled := func(s *State) { s.Paths[0].Disk.Settled = false }
 	checkDue := func(s *State) { s.Paths[0].Memory.Recheck = true }
