@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/lund-storage/lund/daemon/atomicfile"
 	"github.com/lund-storage/lund/daemon/sysfs"
@@ -51,7 +52,10 @@ func openDropIn(path string) (*dropIn, error) {
 	}
 	config := ParseConfig(string(data))
 	d := &dropIn{path: path, retries: map[string]string{}, keepQueueing: oldKeepQueueing, overriding: hasOverrides(config)}
-	d.overrides = overrides{inOutage: d.overriding, otherMaps: map[string]string{}}
+	d.overrides.otherMaps = map[string]string{}
+	if d.overriding {
+		d.overrides.keptUntil = time.Now().Add(reviewInterval)
+	}
 	flushes := config.perMap("flush_on_last_del")
 	for wwid, retry := range config.perMap("no_path_retry") {
 		isOtherMap := d.overriding && flushes[wwid] == ""
@@ -124,8 +128,12 @@ func (d *dropIn) edit(change func(retries map[string]string, o *overrides)) erro
 	change(retries, &d.overrides)
 	theirs := d.readAdministratorFiles()
 	hostWide := slices.DeleteFunc(slices.Clone(hostWideKeys), theirs.set)
-	overridesText := d.renderOverrides(retries, theirs)
-	err := d.write(d.render(retries, hostWide) + overridesText)
+	overriding := len(retries) > 0 && d.overrides.areDue(theirs)
+	text := d.render(retries, nil, hostWide)
+	if overriding {
+		text = d.render(retries, d.overrides.otherMaps, hostWide) + d.renderOverrides(theirs)
+	}
+	err := d.write(text)
 	// An entry that is no longer wanted is forgotten even so, and the next write drops it.
 	unwanted := func(wwid, _ string) bool { return retries[wwid] == "" }
 	maps.DeleteFunc(d.retries, unwanted)
@@ -134,7 +142,7 @@ func (d *dropIn) edit(change func(retries map[string]string, o *overrides)) erro
 	if err != nil {
 		return fmt.Errorf("cannot write multipathd's drop-in: %w", err)
 	}
-	d.retries, d.hostWide, d.overriding = retries, hostWide, overridesText != ""
+	d.retries, d.hostWide, d.overriding = retries, hostWide, overriding
 	return nil
 }
 
@@ -170,7 +178,7 @@ func (d *dropIn) readAdministratorFiles() administratorFiles {
 }
 
 // render returns the file's text, or "" if there is no need for the file.
-func (d *dropIn) render(retries map[string]string, hostWide []string) string {
+func (d *dropIn) render(retries, otherMaps map[string]string, hostWide []string) string {
 	if len(retries) == 0 {
 		return ""
 	}
@@ -184,6 +192,11 @@ func (d *dropIn) render(retries map[string]string, hostWide []string) string {
 	b.WriteString("}\nmultipaths {\n")
 	for _, wwid := range slices.Sorted(maps.Keys(retries)) {
 		b.WriteString(renderEntry(wwid, "no_path_retry "+retries[wwid], "flush_on_last_del "+d.keepQueueing))
+	}
+	for _, wwid := range slices.Sorted(maps.Keys(otherMaps)) {
+		if retries[wwid] == "" {
+			b.WriteString(renderEntry(wwid, "no_path_retry "+otherMaps[wwid]))
+		}
 	}
 	b.WriteString("}\n")
 	return b.String()

@@ -151,6 +151,16 @@ func (m *Maps) keepQueueing(ctx context.Context, notify func(host.Event)) {
 	}
 }
 
+func (m *Maps) unqueueWorkingMap(ctx context.Context, wwid string) error {
+	found, err := m.Map(wwid)
+	if found == nil || !found.HasActivePath() {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, briefLimit)
+	defer cancel()
+	return m.message(ctx, devmapper.MapPrefix+wwid, failIfNoPath)
+}
+
 // correctQueueing looks at the map again under its message lock, so that it cannot undo StopQueueing or miss a path that is back.
 func (m *Maps) correctQueueing(ctx context.Context, wwid string) (sent string, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, briefLimit)

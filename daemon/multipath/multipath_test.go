@@ -336,6 +336,7 @@ func TestConfiguredRideOut(t *testing.T) {
 		"queue":                    {"2,on", true, volume.Forever, ""},
 		"fail":                     {"2,off", false, 0, ""},
 		"only the table's feature": {"2,-", true, volume.Forever, ""},
+		"lund's overrides":         {"2,99999 chk", true, 0, volume.Busy},
 		"an outage":                {"0,40 sec", true, 0, volume.Unreachable},
 	} {
 		t.Run(name, func(t *testing.T) {

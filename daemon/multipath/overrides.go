@@ -1,10 +1,8 @@
 package multipath
 
 import (
+	"context"
 	"fmt"
-	"maps"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/lund-storage/lund/daemon/sysfs"
@@ -19,7 +17,7 @@ const (
 	// overrideRetry is the section's no_path_retry. It outlasts any wait for a reconfigure, and is unusual enough for lund to recognise.
 	overrideRetry = "99999"
 	// overriddenCountdown is the number of retries left above which a countdown is taken to have begun there.
-	overriddenCountdown = 50000
+	overriddenCountdown = 90000
 )
 
 func hasOverrides(config Config) bool {
@@ -29,7 +27,22 @@ func hasOverrides(config Config) bool {
 // overrides is the part of the drop-in that is there only in an outage.
 type overrides struct {
 	inOutage  bool              // one of lund's maps has no working path
+	keptUntil time.Time         // a new process keeps the section until it has had time to look at every map
 	otherMaps map[string]string // no_path_retry by WWID, for the maps that are not lund's
+}
+
+// areDue reports whether the drop-in is to have the section. An administrator's no_path_retry is left alone.
+func (o overrides) areDue(theirs administratorFiles) bool {
+	return (o.inOutage || time.Now().Before(o.keptUntil)) && !theirs.set("no_path_retry")
+}
+
+func (d *dropIn) renderOverrides(theirs administratorFiles) string {
+	settings := "\tno_path_retry " + overrideRetry + "\n"
+	if !theirs.set("flush_on_last_del") {
+		settings += "\tflush_on_last_del " + d.keepQueueing + "\n"
+	}
+	return fmt.Sprintf("# A volume has no working path. Its map must still queue if multipathd loses its entry above.\n"+
+		"# The entries without flush_on_last_del keep the values of maps that are not lund's.\noverrides {\n%s}\n", settings)
 }
 
 // retriesOfOtherMaps keeps the last known value for a map that does not show its own.
@@ -37,10 +50,12 @@ func retriesOfOtherMaps(listed map[string]mapQueueing, lastKnown map[string]stri
 	retries := map[string]string{}
 	for wwid, seen := range listed {
 		retry := lastKnown[wwid]
-		// A map that lacks a value may only have lost its settings, and must not be told to fail I/O for that.
-		mayHaveLostSettings := seen.unset && (seen.queues || retry != "")
-		showsOwnValue := seen.hasPath && !seen.inOutage && !seen.overridden && !mayHaveLostSettings
-		if showsOwnValue {
+		switch {
+		case !seen.hasPath, seen.inOutage, seen.overridden:
+		case seen.unset && retry != "": // it may only have lost its settings
+		case seen.unset && seen.queues:
+			retry = "queue"
+		default:
 			retry = noPathRetry(seen.rideOut, polling)
 		}
 		if retry != "" && sysfs.PlainWord(wwid) {
@@ -50,25 +65,11 @@ func retriesOfOtherMaps(listed map[string]mapQueueing, lastKnown map[string]stri
 	return retries
 }
 
-// renderOverrides returns "" outside an outage, and if the administrator has chosen a no_path_retry.
-func (d *dropIn) renderOverrides(own map[string]string, theirs administratorFiles) string {
-	if !d.overrides.inOutage || len(own) == 0 || theirs.set("no_path_retry") {
-		return ""
-	}
-	var b strings.Builder
-	b.WriteString("# A volume has no working path. Its map must still queue if multipathd loses the entry above.\n")
-	fmt.Fprintf(&b, "overrides {\n\tno_path_retry %s\n", overrideRetry)
-	if !theirs.set("flush_on_last_del") {
-		fmt.Fprintf(&b, "\tflush_on_last_del %s\n", d.keepQueueing)
-	}
-	b.WriteString("}\n# These maps are not lund's, and keep the values that they had.\nmultipaths {\n")
-	for _, wwid := range slices.Sorted(maps.Keys(d.overrides.otherMaps)) {
-		if own[wwid] == "" {
-			b.WriteString(renderEntry(wwid, "no_path_retry "+d.overrides.otherMaps[wwid]))
-		}
-	}
-	b.WriteString("}\n")
-	return b.String()
+// hasEntry reports whether the drop-in has, or would have in an outage, a no_path_retry for the map.
+func (d *dropIn) hasEntry(wwid string) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.retries[wwid] != "" || d.overrides.otherMaps[wwid] != ""
 }
 
 // hasOutage needs r.mu.
@@ -92,25 +93,47 @@ func (r *rideOuts) hasLostSettings() bool {
 	return false
 }
 
-// overridesChange follows the loading or unloading of the overrides. Only run touches it.
-type overridesChange struct {
+// overridesProgress follows the section from the file into multipathd, and out again. Only run touches it.
+type overridesProgress struct {
 	request               // counts the reconfigures
 	inFile      bool      // in the last pass
-	withdrawnAt time.Time // when they left the file, or when this process started
+	loaded      bool      // by multipathd's last answer
+	withdrawnAt time.Time // when the section left the file, or when this process started
+}
+
+// noteOverrides follows each answer of multipathd's. A reconfigure leaves the flag of a map that has no
+// no_path_retry as it is, so one that was made under the overrides would otherwise queue for ever.
+func (r *rideOuts) noteOverrides(ctx context.Context, loaded bool, listed map[string]mapQueueing) {
+	wereUnloaded := r.overrides.loaded && !loaded
+	r.overrides.loaded = loaded
+	if !wereUnloaded {
+		return
+	}
+	for wwid, seen := range listed {
+		queuesUnasked := seen.unset && seen.queues && !r.file.hasEntry(wwid)
+		if !queuesUnasked || r.snapshot()[wwid] != nil {
+			continue
+		}
+		err := r.orders.unqueueWorkingMap(ctx, wwid)
+		if err != nil {
+			r.log.Warn("a map that is not lund's still queues; reload it in multipathd", "wwid", wwid, "error", err)
+		}
+	}
 }
 
 // reviewOverrides asks for a reconfigure only where none that was due anyway has done the job. Unloading
 // waits, so that it does not compete with the paths that are still returning.
-func (r *rideOuts) reviewOverrides(loaded bool) need {
-	change, inFile := &r.overrides, r.file.hasOverrides()
-	if inFile != change.inFile {
-		*change = overridesChange{inFile: inFile, withdrawnAt: time.Now()}
+func (r *rideOuts) reviewOverrides() need {
+	o, inFile := &r.overrides, r.file.hasOverrides()
+	if inFile != o.inFile {
+		r.log.Info("changed the overrides in multipathd's drop-in", "present", inFile)
+		o.request, o.inFile, o.withdrawnAt = request{}, inFile, time.Now()
 	}
-	mustLoad := inFile && !loaded && r.hasLostSettings()
-	mustUnload := !inFile && loaded && time.Since(change.withdrawnAt) >= unloadDelay
+	mustLoad := inFile && !o.loaded && r.hasLostSettings()
+	mustUnload := !inFile && o.loaded && time.Since(o.withdrawnAt) >= unloadDelay
 	if !mustLoad && !mustUnload {
-		change.request = request{}
+		o.request = request{}
 		return needsNothing
 	}
-	return change.afterDisagreement(false, true)
+	return o.afterDisagreement(false, true)
 }

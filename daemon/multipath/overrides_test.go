@@ -4,6 +4,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -116,12 +117,15 @@ func TestOtherMapsKeepTheirValuesUnderTheOverrides(t *testing.T) {
 		d.show(failedPath, "0,60 sec")
 
 		d.after(moment, 1, "a", "60s")
+		d.change(func() { d.away = true })
+		d.after(2*reviewInterval, 1, "a", "60s")
 		others := map[string]string{
 			"timed": "12", "forever": "queue", "none": "fail", "fails-too": "7", "loses-its-own": "9", "regains-a-path": "queue",
+			"had-lost-its-own": "queue",
 		}
 		next := d.onDisk()
-		hasOwnMapTwice := strings.Count(d.text(), `"a"`) > 1
-		if hasOwnMapTwice || !maps.Equal(next.overrides.otherMaps, others) || !maps.Equal(next.retries, map[string]string{"a": "15"}) {
+		repeatsItself := strings.Count(d.text(), `"a"`) > 1 || strings.Count(d.text(), "multipaths {") > 1
+		if repeatsItself || !maps.Equal(next.overrides.otherMaps, others) || !maps.Equal(next.retries, map[string]string{"a": "15"}) {
 			t.Errorf("the drop-in holds:\n%s", d.text())
 		}
 	})
@@ -187,4 +191,68 @@ func TestLundCountsDownForAMapThatItFirstFindsInTheOverridesCountdown(t *testing
 		m.sendsAfter(time.Minute - moment)
 		m.sendsAfter(2*moment, failIfNoPath)
 	})
+}
+
+func TestANewProcessKeepsTheOverridesUntilItHasSeenTheMaps(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := startWorkingMap(t, nil)
+		d.show(failedPath, "0,60 sec")
+		d.after(moment, 1, "a", "60s")
+		next := newRideOuts(d.log, d, d.onDisk(), d)
+
+		for _, isKept := range []bool{true, false} {
+			_, err := next.writeFile(nil)
+			ok(t, err)
+			checkLines(t, d.text(), map[string]bool{overrideLine: isKept})
+			time.Sleep(reviewInterval + time.Second)
+		}
+	})
+}
+
+func TestOnlyAMapThatQueuesForTheOverridesAloneStopsWhenTheyAreUnloaded(t *testing.T) {
+	const queuesUnasked = "1,-,1 " + queueIfNoPath
+	for name, end := range map[string]func(*fakeDaemon){
+		"a path returns":         func(d *fakeDaemon) { d.show(activePath, "2,15 chk") },
+		"the volume is detached": func(d *fakeDaemon) { d.clear("a") },
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			d := startWorkingMap(t, map[string]string{"old": queuesUnasked})
+			d.show(nil, "0,-")
+			time.Sleep(time.Second)
+			d.change(func() {
+				d.states["new"], d.states["built-in"] = "1,99999 chk", "1,99999 chk"
+				d.onReconfigure = func() {
+					d.states["new"], d.states["built-in"] = queuesUnasked, "1,12 chk,1 "+queueIfNoPath
+				}
+			})
+
+			end(d)
+
+			time.Sleep(time.Hour)
+			d.checkOverridesLoaded(false)
+			d.change(func() {
+				if !slices.Equal(d.failed, []string{"new"}) {
+					t.Errorf("after %s, queueing was turned off for %q", name, d.failed)
+				}
+			})
+		})
+	}
+}
+
+func TestAMapThatMayHoldIOIsNotUnqueued(t *testing.T) {
+	for path, want := range map[string][]string{pathWorks: {"kernel: " + failIfNoPath}, pathFailed: nil} {
+		m := newMachine(t)
+		m.addMap(1)
+		m.Put("dev/block", files{"8:16": "-> ../../block/sdb"})
+		m.devices[uuid].Params = queueIfNoPath + " " + path
+
+		m.check(m.unqueueWorkingMap(t.Context(), "36"), "", want...)
+	}
+}
+
+func TestALongRideOutIsNotTakenForTheOverrides(t *testing.T) {
+	const threeDays = "259200"
+	if parseQueueing("a,0,"+threeDays+" sec", defaultPolling)["a"].overridden {
+		t.Error("a countdown of three days is")
+	}
 }

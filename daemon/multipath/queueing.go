@@ -62,6 +62,8 @@ func (m *Maps) ConfiguredRideOut(ctx context.Context, mp host.Map) (volume.RideO
 		return 0, err
 	case seen.inOutage:
 		return 0, volume.Errorf(volume.Unreachable, "its map has no working path, so multipathd does not say how long it queues; give ride_out")
+	case seen.overridden:
+		return 0, volume.Errorf(volume.Busy, "its map has lund's overrides since an outage, so multipathd does not show its own queueing; give ride_out")
 	case mp.Queueing && seen.rideOut == 0:
 		return volume.Forever, nil // the kernel queues, and multipathd will not end that
 	}

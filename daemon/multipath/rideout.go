@@ -47,6 +47,9 @@ type standingOrders interface {
 	repeatOrders(ctx context.Context) (complete bool)
 	endReconfigure()
 	queueingStopped(wwid string) bool
+	// unqueueWorkingMap turns a map's queueing off in the kernel. It passes over one that has
+	// no working path, which may be holding I/O, and may lack a no_path_retry only for having lost its settings.
+	unqueueWorkingMap(ctx context.Context, wwid string) error
 }
 
 // request is the ride-out that is asked of one map.
@@ -83,7 +86,7 @@ type rideOuts struct {
 	listed        map[string]mapQueueing // multipathd's maps in the last pass
 	reconfiguring bool                   // a reconfigure has been ordered, and has not shown yet
 	lastNeeded    time.Time              // when the drop-in last had an entry; zero once multipathd has unloaded it
-	overrides     overridesChange
+	overrides     overridesProgress
 }
 
 func newRideOuts(log *slog.Logger, daemon commander, file *dropIn, orders standingOrders) *rideOuts {
@@ -91,7 +94,7 @@ func newRideOuts(log *slog.Logger, daemon commander, file *dropIn, orders standi
 		log: log, daemon: daemon, file: file, orders: orders,
 		wakeUp: make(chan struct{}, 1), checkQueueing: make(chan struct{}, 1),
 		requests: map[string]*request{}, polling: defaultPolling,
-		overrides: overridesChange{withdrawnAt: time.Now()},
+		overrides: overridesProgress{withdrawnAt: time.Now()},
 	}
 	if file.hasOverrides() {
 		r.lastNeeded = time.Now() // after a crash, multipathd may have them although no volume is left
@@ -220,6 +223,9 @@ func (r *rideOuts) apply(ctx context.Context, notify func(host.Event)) (settled 
 		if err != nil {
 			return true, err
 		}
+		if r.overrides.loaded {
+			_, _, _ = r.askMultipathd(ctx) // only for noteOverrides; the next pass asks again
+		}
 		return true, r.unload(ctx, unloadDelay)
 	}
 	r.lastNeeded = time.Now()
@@ -244,7 +250,7 @@ func (r *rideOuts) apply(ctx context.Context, notify func(host.Event)) (settled 
 		byNeed[next] = append(byNeed[next], q)
 	}
 	if writeErr == nil {
-		next := r.reviewOverrides(hasOverrides(config))
+		next := r.reviewOverrides()
 		byNeed[next] = append(byNeed[next], &r.overrides.request)
 	}
 	if len(byNeed[needsReconfigure]) > 0 {
@@ -364,7 +370,9 @@ func (r *rideOuts) askMultipathd(ctx context.Context) (Config, map[string]mapQue
 	if err != nil {
 		return nil, nil, err
 	}
-	return config, parseQueueing(reply, r.polling), nil
+	listed := parseQueueing(reply, r.polling)
+	r.noteOverrides(ctx, hasOverrides(config), listed)
+	return config, listed, nil
 }
 
 // writeFile returns the requests that it has put in the drop-in. listed is nil if multipathd has not answered.

@@ -30,19 +30,21 @@ type fakeDaemon struct {
 	t    *testing.T
 	path string
 
-	lock         sync.Mutex
-	away         bool
-	states       map[string]string // "PATHS,QUEUEING" by WWID
-	loaded       string            // the drop-in, as it was last read
-	flushDefault string
-	overridden   bool
-	takes        time.Duration // from a reconfigure to the next answer
-	busyUntil    time.Time
-	guarded      bool // between beginReconfigure and endReconfigure
-	dropsOrders  bool
-	reconfigures int
-	repeats      int
-	events       int
+	lock          sync.Mutex
+	away          bool
+	states        map[string]string // "PATHS,QUEUEING" by WWID
+	loaded        string            // the drop-in, as it was last read
+	flushDefault  string
+	overridden    bool
+	takes         time.Duration // from a reconfigure to the next answer
+	busyUntil     time.Time
+	guarded       bool // between beginReconfigure and endReconfigure
+	dropsOrders   bool
+	reconfigures  int
+	repeats       int
+	events        int
+	onReconfigure func()
+	failed        []string // the maps that were told to fail I/O
 }
 
 func startDaemon(t *testing.T, states map[string]string) *fakeDaemon {
@@ -75,6 +77,11 @@ func (d *fakeDaemon) repeatOrders(context.Context) (complete bool) {
 
 func (d *fakeDaemon) endReconfigure()           { d.change(func() { d.guarded = false }) }
 func (*fakeDaemon) queueingStopped(string) bool { return false }
+
+func (d *fakeDaemon) unqueueWorkingMap(_ context.Context, wwid string) error {
+	d.change(func() { d.failed = append(d.failed, wwid) })
+	return nil
+}
 
 func (d *fakeDaemon) onDisk() *dropIn {
 	file, err := openDropIn(d.path)
@@ -115,6 +122,9 @@ func (d *fakeDaemon) order(context.Context, string) error {
 		return nil
 	}
 	d.loaded = d.text()
+	if d.onReconfigure != nil {
+		d.onReconfigure()
+	}
 	for wwid, retry := range d.onDisk().retries {
 		if strings.HasPrefix(d.states[wwid], "2,") {
 			d.states[wwid] = "2," + strings.NewReplacer("queue chk", "on", "fail chk", "off").Replace(retry+" chk")

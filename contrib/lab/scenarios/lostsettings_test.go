@@ -177,14 +177,27 @@ func TestOtherMapsKeepTheirQueueingThroughLundsOverrides(t *testing.T) {
 
 	contains(t, "multipathd's configuration", u.Must("multipathd", "show", "config"), "no_path_retry 99999")
 	u.waitQueueing(theirs.Disk(0), builtIn)
+	if shown := u.Run("multipath", "-t"); strings.Contains(shown.Stdout+shown.Stderr, "lund.conf") {
+		t.Errorf("multipath finds fault with the drop-in:\n%s", shown.Stderr)
+	}
+	// multipathd has no built-in entry for this one, which must not go on queueing.
+	newDisk := s.NewDisk(lab.DiskSpec{Vendor: "EXAMPLE", Model: "Array"})
+	theirs.Map(1, newDisk)
+	u.Shell(`multipath -a "$1"; iscsiadm -m node -T "$2" --rescan`, newDisk.WWID, theirs.IQN)
+	u.waitQueueing(newDisk, overridesOnly)
 	startPortals(target)
 	u.waitQueueing(disk, "24 chk")
+	s.Until("the new map to stop queueing", func() bool {
+		return !strings.Contains(u.Must("dmsetup", "table", u.Maps()[newDisk.WWID].Device), "queue_if_no_path")
+	})
 	_, loaded, _ := strings.Cut(u.Must("multipathd", "show", "config"), "overrides {")
 	if loaded == "" || strings.Contains(loaded, "99999") || strings.Contains(loaded, theirs.Disk(0).WWID) {
 		t.Errorf("multipathd's configuration ends in:\n%s", loaded)
 	}
 	writer.Finish()
 	u.Must("lunctl", "adopt", "theirs", theirDevice)
+	u.Must("lunctl", "adopt", "new", newDisk.WWID)
+	u.detach("new")
 	u.detachAdopted("theirs", theirs)
 	u.proveAndDetach(db, target)
 }
