@@ -288,6 +288,6 @@ func (v *guarded) confirm(ctx context.Context, p path) {
 func (v *guarded) reportMisdirectedWrites(p path) {
 	disk, _ := v.host.Disk(p.session, p.disk.LUN) // one that cannot be read has no count
 	if disk != nil && disk.MisdirectedBytes > 0 {
-		v.log.Error(host.MisdirectedWrites, "disk", disk.Name, "max_bytes", disk.MisdirectedBytes)
+		v.log.Error(host.MisdirectedWrites, "disk", disk.Name, "bytes", disk.MisdirectedBytes)
 	}
 }

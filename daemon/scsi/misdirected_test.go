@@ -92,6 +92,10 @@ func TestOnlyWritesSinceAPathWasKnownToBeRightCountAsMisdirected(t *testing.T) {
 			p.lookWhile("offline")
 			p.answer(anotherPage)
 		}, 0},
+		"a rescan before this process began": {func(p *writtenPath) {
+			p.known.forget(session.ID, 1)
+			p.Put(p.dir, files{"vpd_pg83": string(anotherPage)})
+		}, 103},
 		"a swap that no earlier process has found": {func(p *writtenPath) {
 			p.known.forget(session.ID, 1)
 			p.answer(anotherPage)

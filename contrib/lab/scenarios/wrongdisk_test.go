@@ -165,7 +165,7 @@ func TestWritesAfterASwapWithoutNoticeAreReported(t *testing.T) {
 	u.Must("systemctl", "kill", "--signal=CONT", "lund")
 	u.Run("lunctl", "repair", "db")
 	u.waitRefusingAll("db", theirs)
-	u.waitJournal(misdirectedWrites, "VOLUME=db", "MAX_BYTES=12288")
+	u.waitJournal(misdirectedWrites, "VOLUME=db", "BYTES=12288")
 	target.Map(0, ours)
 	u.Must("lunctl", "repair")
 	u.waitWhole(db, ours)
@@ -183,7 +183,7 @@ func TestSwapInAResetThatTheGuardMissedIsFound(t *testing.T) {
 	thawMultipathd()
 
 	s.Until("both paths to be refused", func() bool { return strings.Count(u.Journal("--unit=lund-guard"), "another disk") >= 2 })
-	u.waitJournal(misdirectedWrites, "VOLUME=db", "MAX_BYTES=4096")
+	u.waitJournal(misdirectedWrites, "VOLUME=db", "BYTES=4096")
 	u.waitNoActivePath(ours)
 	target.Map(0, ours)
 	u.restart("lund")

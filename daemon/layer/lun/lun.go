@@ -227,9 +227,9 @@ func (l *Layer) report(s *lunplan.State) {
 // logMisdirectedWrites passes over a stale disk that a first attach finds, whose writes were not the volume's.
 func (l *Layer) logMisdirectedWrites(p lunplan.Path) {
 	isNews := p.Disk != nil && p.Disk.MisdirectedBytes > 0 && p.Memory.Misdirected != p.Disk.Instance
-	if isNews && l.state.Record.Established {
+	if isNews && l.state.Record.Established && !l.state.AwaitsFailing(p) {
 		l.memoryOf(p.ID).Misdirected = p.Disk.Instance
-		l.env.Log.Error(host.MisdirectedWrites, "portal", p.Record.Portal.String(), "max_bytes", p.Disk.MisdirectedBytes)
+		l.env.Log.Error(host.MisdirectedWrites, "portal", p.Record.Portal.String(), "bytes", p.Disk.MisdirectedBytes)
 	}
 }
 

@@ -24,6 +24,13 @@ func (s *State) isAnotherDisk(p Path) bool {
 	return p.Memory.Identity != nil && p.Memory.Identity.WWID != s.Memory.WWID
 }
 
+// AwaitsFailing reports whether a path to another disk is still in use. Its removal and the count of its
+// misdirected writes wait for one more pass, in which it has been failed.
+func (s *State) AwaitsFailing(p Path) bool {
+	entry, _ := s.InMap(p)
+	return entry.Active && s.isAnotherDisk(p) && s.mustFail(p) && !s.failedByLund(p) && s.GoingUp() && !s.Fenced()
+}
+
 // failedByLund reports whether multipathd may have lund's order to keep the path failed.
 func (s *State) failedByLund(p Path) bool {
 	entry, inMap := s.InMap(p)
@@ -40,7 +47,7 @@ func (s *State) unconfirmed(p Path) bool {
 // in use until multipathd fails these again, and queued writes would go down them. The plan sets them running afterwards.
 func (s *State) UnconfirmedDisks() (disks []host.Disk) {
 	for _, p := range s.Paths {
-		if s.unconfirmed(p) {
+		if s.unconfirmed(p) || s.AwaitsFailing(p) {
 			disks = append(disks, *p.Disk)
 		}
 	}

@@ -108,7 +108,7 @@ func (s *State) skipsNextStep(p Path) bool {
 	case Resolve, Login, Scan, Register:
 		return !p.Wanted && !p.Record.Registering
 	case RemoveDisk:
-		return s.unconfirmed(p) && s.awaitsInquiry()
+		return s.AwaitsFailing(p) || (s.unconfirmed(p) && s.awaitsInquiry())
 	}
 	return false
 }

@@ -132,7 +132,7 @@ func TestPlan(t *testing.T) {
 		"a path that is back":            {sound(keptFailed, unidentified), layer.Build, keys{on(Identify, "a")}},
 		"one that has been confirmed":    {sound(keptFailed), layer.Build, keys{on(ReinstatePath, "a")}},
 		"one that is another LUN":        {sound(keptFailed, anotherLUN), layer.Build, keys{on(RemoveDisk, "a")}},
-		"another LUN on a path in use":   {sound(anotherLUN), layer.Build, keys{on(RemoveDisk, "a"), on(FailPath, "a")}},
+		"another LUN on a path in use":   {sound(anotherLUN), layer.Build, keys{on(FailPath, "a")}},
 		"a path that has been replaced":  {sound(unwanted), layer.Build, keys{on(RemoveDisk, "a")}},
 		"one whose successor is missing": {sound(unwanted, func(s *State) { s.Paths[1].Record.Incoming = true }), layer.Build, nil},
 		"a new ride_out":                 {sound(func(s *State) { s.Record.Spec.RideOut++ }), layer.Build, keys{on(SetRideOut, "")}},
