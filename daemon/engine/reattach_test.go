@@ -126,6 +126,7 @@ func TestAnOldMapsLinkIsNotHandedOutForANewOne(t *testing.T) {
 			_, err := w.resize("v0")
 
 			w.fails(err, volume.Timeout, "waiting for udev")
+			w.fails(w.update("v0", volume.Change{Portals: &[]volume.Portal{p1, p2}}), volume.Timeout, "udev has not linked")
 			catchUp(w)
 			w.becomes(time.Minute, "v0", volume.Healthy, 2)
 		})

@@ -98,6 +98,8 @@ type Device struct {
 	Serving bool   // some path takes its I/O
 	Growing bool   // the LUN has a new size, which the device has not reached
 	Problem string // what is wrong or missing, for a person
+	// AwaitsLink says that the device is not ready only because callers cannot find it yet.
+	AwaitsLink bool
 
 	// Reserved says that the array keeps other hosts from writing.
 	Reserved bool

@@ -65,6 +65,8 @@ func (t *Trial) judge(trouble error) error {
 	case t.SetsPaths && !s.HasMoved(discoversAnew):
 		return layer.NotYet(volume.Errorf(volume.Timeout, "the new paths work, but the old ones are not gone yet, and lund keeps trying: %s",
 			stack.Doing(s.Retiring())))
+	case t.SetsPaths && t.Stack.Device().AwaitsLink: // multipathd may have removed an unused map, which the paths have brought back
+		return layer.NotYet(volume.Errorf(volume.Timeout, "the new paths are saved, but udev has not linked the device yet; lund keeps trying"))
 	case t.SetsRideOut && s.RideOutPending():
 		return layer.NotYet(volume.Errorf(volume.Timeout, "the new ride_out is saved, but multipathd has not applied it yet; lund keeps trying"))
 	}

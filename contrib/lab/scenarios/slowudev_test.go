@@ -186,6 +186,8 @@ func TestTheLinkOfAMapThatWasReplacedIsNotHandedOut(t *testing.T) {
 
 	equal(t, "where the old link leads", u.Must("readlink", "-f", db.device()), u.Maps()[wwid].Device)
 	refused(t, u.Run("lunctl", "resize", "db", "--timeout", "15s"), "Timeout", "waiting for udev")
+	refused(t, u.Run("lunctl", "update", "db", "--portal", lab.Portal1, "--portal", lab.Portal2, "--portal", lab.Portal3, "--timeout", "5s"),
+		"Timeout", "udev has not linked")
 	equal(t, "the device in its status", u.status("db").Device, "")
 	release()
 	u.waitWhole(db, target.Disk(0))

@@ -78,7 +78,7 @@ func (s State) linkStep() Step {
 func (s State) Device() layer.Device {
 	device := s.Below
 	if device.Ready && !s.IsLinked() {
-		device.Ready = false
+		device.Ready, device.AwaitsLink = false, true
 		if device.Serving {
 			device.Problem = s.problem()
 		}
