@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/lund-storage/lund/daemon/sysfs"
+	"github.com/lund-storage/lund/daemon/volume"
 )
 
 // When a disk returns to a map whose settings multipathd has lost, the map gets the array's defaults, which may not
@@ -16,7 +17,7 @@ import (
 const (
 	// overrideRetry is the section's no_path_retry. It outlasts any wait for a reconfigure, and is unusual enough for lund to recognise.
 	overrideRetry = "99999"
-	// overriddenCountdown is the number of retries left above which a countdown is taken to have begun there.
+	// overriddenCountdown recognises it in an outage, when multipathd shows only what is left: a map with more retries left has it.
 	overriddenCountdown = 90000
 )
 
@@ -54,7 +55,7 @@ func retriesOfOtherMaps(listed map[string]mapQueueing, lastKnown map[string]stri
 		case !seen.hasPath, seen.inOutage, seen.overridden:
 		case seen.unset && retry != "": // it may only have lost its settings
 		case seen.unset && seen.queues:
-			retry = "queue"
+			retry = noPathRetry(volume.Forever, polling)
 		default:
 			retry = noPathRetry(seen.rideOut, polling)
 		}
@@ -72,25 +73,25 @@ func (d *dropIn) hasEntry(wwid string) bool {
 	return d.retries[wwid] != "" || d.overrides.otherMaps[wwid] != ""
 }
 
-// hasOutage needs r.mu.
-func (r *rideOuts) hasOutage() bool {
+// anyMap needs r.mu.
+func (r *rideOuts) anyMap(match func(mapOutage) bool) bool {
 	for _, q := range r.requests {
-		if q.outage.now != noOutage {
+		if match(q.outage) {
 			return true
 		}
 	}
 	return false
 }
 
+// hasOutage needs r.mu.
+func (r *rideOuts) hasOutage() bool {
+	return r.anyMap(func(o mapOutage) bool { return o.now != noOutage })
+}
+
 func (r *rideOuts) hasLostSettings() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, q := range r.requests {
-		if q.outage.settingsLostIn != noOutage {
-			return true
-		}
-	}
-	return false
+	return r.anyMap(func(o mapOutage) bool { return o.settingsLostIn != noOutage })
 }
 
 // overridesProgress follows the section from the file into multipathd, and out again. Only run touches it.
@@ -101,17 +102,18 @@ type overridesProgress struct {
 	withdrawnAt time.Time // when the section left the file, or when this process started
 }
 
-// noteOverrides follows each answer of multipathd's. A reconfigure leaves the flag of a map that has no
-// no_path_retry as it is, so one that was made under the overrides would otherwise queue for ever.
+// noteOverrides turns queueing off, once multipathd has unloaded the overrides, for the maps that queued only because of them.
+// A reconfigure does not clear queue_if_no_path on a map that has no no_path_retry, so they would queue for ever.
 func (r *rideOuts) noteOverrides(ctx context.Context, loaded bool, listed map[string]mapQueueing) {
 	wereUnloaded := r.overrides.loaded && !loaded
 	r.overrides.loaded = loaded
 	if !wereUnloaded {
 		return
 	}
+	requests := r.snapshot()
 	for wwid, seen := range listed {
 		queuesUnasked := seen.unset && seen.queues && !r.file.hasEntry(wwid)
-		if !queuesUnasked || r.snapshot()[wwid] != nil {
+		if !queuesUnasked || requests[wwid] != nil {
 			continue
 		}
 		err := r.orders.unqueueWorkingMap(ctx, wwid)

@@ -18,7 +18,8 @@ type writeMark struct {
 	isAnotherDisk atomic.Bool   // by the target's last answer
 }
 
-// newWriteMark vouches for no earlier write, unless the disk is out of use. Those were an earlier process's to report.
+// newWriteMark counts all of a running disk's earlier writes as unconfirmed.
+// Those of a disk that is out of use are left out, since the previous lund or guard has dealt with them.
 func (d *Disks) newWriteMark(disk host.Disk) *writeMark {
 	mark := &writeMark{wwid: cmp.Or(disk.MapWWID, disk.WWID)}
 	if disk.State != host.DiskRunning {

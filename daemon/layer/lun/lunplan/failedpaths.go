@@ -19,7 +19,7 @@ func (s *State) mustFail(p Path) bool {
 	return inMap && mustNotCarry && !isKeptFailed && s.Record.Phase == records.Attached
 }
 
-// isAnotherDisk goes by the target's last answer.
+// isAnotherDisk reports whether the last INQUIRY on a path returned another WWID than the volume's.
 func (s *State) isAnotherDisk(p Path) bool {
 	return p.Memory.Identity != nil && p.Memory.Identity.WWID != s.Memory.WWID
 }
