@@ -4,7 +4,6 @@ package scenarios
 
 import (
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/lund-storage/lund/contrib/lab"
@@ -55,7 +54,7 @@ func TestDoctorWorksWhileAllIsDownAndStartsNothing(t *testing.T) {
 	s, u := begin(t)
 	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1}})
 	u.attach(volumeOf("db", target, 0))
-	u.stop("lund")
+	u.stopWithGuard()
 	u.stopWithSocket("multipathd")
 	target.StopPortal(lab.Portal1)
 	u.WriteFile("/etc/multipath.conf", `defaults {
@@ -75,18 +74,19 @@ func TestDoctorWorksWhileAllIsDownAndStartsNothing(t *testing.T) {
 	u.WriteFile(configFile, "retry_intervall = 3\n", 0o644)
 	u.WriteFile("/var/lib/lund/volumes/torn.json", "{", 0o600)
 	u.WriteFile("/var/lib/lund/volumes/later.json", `{"format": 99}`, 0o600)
-	const everything = `systemctl is-active lund multipathd || true; find /etc /var/lib/lund /run/lund /run/multipath -printf '%p %C@\n' 2>&1 | md5sum`
-	before := u.Shell(everything)
+	daemons := func() string { return u.Run("systemctl", "is-active", "lund", "lund-guard", "multipathd").Stdout }
+	const allStopped = "inactive\ninactive\ninactive\n"
+	const changeTimes = `find /etc /var/lib/lund /run/lund /run/multipath -printf '%p %C@\n' 2>&1 | sort`
+	equal(t, "the daemons at first", daemons(), allStopped)
+	u.Shell(changeTimes + ` >/tmp/change-times`)
 
 	said := u.diagnosis(4, "daemon-down", "no-initiator-name", "no-pings", "multipath-syntax", "may-be-blacklisted", "blacklisted",
 		"reservation-key", "slow-failover", "bad-config", "newer-record", "damaged-record", "portal-down", "no-portal")
 
 	contains(t, "the findings", said, "lund.service is inactive", "multipathd.service is inactive", "retry_interval", "no_such_key")
 	equal(t, "a monitoring plugin's status", u.Run("lunctl", "status", "--check").Code, 2)
-	equal(t, "the host", u.Shell(everything), before)
-	if !strings.HasPrefix(before, "inactive\ninactive\n") {
-		t.Fatal(before)
-	}
+	equal(t, "the daemons afterwards", daemons(), allStopped)
+	u.Shell(changeTimes + ` | diff /tmp/change-times -`)
 	t.Log(u.Run("lunctl", "doctor").Stdout)
 	target.StartPortal(lab.Portal1)
 }

@@ -161,8 +161,7 @@ func TestIfaceFilesLeaveTheAdministratorsIscsiadmWorking(t *testing.T) {
 		equal(t, "whether iscsiadm -m "+mode+" speaks of lund", strings.Contains(stderr, "lund"), false)
 	}
 
-	u.stop("lund")
-	u.Must("systemctl", "stop", "lund-guard")
+	u.stopWithGuard()
 	nameTransport := func(transport string) {
 		for _, file := range files {
 			u.Shell(`printf '%siface.transport_name = %s\n' "$2" "$3" >"$1"`, file.Path, file.Data, transport)

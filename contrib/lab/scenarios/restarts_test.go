@@ -62,9 +62,7 @@ func (u user) dieInLogout(target *lab.Target) {
 	sessions := u.Sessions(target.IQN)
 	session := sessions[slices.IndexFunc(sessions, func(s lab.Session) bool { return s.Portal == lab.Portal1 })]
 	id := fmt.Sprint(session.ID)
-	u.Must("systemctl", "stop", "lund")
-	u.waitJournal("guarding paths", "--unit=lund-guard")
-	u.Must("systemctl", "stop", "lund-guard")
+	u.stopWithGuard()
 	// With a command in flight on the cut link, the kernel would unbind the session only when that has failed.
 	u.Shell(`echo 1 >"/sys/block/$1/device/delete"`, session.Disks[0])
 	// The logout stays unanswered, after the kernel has unbound the session.

@@ -79,9 +79,7 @@ func TestUdevDoesNotHideADiskThatTookAPathsPlace(t *testing.T) {
 	ours := target.Disk(0)
 	u.attachWhole(db)
 	u.Must("udevadm", "settle")
-	s.Defer(func() { u.Must("systemctl", "start", "lund") })
-	u.Must("systemctl", "stop", "lund")
-	u.Must("systemctl", "stop", "lund-guard") // it would scan for the missing path, and delete the other disk
+	u.stopWithGuard() // the guard would scan for the missing path, and delete the other disk
 	path := func() string { return u.Sessions(target.IQN)[0].Disks[0] }
 
 	u.Shell(`echo 1 >"/sys/block/$1/device/delete"`, path())

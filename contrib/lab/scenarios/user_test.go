@@ -168,6 +168,15 @@ func (u user) stop(unit string) {
 	u.Must("systemctl", "stop", unit)
 }
 
+// stopWithGuard stops lund until the end of the scene, and also the guard, which would fail paths,
+// scan for disks and rewrite multipathd's drop-in. The host must have a volume attached.
+func (u user) stopWithGuard() {
+	u.t.Helper()
+	u.stop("lund")
+	u.waitJournal("guarding paths", "--unit=lund-guard")
+	u.Must("systemctl", "stop", "lund-guard")
+}
+
 // stopWithSocket is stop for a daemon that its socket would start again at the first question.
 func (u user) stopWithSocket(daemon string) {
 	u.t.Helper()
