@@ -9,6 +9,8 @@ import (
 	"syscall"
 	"time"
 
+	systemd "github.com/coreos/go-systemd/v22/daemon"
+
 	"github.com/lund-storage/lund/daemon/guard"
 	"github.com/lund-storage/lund/daemon/linux"
 	"github.com/lund-storage/lund/daemon/records"
@@ -21,6 +23,7 @@ const releaseTimeout = 10 * time.Second
 func runGuard(log *slog.Logger) error {
 	signalled, release := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 	defer release()
+	notify(systemd.SdNotifyReady) // from here on, a stop lets it clear up
 	post, err := guard.TakePost(guard.LockFile)
 	if err != nil {
 		return err
@@ -51,11 +54,12 @@ func runGuard(log *slog.Logger) error {
 		stop()
 	}()
 	g.Run(guarding)
-	if !post.Relieved() {
-		ctx, cancel := context.WithTimeout(context.Background(), releaseTimeout)
-		defer cancel()
-		g.Release(ctx)
-		machine.RestoreTimers()
+	if post.Relieved() {
+		return nil
 	}
-	return nil
+	ctx, cancel := context.WithTimeout(context.Background(), releaseTimeout)
+	defer cancel()
+	g.Release(ctx)
+	machine.RestoreTimers()
+	return machine.WithdrawOverrides()
 }

@@ -46,6 +46,12 @@ func (d *dropIn) renderOverrides(theirs administratorFiles) string {
 		"# The entries without flush_on_last_del keep the values of maps that are not lund's.\noverrides {\n%s}\n", settings)
 }
 
+// WithdrawOverrides follows Run if lund is not coming back, since nothing would then end them. It orders no
+// reconfigure, which could cost a map in an outage its settings.
+func (m *Maps) WithdrawOverrides() error {
+	return m.rideOuts.file.edit(func(_ map[string]string, o *overrides) { *o = overrides{} })
+}
+
 // retriesOfOtherMaps keeps the last known value for a map that does not show its own.
 func retriesOfOtherMaps(listed map[string]mapQueueing, lastKnown map[string]string, polling time.Duration) map[string]string {
 	retries := map[string]string{}

@@ -167,6 +167,23 @@ func TestOverridesThatACrashLeftAreUnloadedEvenWithNoVolume(t *testing.T) {
 	})
 }
 
+func TestWithdrawingTheOverridesKeepsLundsOwnEntries(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := startWorkingMap(t, map[string]string{"theirs": "1,12 chk"})
+		beforeOutage := d.text()
+		d.show(failedPath, "0,60 sec")
+		d.after(moment, 1, "a", "60s")
+		checkLines(t, d.text(), map[string]bool{overrideLine: true})
+		guard := &Maps{rideOuts: newRideOuts(d.log, d, d.onDisk(), d)}
+
+		ok(t, guard.WithdrawOverrides())
+
+		if d.text() != beforeOutage {
+			t.Errorf("the drop-in holds:\n%s", d.text())
+		}
+	})
+}
+
 func TestLundCountsDownForAMapThatHasOnlyTheOverrides(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := keepAMap(t)

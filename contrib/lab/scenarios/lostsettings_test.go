@@ -37,13 +37,16 @@ func (u user) deleteOnlyDisk(disk *lab.Disk) {
 	u.waitNoDisk(disk)
 }
 
+func (u user) hasOverrides() bool {
+	u.t.Helper()
+	return strings.Contains(u.Must("cat", "/etc/multipath/conf.d/lund.conf"), "overrides {")
+}
+
 // loseSettings follows the failure of a map's only path.
 func (u user) loseSettings(disk *lab.Disk) {
 	u.t.Helper()
 	u.deleteOnlyDisk(disk)
-	u.scene.Until("the overrides", func() bool {
-		return strings.Contains(u.Must("cat", "/etc/multipath/conf.d/lund.conf"), "overrides {")
-	})
+	u.scene.Until("the overrides", u.hasOverrides)
 	u.Must("multipathd", "reconfigure")
 	u.waitQueueing(disk, noSettings)
 }

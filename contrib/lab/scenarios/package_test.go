@@ -90,9 +90,18 @@ func lifeOfAPackage(t *testing.T, f family) user {
 	u.waitFor("fenced", "healthy 2/2")
 	undisturbed("an upgrade")
 
+	distant := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal3}})
+	inOutage := volumeOf("distant", distant, 0)
+	u.attachWhole(inOutage)
+	stopPortals(distant)
+	s.Until("the overrides", u.hasOverrides)
+
 	contains(t, "what a removal says", u.Shell(f.remove+" 2>&1"), "volumes stay attached")
 	equal(t, "what is left", u.Shell(`set +e; pgrep -x lund; ls -d /usr/sbin/lund /usr/libexec/lund "$1" /etc/systemd/system/*/lund.service 2>/dev/null; true`, driver), "")
 	undisturbed("a removal")
+	equal(t, "whether a removal in an outage leaves the overrides", u.hasOverrides(), false)
+	startPortals(distant)
+	u.CheckIO(u.Maps()[distant.Disk(0).WWID].Device, distant.Disk(0))
 
 	u.Shell(f.install, second)
 	u.waitFor("plain", "healthy 2/2")
@@ -103,6 +112,7 @@ func lifeOfAPackage(t *testing.T, f family) user {
 	}
 	u.detach("plain")
 	u.detach("fenced")
+	u.proveAndDetach(inOutage, distant)
 	u.CheckClean(target)
 	return u
 }
