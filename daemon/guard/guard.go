@@ -85,15 +85,13 @@ func (g *Guard) Run(ctx context.Context) {
 }
 
 // Release follows Run if lund is not coming back. It hands the paths that are away back to
-// multipathd, or they could never return. One that is back and not confirmed stays out of use.
+// multipathd, or they could never return. One that is back stays out of use unless the target confirms it now.
 func (g *Guard) Release(ctx context.Context) {
+	var group sync.WaitGroup
 	for _, v := range g.volumes {
-		for _, p := range v.paths() {
-			if v.keepsFailed(p) && !p.session.Up {
-				v.reinstate(ctx, p)
-			}
-		}
+		group.Go(func() { v.release(ctx) })
 	}
+	group.Wait()
 }
 
 // guarded is one volume. It has a goroutine of its own, so that one stuck target delays no other.
@@ -176,11 +174,7 @@ func (v *guarded) check(ctx context.Context) (settled bool) {
 			v.fail(ctx, p)
 		}
 	}
-	for _, p := range paths {
-		if v.keepsFailed(p) && p.answers() {
-			v.confirm(ctx, p)
-		}
-	}
+	v.confirmReturned(ctx, paths)
 	v.fallBack(ctx, paths)
 	settled = !slices.ContainsFunc(paths, v.keepsFailed)
 	for _, recorded := range v.rec.Presence.Paths {
@@ -188,6 +182,24 @@ func (v *guarded) check(ctx context.Context) (settled bool) {
 		settled = settled && done
 	}
 	return settled
+}
+
+func (v *guarded) release(ctx context.Context) {
+	paths := v.paths()
+	for _, p := range paths {
+		if v.keepsFailed(p) && !p.session.Up {
+			v.reinstate(ctx, p)
+		}
+	}
+	v.confirmReturned(ctx, paths)
+}
+
+func (v *guarded) confirmReturned(ctx context.Context, paths []path) {
+	for _, p := range paths {
+		if v.keepsFailed(p) && p.answers() {
+			v.confirm(ctx, p)
+		}
+	}
 }
 
 // noteConnection reports whether a path has had an outage since the last check, however short.

@@ -210,6 +210,23 @@ func TestAGuardThatIsStoppedLetsPathsReturn(t *testing.T) {
 	})
 }
 
+func TestAGuardThatIsStoppedConfirmsThePathsThatAreBack(t *testing.T) {
+	for lun, wantActive := range map[*hosttest.LUN]int{&ours: 2, &theirs: 0} {
+		onMachine(t, func(m *machine) {
+			g, stop := m.guard()
+			m.setPortals(array.Refusing)
+			stop()
+			m.SetLUN(iqn, 0, *lun)
+			m.setPortals(array.Serving)
+			m.checkActive(0)
+
+			g.Release(m.t.Context())
+
+			m.checkActive(wantActive)
+		})
+	}
+}
+
 func TestAPathWithoutTheKeyIsNeverReinstated(t *testing.T) {
 	for name, end := range map[string]func(*machine, *Guard, func()){
 		"on its return": func(*machine, *Guard, func()) {},
