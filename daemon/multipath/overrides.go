@@ -1,7 +1,6 @@
 package multipath
 
 import (
-	"context"
 	"fmt"
 	"time"
 
@@ -53,30 +52,23 @@ func (m *Maps) WithdrawOverrides() error {
 }
 
 // retriesOfOtherMaps keeps the last known value for a map that does not show its own.
-func retriesOfOtherMaps(listed map[string]mapQueueing, lastKnown map[string]string, polling time.Duration) map[string]string {
+func (r *rideOuts) retriesOfOtherMaps(listed map[string]mapQueueing, lastKnown map[string]string) map[string]string {
 	retries := map[string]string{}
 	for wwid, seen := range listed {
 		retry := lastKnown[wwid]
 		switch {
 		case !seen.hasPath, seen.inOutage, seen.overridden:
 		case seen.unset && retry != "": // it may only have lost its settings
-		case seen.unset && seen.queues:
-			retry = noPathRetry(volume.Forever, polling)
+		case seen.unset && seen.queues && !r.overrides.leftQueueing[wwid]:
+			retry = noPathRetry(volume.Forever, r.polling)
 		default:
-			retry = noPathRetry(seen.rideOut, polling)
+			retry = noPathRetry(seen.rideOut, r.polling)
 		}
 		if retry != "" && sysfs.PlainWord(wwid) {
 			retries[wwid] = retry
 		}
 	}
 	return retries
-}
-
-// hasEntry reports whether the drop-in has, or would have in an outage, a no_path_retry for the map.
-func (d *dropIn) hasEntry(wwid string) bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.retries[wwid] != "" || d.overrides.otherMaps[wwid] != ""
 }
 
 // anyMap needs r.mu.
@@ -106,27 +98,8 @@ type overridesProgress struct {
 	inFile      bool      // in the last pass
 	loaded      bool      // by multipathd's last answer
 	withdrawnAt time.Time // when the section left the file, or when this process started
-}
 
-// noteOverrides turns queueing off, once multipathd has unloaded the overrides, for the maps that queued only because of them.
-// A reconfigure does not clear queue_if_no_path on a map that has no no_path_retry, so they would queue for ever.
-func (r *rideOuts) noteOverrides(ctx context.Context, loaded bool, listed map[string]mapQueueing) {
-	wereUnloaded := r.overrides.loaded && !loaded
-	r.overrides.loaded = loaded
-	if !wereUnloaded {
-		return
-	}
-	requests := r.snapshot()
-	for wwid, seen := range listed {
-		queuesUnasked := seen.unset && seen.queues && !r.file.hasEntry(wwid)
-		if !queuesUnasked || requests[wwid] != nil {
-			continue
-		}
-		err := r.orders.unqueueWorkingMap(ctx, wwid)
-		if err != nil {
-			r.log.Warn("a map that is not lund's still queues; reload it in multipathd", "wwid", wwid, "error", err)
-		}
-	}
+	leftQueueing map[string]bool // the WWIDs of other maps that queue only because they had the section's value
 }
 
 // reviewOverrides asks for a reconfigure only where none that was due anyway has done the job. Unloading

@@ -4,7 +4,6 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -85,6 +84,36 @@ func TestOverridesEndWithTheVolumeThatHadTheOutage(t *testing.T) {
 		d.clear("a")
 
 		checkLines(t, d.text(), map[string]bool{overrideLine: false})
+	})
+}
+
+func TestADetachedVolumeLeavesNoEntryBesideTheOverrides(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := startWorkingMap(t, map[string]string{"b": "2,-"})
+		d.set("b", minute)
+		d.after(time.Second, 2, "b", "60s")
+		d.show(failedPath, "0,60 sec")
+		d.after(moment, 2, "a", "60s")
+
+		d.clear("b")
+
+		checkLines(t, d.text(), map[string]bool{overrideLine: true, `wwid "b"`: false})
+	})
+}
+
+func TestOverridesThatWereInheritedEndWithTheLastVolume(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := startWorkingMap(t, nil)
+		d.show(failedPath, "0,60 sec")
+		d.after(moment, 1, "a", "60s")
+		next := newRideOuts(d.log, d, d.onDisk(), d)
+
+		next.clear("a")
+		next.set("b", minute)
+		_, err := next.writeFile(nil)
+
+		ok(t, err)
+		checkLines(t, d.text(), map[string]bool{overrideLine: false, `wwid "b"`: true})
 	})
 }
 
@@ -224,47 +253,6 @@ func TestANewProcessKeepsTheOverridesUntilItHasSeenTheMaps(t *testing.T) {
 			time.Sleep(reviewInterval + time.Second)
 		}
 	})
-}
-
-func TestOnlyAMapThatQueuesForTheOverridesAloneStopsWhenTheyAreUnloaded(t *testing.T) {
-	const queuesUnasked = "1,-,1 " + queueIfNoPath
-	for name, end := range map[string]func(*fakeDaemon){
-		"a path returns":         func(d *fakeDaemon) { d.show(activePath, "2,15 chk") },
-		"the volume is detached": func(d *fakeDaemon) { d.clear("a") },
-	} {
-		synctest.Test(t, func(t *testing.T) {
-			d := startWorkingMap(t, map[string]string{"old": queuesUnasked})
-			d.show(nil, "0,-")
-			time.Sleep(time.Second)
-			d.change(func() {
-				d.states["new"], d.states["built-in"] = "1,99999 chk", "1,99999 chk"
-				d.onReconfigure = func() {
-					d.states["new"], d.states["built-in"] = queuesUnasked, "1,12 chk,1 "+queueIfNoPath
-				}
-			})
-
-			end(d)
-
-			time.Sleep(time.Hour)
-			d.checkOverridesLoaded(false)
-			d.change(func() {
-				if !slices.Equal(d.failed, []string{"new"}) {
-					t.Errorf("after %s, queueing was turned off for %q", name, d.failed)
-				}
-			})
-		})
-	}
-}
-
-func TestAMapThatMayHoldIOIsNotUnqueued(t *testing.T) {
-	for path, want := range map[string][]string{pathWorks: {"kernel: " + failIfNoPath}, pathFailed: nil} {
-		m := newMachine(t)
-		m.addMap(1)
-		m.Put("dev/block", files{"8:16": "-> ../../block/sdb"})
-		m.devices[uuid].Params = queueIfNoPath + " " + path
-
-		m.check(m.unqueueWorkingMap(t.Context(), "36"), "", want...)
-	}
 }
 
 func TestALongRideOutIsNotTakenForTheOverrides(t *testing.T) {

@@ -94,7 +94,7 @@ func newRideOuts(log *slog.Logger, daemon commander, file *dropIn, orders standi
 		log: log, daemon: daemon, file: file, orders: orders,
 		wakeUp: make(chan struct{}, 1), checkQueueing: make(chan struct{}, 1),
 		requests: map[string]*request{}, polling: defaultPolling,
-		overrides: overridesProgress{withdrawnAt: time.Now()},
+		overrides: overridesProgress{withdrawnAt: time.Now(), leftQueueing: map[string]bool{}},
 	}
 	if file.hasOverrides() {
 		r.lastNeeded = time.Now() // after a crash, multipathd may have them although no volume is left
@@ -137,7 +137,11 @@ func (r *rideOuts) clear(wwid string) {
 		defer r.mu.Unlock()
 		delete(r.requests, wwid)
 		delete(retries, wwid)
+		delete(o.otherMaps, wwid)
 		o.inOutage = r.hasOutage()
+		if len(retries) == 0 {
+			o.keptUntil = time.Time{}
+		}
 	})
 	if err != nil {
 		r.wake()
@@ -223,8 +227,8 @@ func (r *rideOuts) apply(ctx context.Context, notify func(host.Event)) (settled 
 		if err != nil {
 			return true, err
 		}
-		if r.overrides.loaded {
-			_, _, _ = r.askMultipathd(ctx) // only for noteOverrides; the next pass asks again
+		if r.overrides.loaded || len(r.overrides.leftQueueing) > 0 {
+			_, _, _ = r.askMultipathd(ctx) // only for unqueueLeftMaps; the next pass asks again
 		}
 		return true, r.unload(ctx, unloadDelay)
 	}
@@ -371,7 +375,8 @@ func (r *rideOuts) askMultipathd(ctx context.Context) (Config, map[string]mapQue
 		return nil, nil, err
 	}
 	listed := parseQueueing(reply, r.polling)
-	r.noteOverrides(ctx, hasOverrides(config), listed)
+	r.noteOverrides(hasOverrides(config), listed)
+	r.unqueueLeftMaps(ctx)
 	return config, listed, nil
 }
 
@@ -379,7 +384,7 @@ func (r *rideOuts) askMultipathd(ctx context.Context) (Config, map[string]mapQue
 func (r *rideOuts) writeFile(listed map[string]mapQueueing) (requests map[string]*request, err error) {
 	err = r.file.edit(func(retries map[string]string, o *overrides) {
 		if listed != nil {
-			o.otherMaps = retriesOfOtherMaps(listed, o.otherMaps, r.polling)
+			o.otherMaps = r.retriesOfOtherMaps(listed, o.otherMaps)
 		}
 		r.mu.Lock()
 		defer r.mu.Unlock()

@@ -79,7 +79,12 @@ func (d *fakeDaemon) endReconfigure()           { d.change(func() { d.guarded = 
 func (*fakeDaemon) queueingStopped(string) bool { return false }
 
 func (d *fakeDaemon) unqueueWorkingMap(_ context.Context, wwid string) error {
-	d.change(func() { d.failed = append(d.failed, wwid) })
+	d.change(func() {
+		if !strings.HasPrefix(d.states[wwid], "0,") {
+			d.failed = append(d.failed, wwid)
+			d.states[wwid] = strings.TrimSuffix(d.states[wwid], ",1 "+queueIfNoPath)
+		}
+	})
 	return nil
 }
 
