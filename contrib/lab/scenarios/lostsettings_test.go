@@ -208,8 +208,7 @@ func TestGuardRestoresLostSettings(t *testing.T) {
 	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1}})
 	db, disk := volumeOf("db", target, 0), target.Disk(0)
 	writer := u.StartWriter(u.attachWhole(db))
-	u.stop("lund")
-	u.waitJournal("guarding paths", "--unit=lund-guard")
+	u.leaveToGuard()
 	stopPortals(target)
 	u.loseSettings(disk)
 

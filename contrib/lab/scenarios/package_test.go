@@ -92,7 +92,7 @@ func lifeOfAPackage(t *testing.T, f family) user {
 
 	distant := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal3}})
 	inOutage := volumeOf("distant", distant, 0)
-	u.attachWhole(inOutage)
+	u.attachWhole(inOutage, "--ride-out", "forever")
 	stopPortals(distant)
 	s.Until("the overrides", u.hasOverrides)
 

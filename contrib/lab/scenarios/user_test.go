@@ -168,12 +168,17 @@ func (u user) stop(unit string) {
 	u.Must("systemctl", "stop", unit)
 }
 
-// stopWithGuard stops lund until the end of the scene, and also the guard, which would fail paths,
-// scan for disks and rewrite multipathd's drop-in. The host must have a volume attached.
-func (u user) stopWithGuard() {
+// leaveToGuard stops lund until the end of the scene, and waits for the guard. The host must have a volume attached.
+func (u user) leaveToGuard() {
 	u.t.Helper()
 	u.stop("lund")
 	u.waitJournal("guarding paths", "--unit=lund-guard")
+}
+
+// stopWithGuard also stops the guard, which would fail paths, scan for disks and rewrite multipathd's drop-in.
+func (u user) stopWithGuard() {
+	u.t.Helper()
+	u.leaveToGuard()
 	u.Must("systemctl", "stop", "lund-guard")
 }
 

@@ -73,7 +73,7 @@ func TestSwapWhileLundIsStoppedTakesNoWrites(t *testing.T) {
 	untouched := theirs.Checksum()
 	writer := u.StartWriter(u.attachWhole(db))
 	neighbour := u.StartWriter(u.attachWhole(volumeOf("neighbour", target, 1)))
-	u.stop("lund")
+	u.leaveToGuard()
 
 	stopPortals(target)
 	u.waitNoActivePath(ours)
@@ -177,7 +177,7 @@ func TestSwapInAResetThatTheGuardMissedIsFound(t *testing.T) {
 	target := s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1, lab.Portal2}})
 	db, ours, theirs := volumeOf("db", target, 0), target.Disk(0), s.NewDisk(lab.DiskSpec{})
 	u.attachWhole(db)
-	u.stop("lund")
+	u.leaveToGuard()
 
 	thawMultipathd := u.swapUnseen("lund-guard", target, theirs, func() { u.writeBlocks(db.device(), 1) })
 	thawMultipathd()
@@ -307,8 +307,7 @@ func TestSwapOnASharedSessionWhileLundIsStoppedTakesNoWrites(t *testing.T) {
 	neighbour := u.StartWriter(u.attachWhole(volumeOf("neighbour", target, 2)))
 	u.Must("iscsiadm", "-m", "session", "--rescan")
 	s.Until("the session to keep its I/O", func() bool { return slices.Equal(u.sessionTimers(), []string{"5"}) })
-	u.stop("lund")
-	s.Until("the guard", func() bool { return strings.Contains(u.Journal("--unit=lund-guard"), "guarding paths") })
+	u.leaveToGuard()
 
 	target.SwapInAReset(1, theirs)
 
@@ -338,7 +337,7 @@ func TestGuardRegainsADiskThatLundDeletedBeforeItStopped(t *testing.T) {
 	s.Until("the session to keep its I/O", func() bool { return slices.Equal(u.sessionTimers(), []string{"5"}) })
 	stopPortals(target)
 	s.Until("the disk to be deleted", func() bool { return u.Sessions(target.IQN)[0].Disks[1] == "" })
-	u.stop("lund")
+	u.leaveToGuard()
 
 	startPortals(target)
 
