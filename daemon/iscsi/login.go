@@ -35,7 +35,7 @@ func (i *Initiator) Login(ctx context.Context, login host.Login) (err error) {
 	_, unfinished, _ := i.list("")
 	defer func() {
 		if err != nil {
-			i.noteFailedLogin(login.Target, unfinished)
+			i.noteFailedLogin(login.Target, unfinished, err)
 		}
 	}()
 	err = i.login(ctx, login)

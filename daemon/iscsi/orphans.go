@@ -36,6 +36,10 @@ func (i *Initiator) RemoveOrphanedSessions(ctx context.Context) (removed []int, 
 			continue
 		case i.hasOwnIface(id) && !i.hasConnection(id) && i.halfEnded(ctx, id):
 			stillOrphaned = always
+		case i.isUnset(id, "targetname") && !i.creatorIsDead(id):
+			// The creator's end has no event, and an error has the sweep repeated.
+			err = errors.Join(err, fmt.Errorf("a process of the iscsid that began session %d is still running", id))
+			continue
 		case !stillOrphaned():
 			continue
 		}
@@ -88,7 +92,7 @@ func (i *Initiator) isOwn(id int) bool {
 }
 
 // noteFailedLogin remembers the sessions that a login to the target may have left. earlier were unfinished before it began.
-func (i *Initiator) noteFailedLogin(target string, earlier []int) {
+func (i *Initiator) noteFailedLogin(target string, earlier []int, failure error) {
 	_, pending, _ := i.list("")
 	i.mu.Lock()
 	defer i.mu.Unlock()
@@ -96,8 +100,10 @@ func (i *Initiator) noteFailedLogin(target string, earlier []int) {
 	for _, id := range pending {
 		named := sysfs.Text(sysfs.SessionDir(i.sys, id), "targetname")
 		fits := named == "" || volume.SameTarget(named, target)
-		// One whose creator lives is someone else's login, which is still under way.
-		if fits && !slices.Contains(earlier, id) && i.creatorIsDead(id) {
+		// While iscsid works, it is someone else's login that is still under way. A dead iscsid can still
+		// look alive, since the child that takes up old sessions keeps its socket for minutes.
+		iscsidFailed := errors.Is(failure, errSilentDaemon) || i.creatorIsDead(id)
+		if fits && !slices.Contains(earlier, id) && iscsidFailed {
 			i.leftByLogins = append(i.leftByLogins, id)
 		}
 	}
@@ -112,15 +118,16 @@ func (i *Initiator) hasConnection(id int) bool { return sysfs.Inode(i.connection
 // software leaves out adapters, whose firmware may own a session.
 func (i *Initiator) software(id int) bool { return i.driverOf(id) == "iscsi_tcp" }
 
+func (i *Initiator) isUnset(id int, attribute string) bool {
+	value, err := sysfs.Bytes(sysfs.SessionDir(i.sys, id), attribute)
+	return err == nil && strings.TrimSpace(string(value)) == "(null)"
+}
+
 // abandoned reports whether a session's creator died before it had said all that a login takes.
 func (i *Initiator) abandoned(id int) bool {
-	unset := func(attribute string) bool {
-		value, err := sysfs.Bytes(sysfs.SessionDir(i.sys, id), attribute)
-		return err == nil && strings.TrimSpace(string(value)) == "(null)"
-	}
 	// iscsid sets the target first, and the initiator last. A new one takes up any session that has a target,
 	// and guesses the rest. The attributes are read last, since a live iscsid may still set them.
-	return i.creatorIsDead(id) && (unset("targetname") || (i.noIscsid() && unset("initiatorname")))
+	return i.creatorIsDead(id) && (i.isUnset(id, "targetname") || (i.noIscsid() && i.isUnset(id, "initiatorname")))
 }
 
 // halfEnded reports whether a session that had a connection has outlasted it, and its creator. A later iscsid may be

@@ -95,7 +95,7 @@ func TestOnlyALoginThatNobodyCanFinishIsRemoved(t *testing.T) {
 			if err != nil || (len(orphans) == 1) != c.removed {
 				t.Errorf("listed %+v, with %v", orphans, err)
 			}
-			m.noteFailedLogin(target, nil)
+			m.noteFailedLogin(target, nil, errNoSuchTarget)
 			m.wantRemoved(t, c.removed)
 		})
 	}
@@ -104,8 +104,8 @@ func TestOnlyALoginThatNobodyCanFinishIsRemoved(t *testing.T) {
 func TestAFailedLoginClaimsOnlyWhatItMayHaveLeft(t *testing.T) {
 	halfNamed := files{"initiatorname": "(null)", "ifacename": "(null)", "state": "FREE", "max_burst_len": "0"}
 	for name, login := range map[string]func(*machine){
-		"one that was there before": func(m *machine) { m.noteFailedLogin(target, []int{5}) },
-		"one to another target":     func(m *machine) { m.noteFailedLogin(target+"-other", nil) },
+		"one that was there before": func(m *machine) { m.noteFailedLogin(target, []int{5}, errSilentDaemon) },
+		"one to another target":     func(m *machine) { m.noteFailedLogin(target+"-other", nil, errSilentDaemon) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			m := withSession5(t, noIscsid, halfNamed)
@@ -117,6 +117,19 @@ func TestAFailedLoginClaimsOnlyWhatItMayHaveLeft(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestASessionIsRemovedOnceAChildOfItsDeadCreatorHasEnded(t *testing.T) {
+	m := withSession5(t, sameIscsid, files{"targetname": "(null)", "ifacename": "(null)", "state": "FREE", "max_burst_len": "0"})
+	m.noteFailedLogin(target, nil, errSilentDaemon)
+
+	removed, err := m.RemoveOrphanedSessions(t.Context())
+	if removed != nil || err == nil || m.gone(5) {
+		t.Errorf("while the child has the socket: removed %v, with %v", removed, err)
+	}
+
+	m.Put("net", files{"netlink": laterIscsid})
+	m.wantRemoved(t, true)
 }
 
 func TestOnlyLundsSessionIsRemovedForHavingNoConnection(t *testing.T) {
@@ -253,7 +266,7 @@ func (m *machine) startIscsidDuringAnotherRemoval(t *testing.T) {
 func TestAnOrphanedSessionIsSparedIfIscsidStartsWhileLundWaitsForItsTurn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := withSession5(t, noIscsid, files{"initiatorname": "(null)", "state": "FREE", "max_burst_len": "0"})
-		m.noteFailedLogin(target, nil)
+		m.noteFailedLogin(target, nil, errNoSuchTarget)
 		m.startIscsidDuringAnotherRemoval(t)
 		if removed, err := m.RemoveOrphanedSessions(t.Context()); removed != nil || err == nil || m.gone(5) {
 			t.Errorf("removed %v, with %v", removed, err)

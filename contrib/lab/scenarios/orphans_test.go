@@ -80,6 +80,42 @@ func TestIscsidThatDiesInALoginLeavesNothing(t *testing.T) {
 	dieAtEach(t, func(n int) int { return n + 1 + n/5 }, nothing, attachIt, detachIt)
 }
 
+// restartIscsidWithALingeringChild leaves iscsid idle, and the child that takes up the target's sessions unfinished.
+func (u user) restartIscsidWithALingeringChild(target *lab.Target) {
+	u.t.Helper()
+	isRecovering := func() bool { return strings.Contains(u.Must("iscsiadm", "--mode", "session", "--print", "1"), "REOPEN") }
+	stopPortals(target)
+	u.waitNoActivePath(target.Disk(0))
+	u.restart("iscsid")
+	u.scene.Until("iscsid to take up a session", isRecovering)
+	u.Shell(`pkill --signal STOP --parent "$(systemctl show --property=MainPID --value iscsid)"`)
+	startPortals(target)
+	u.scene.Until("iscsid to be idle", func() bool { return !isRecovering() })
+}
+
+// The child has iscsid's socket to the kernel, by which the session names its creator.
+func TestIscsidThatDiesInALoginBeforeItsChildLeavesNothing(t *testing.T) {
+	s, u := begin(t)
+	other, target := s.NewTarget(lab.TargetSpec{}), s.NewTarget(lab.TargetSpec{Portals: []string{lab.Portal1}})
+	db := volumeOf("db", target, 0)
+	u.attachWhole(volumeOf("other", other, 0))
+	u.restartIscsidWithALingeringChild(other)
+	namelessSessions := func() int { return len(u.Sessions("(null)")) }
+	spare := u.doomIscsid(3)
+	attach := u.Start(db.attachCommand()...)
+	u.waitJournal("iscsid did not answer", "--unit=lund")
+	equal(t, "iscsid died", spare(), true)
+	equal(t, "the sessions without a name", namelessSessions(), 1)
+
+	u.Must("systemctl", "kill", "--signal=KILL", "iscsid")
+
+	succeeded(t, attach.Wait())
+	s.Until("that session to be removed", func() bool { return namelessSessions() == 0 })
+	u.waitHealthy("other")
+	u.detach("other")
+	u.proveAndDetach(db, target)
+}
+
 func TestIscsidThatDiesInALogoutLeavesNothing(t *testing.T) {
 	dieAtEach(t, func(n int) int { return n + 1 }, attachIt, detachIt, nothing)
 }
