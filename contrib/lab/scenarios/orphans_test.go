@@ -83,7 +83,9 @@ func TestIscsidThatDiesInALoginLeavesNothing(t *testing.T) {
 // restartIscsidWithALingeringChild leaves iscsid idle, and the child that takes up the target's sessions unfinished.
 func (u user) restartIscsidWithALingeringChild(target *lab.Target) {
 	u.t.Helper()
-	isRecovering := func() bool { return strings.Contains(u.Must("iscsiadm", "--mode", "session", "--print", "1"), "REOPEN") }
+	isRecovering := func() bool {
+		return strings.Contains(u.Must("iscsiadm", "--mode", "session", "--print", "1"), "REOPEN")
+	}
 	stopPortals(target)
 	u.waitNoActivePath(target.Disk(0))
 	u.restart("iscsid")
