@@ -59,7 +59,8 @@ func (r *rideOuts) retriesOfOtherMaps(listed map[string]mapQueueing, lastKnown m
 		switch {
 		case !seen.hasPath, seen.inOutage, seen.overridden:
 		case seen.unset && retry != "": // it may only have lost its settings
-		case seen.unset && seen.queues && !r.overrides.leftQueueing[wwid]:
+		case seen.unset && seen.queues && r.overrides.loaded: // the unload may have come just before the listing
+		case seen.unset && seen.queues:
 			retry = noPathRetry(volume.Forever, r.polling)
 		default:
 			retry = noPathRetry(seen.rideOut, r.polling)
@@ -98,8 +99,6 @@ type overridesProgress struct {
 	inFile      bool      // in the last pass
 	loaded      bool      // by multipathd's last answer
 	withdrawnAt time.Time // when the section left the file, or when this process started
-
-	leftQueueing map[string]bool // the WWIDs of other maps that queue only because they had the section's value
 }
 
 // reviewOverrides asks for a reconfigure only where none that was due anyway has done the job. Unloading

@@ -94,7 +94,7 @@ func newRideOuts(log *slog.Logger, daemon commander, file *dropIn, orders standi
 		log: log, daemon: daemon, file: file, orders: orders,
 		wakeUp: make(chan struct{}, 1), checkQueueing: make(chan struct{}, 1),
 		requests: map[string]*request{}, polling: defaultPolling,
-		overrides: overridesProgress{withdrawnAt: time.Now(), leftQueueing: map[string]bool{}},
+		overrides: overridesProgress{withdrawnAt: time.Now()},
 	}
 	if file.hasOverrides() {
 		r.lastNeeded = time.Now() // after a crash, multipathd may have them although no volume is left
@@ -227,8 +227,8 @@ func (r *rideOuts) apply(ctx context.Context, notify func(host.Event)) (settled 
 		if err != nil {
 			return true, err
 		}
-		if r.overrides.loaded || len(r.overrides.leftQueueing) > 0 {
-			_, _, _ = r.askMultipathd(ctx) // only for unqueueLeftMaps; the next pass asks again
+		if r.overrides.loaded {
+			_, _, _ = r.askMultipathd(ctx) // only for noteOverrides; the next pass asks again
 		}
 		return true, r.unload(ctx, unloadDelay)
 	}
@@ -375,8 +375,7 @@ func (r *rideOuts) askMultipathd(ctx context.Context) (Config, map[string]mapQue
 		return nil, nil, err
 	}
 	listed := parseQueueing(reply, r.polling)
-	r.noteOverrides(hasOverrides(config), listed)
-	r.unqueueLeftMaps(ctx)
+	r.noteOverrides(ctx, hasOverrides(config), listed)
 	return config, listed, nil
 }
 

@@ -80,10 +80,8 @@ func (*fakeDaemon) queueingStopped(string) bool { return false }
 
 func (d *fakeDaemon) unqueueWorkingMap(_ context.Context, wwid string) error {
 	d.change(func() {
-		if !strings.HasPrefix(d.states[wwid], "0,") {
-			d.failed = append(d.failed, wwid)
-			d.states[wwid] = strings.TrimSuffix(d.states[wwid], ",1 "+queueIfNoPath)
-		}
+		d.failed = append(d.failed, wwid)
+		d.states[wwid] = strings.TrimSuffix(d.states[wwid], ",1 "+queueIfNoPath)
 	})
 	return nil
 }

@@ -57,7 +57,8 @@ func TestAMapThatMayHoldIOIsNotUnqueued(t *testing.T) {
 	}
 }
 
-func TestAMapWithNoPathAtTheUnloadStopsQueueingOnceItHasOne(t *testing.T) {
+// It may only have lost its settings, and a path can return without them.
+func TestAMapWithNoPathAtTheUnloadKeepsQueueing(t *testing.T) {
 	for name, end := range endsOfAnOutage {
 		synctest.Test(t, func(t *testing.T) {
 			d := startWorkingMap(t, nil)
@@ -66,12 +67,11 @@ func TestAMapWithNoPathAtTheUnloadStopsQueueingOnceItHasOne(t *testing.T) {
 			d.change(func() { d.onReconfigure = func() { d.states["new"] = "0,-,1 " + queueIfNoPath } })
 			end(d)
 			time.Sleep(time.Hour)
-			d.checkUnqueued(name)
 
 			d.change(func() { d.states["new"] = queuesUnasked })
 
 			time.Sleep(time.Hour)
-			d.checkUnqueued(name, "new")
+			d.checkUnqueued(name)
 		})
 	}
 }
