@@ -23,6 +23,8 @@ const (
 	retryInterval = time.Second
 	// commandLimit outlasts the 15 s or so in which the kernel gives up on a dead connection.
 	commandLimit = 30 * time.Second
+	// lastConfirmLimit keeps one stuck path from using up the time that a stopping guard has for the others.
+	lastConfirmLimit = 2 * time.Second
 
 	anotherDisk = "a path has returned with another disk, and stays out of use until lund is started"
 )
@@ -174,7 +176,7 @@ func (v *guarded) check(ctx context.Context) (settled bool) {
 			v.fail(ctx, p)
 		}
 	}
-	v.confirmReturned(ctx, paths)
+	v.confirmReturned(ctx, paths, commandLimit)
 	v.fallBack(ctx, paths)
 	settled = !slices.ContainsFunc(paths, v.keepsFailed)
 	for _, recorded := range v.rec.Presence.Paths {
@@ -191,13 +193,19 @@ func (v *guarded) release(ctx context.Context) {
 			v.reinstate(ctx, p)
 		}
 	}
-	v.confirmReturned(ctx, paths)
+	v.confirmReturned(ctx, paths, lastConfirmLimit)
+	for _, p := range paths {
+		if v.keepsFailed(p) {
+			v.log.Warn("a path stays out of use until lund is started", "disk", p.disk.Name)
+		}
+	}
 }
 
-func (v *guarded) confirmReturned(ctx context.Context, paths []path) {
+// confirmReturned spends at most the limit on each path.
+func (v *guarded) confirmReturned(ctx context.Context, paths []path, limit time.Duration) {
 	for _, p := range paths {
 		if v.keepsFailed(p) && p.answers() {
-			v.confirm(ctx, p)
+			v.confirm(ctx, p, limit)
 		}
 	}
 }
@@ -277,8 +285,8 @@ func (v *guarded) reinstate(ctx context.Context, p path) {
 
 // confirm reinstates a path that leads to the volume. Any other disk is set offline,
 // because a reload of the map would put it in use for a moment.
-func (v *guarded) confirm(ctx context.Context, p path) {
-	ctx, cancel := context.WithTimeout(ctx, commandLimit)
+func (v *guarded) confirm(ctx context.Context, p path, limit time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	identity, err := v.host.Identify(ctx, p.disk)
 	switch {

@@ -227,6 +227,37 @@ func TestAGuardThatIsStoppedConfirmsThePathsThatAreBack(t *testing.T) {
 	}
 }
 
+// stuckOnFirstPath never gets an answer to an INQUIRY on one session.
+type stuckOnFirstPath struct {
+	Host
+	session int
+}
+
+func (h stuckOnFirstPath) Identify(ctx context.Context, disk host.Disk) (host.Identity, error) {
+	if disk.Session == h.session {
+		<-ctx.Done()
+	}
+	if ctx.Err() != nil {
+		return host.Identity{}, ctx.Err()
+	}
+	return h.Host.Identify(ctx, disk)
+}
+
+func TestAStuckPathLeavesAStoppedGuardTimeForTheOthers(t *testing.T) {
+	onMachine(t, func(m *machine) {
+		g, stop := m.guardOn(stuckOnFirstPath{m.Process(), m.rec.Presence.Paths[0].Adopted})
+		m.setPortals(array.Refusing)
+		stop()
+		m.setPortals(array.Serving)
+		ctx, cancel := context.WithTimeout(m.t.Context(), 10*time.Second)
+		defer cancel()
+
+		g.Release(ctx)
+
+		m.checkActive(1)
+	})
+}
+
 func TestAPathWithoutTheKeyIsNeverReinstated(t *testing.T) {
 	for name, end := range map[string]func(*machine, *Guard, func()){
 		"on its return": func(*machine, *Guard, func()) {},
