@@ -103,7 +103,7 @@ func (i *Initiator) noteFailedLogin(target string, earlier []int, failure error)
 		// While iscsid works, it is someone else's login that is still under way. A dead iscsid can still
 		// look alive, since the child that takes up old sessions keeps its socket for minutes.
 		iscsidFailed := errors.Is(failure, errSilentDaemon) || i.creatorIsDead(id)
-		if fits && !slices.Contains(earlier, id) && iscsidFailed {
+		if fits && i.software(id) && !slices.Contains(earlier, id) && iscsidFailed {
 			i.leftByLogins = append(i.leftByLogins, id)
 		}
 	}

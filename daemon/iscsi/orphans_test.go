@@ -132,6 +132,15 @@ func TestASessionIsRemovedOnceAChildOfItsDeadCreatorHasEnded(t *testing.T) {
 	m.wantRemoved(t, true)
 }
 
+func TestASilentIscsidMakesNoAdaptersSessionLunds(t *testing.T) {
+	m := withSession5(t, noIscsid, files{"targetname": "(null)", "ifacename": "(null)", "state": "FREE", "max_burst_len": "0"})
+	m.Put("class/scsi_host/host5", files{"proc_name": "qla4xxx\n"})
+
+	m.noteFailedLogin(target, nil, errSilentDaemon)
+
+	m.wantRemoved(t, false)
+}
+
 func TestOnlyLundsSessionIsRemovedForHavingNoConnection(t *testing.T) {
 	for iface, want := range map[string]bool{"lund": true, "default": false} {
 		synctest.Test(t, func(t *testing.T) {
