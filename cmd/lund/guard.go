@@ -23,7 +23,7 @@ const releaseTimeout = 10 * time.Second
 func runGuard(log *slog.Logger) error {
 	signalled, release := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 	defer release()
-	notify(systemd.SdNotifyReady) // from here on, a stop lets it clear up
+	notify(systemd.SdNotifyReady) // SIGTERM is caught by now, so a stop hands the paths back
 	post, err := guard.TakePost(guard.LockFile)
 	if err != nil {
 		return err

@@ -37,7 +37,7 @@ func (i *Initiator) RemoveOrphanedSessions(ctx context.Context) (removed []int, 
 		case i.hasOwnIface(id) && !i.hasConnection(id) && i.halfEnded(ctx, id):
 			stillOrphaned = always
 		case i.isUnset(id, "targetname") && !i.creatorIsDead(id):
-			// The creator's end has no event, and an error has the sweep repeated.
+			// No event says when that process exits, so the error makes the sweep try again.
 			err = errors.Join(err, fmt.Errorf("a process of the iscsid that began session %d is still running", id))
 			continue
 		case !stillOrphaned():
@@ -100,10 +100,11 @@ func (i *Initiator) noteFailedLogin(target string, earlier []int, failure error)
 	for _, id := range pending {
 		named := sysfs.Text(sysfs.SessionDir(i.sys, id), "targetname")
 		fits := named == "" || volume.SameTarget(named, target)
-		// While iscsid works, it is someone else's login that is still under way. A dead iscsid can still
-		// look alive, since the child that takes up old sessions keeps its socket for minutes.
+		// While iscsid works, an unfinished session is someone else's login that is still under way. A dead iscsid
+		// can look alive, since its child that recovers old sessions keeps its netlink socket open.
 		iscsidFailed := errors.Is(failure, errSilentDaemon) || i.creatorIsDead(id)
-		if fits && i.software(id) && !slices.Contains(earlier, id) && iscsidFailed {
+		mayBeFromThisLogin := fits && i.software(id) && !slices.Contains(earlier, id)
+		if mayBeFromThisLogin && iscsidFailed {
 			i.leftByLogins = append(i.leftByLogins, id)
 		}
 	}

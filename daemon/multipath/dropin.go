@@ -129,9 +129,11 @@ func (d *dropIn) edit(change func(retries map[string]string, o *overrides)) erro
 	theirs := d.readAdministratorFiles()
 	hostWide := slices.DeleteFunc(slices.Clone(hostWideKeys), theirs.set)
 	overriding := len(retries) > 0 && d.overrides.areDue(theirs)
-	text := d.render(retries, nil, hostWide)
+	var text string
 	if overriding {
 		text = d.render(retries, d.overrides.otherMaps, hostWide) + d.renderOverrides(theirs)
+	} else {
+		text = d.render(retries, nil, hostWide)
 	}
 	err := d.write(text)
 	// An entry that is no longer wanted is forgotten even so, and the next write drops it.

@@ -45,8 +45,8 @@ func (d *dropIn) renderOverrides(theirs administratorFiles) string {
 		"# The entries without flush_on_last_del keep the values of maps that are not lund's.\noverrides {\n%s}\n", settings)
 }
 
-// WithdrawOverrides follows Run if lund is not coming back, since nothing would then end them. It orders no
-// reconfigure, which could cost a map in an outage its settings.
+// WithdrawOverrides takes the section out of the drop-in. It follows Run if lund is not coming back to do so.
+// It orders no reconfigure, at which multipathd would forget the settings of a map that has no disk.
 func (m *Maps) WithdrawOverrides() error {
 	return m.rideOuts.file.edit(func(_ map[string]string, o *overrides) { *o = overrides{} })
 }

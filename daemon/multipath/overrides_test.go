@@ -22,6 +22,14 @@ func startWorkingMap(t *testing.T, otherMaps map[string]string) *fakeDaemon {
 	return d
 }
 
+// restartInAnOutage returns a new process that finds the overrides in the drop-in.
+func restartInAnOutage(t *testing.T) (*fakeDaemon, *rideOuts) {
+	d := startWorkingMap(t, nil)
+	d.show(failedPath, "0,60 sec")
+	d.after(moment, 1, "a", "60s")
+	return d, newRideOuts(d.log, d, d.onDisk(), d)
+}
+
 func (d *fakeDaemon) checkOverridesLoaded(want bool) {
 	d.t.Helper()
 	d.change(func() { checkLines(d.t, d.loaded, map[string]bool{overrideLine: want}) })
@@ -103,10 +111,7 @@ func TestADetachedVolumeLeavesNoEntryBesideTheOverrides(t *testing.T) {
 
 func TestOverridesThatWereInheritedEndWithTheLastVolume(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		d := startWorkingMap(t, nil)
-		d.show(failedPath, "0,60 sec")
-		d.after(moment, 1, "a", "60s")
-		next := newRideOuts(d.log, d, d.onDisk(), d)
+		d, next := restartInAnOutage(t)
 
 		next.clear("a")
 		next.set("b", minute)
@@ -241,10 +246,7 @@ func TestLundCountsDownForAMapThatItFirstFindsInTheOverridesCountdown(t *testing
 
 func TestANewProcessKeepsTheOverridesUntilItHasSeenTheMaps(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		d := startWorkingMap(t, nil)
-		d.show(failedPath, "0,60 sec")
-		d.after(moment, 1, "a", "60s")
-		next := newRideOuts(d.log, d, d.onDisk(), d)
+		d, next := restartInAnOutage(t)
 
 		for _, isKept := range []bool{true, false} {
 			_, err := next.writeFile(nil)

@@ -10,7 +10,8 @@ import (
 
 var errMayHaveLostSettings = errors.New("it has no working path, so multipathd may only have forgotten its no_path_retry")
 
-// noteOverrides stores whether multipathd has the overrides, and unqueues those maps if it has just unloaded them.
+// noteOverrides stores whether multipathd has the overrides. If it has just unloaded them,
+// it turns queueing off for the maps that they have left queueing.
 func (r *rideOuts) noteOverrides(ctx context.Context, loaded bool, listed map[string]mapQueueing) {
 	wereUnloaded := r.overrides.loaded && !loaded
 	r.overrides.loaded = loaded
@@ -30,7 +31,7 @@ func (r *rideOuts) noteOverrides(ctx context.Context, loaded bool, listed map[st
 		if err != nil {
 			r.log.Warn("a map that is not lund's still queues; reload it in multipathd once it has a path", "wwid", wwid, "error", err)
 		}
-		delete(listed, wwid) // or this queueing would be kept as the map's own
+		delete(listed, wwid) // or retriesOfOtherMaps would take this queueing for the map's own setting
 	}
 }
 
